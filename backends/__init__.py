@@ -1,0 +1,1 @@
+"""What runs programs. Private: the public names are those of `conformance` itself."""

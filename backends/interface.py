@@ -1,0 +1,121 @@
+"""What every backend is, and what every driver behind a worker is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol, Self, get_args
+
+import msgspec
+
+from conformance.ops.errors import Unsupported, UsageError, did_you_mean, quoted
+from conformance.ops.ir import Program
+from conformance.ops.launch import Launch
+from conformance.ops.types import Array
+
+Loosening = Literal["fma", "ftz", "fast-math"]
+DeviceClass = Literal["reference", "cpu", "gpu", "accelerator", "emulated", "unknown"]
+
+DEFAULT_TIMEOUT = 120.0
+MAX_TIMEOUT = 7 * 24 * 3600
+ALL_FEATURES = ("f64", "atomics64")
+
+
+class Device(msgspec.Struct, frozen=True):
+    """As the driver describes it."""
+
+    name: str
+    driver: str
+    kind: DeviceClass
+    features: tuple[str, ...]
+    max_group_size: int
+    flags: tuple[str, ...] = ()  # given to its compiler
+    claims: tuple[str, ...] = ()  # what it advertises about its arithmetic; never trusted
+
+    @property
+    def is_real(self) -> bool:
+        return self.kind not in ("reference", "emulated")
+
+
+class Missing(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A backend that cannot run here."""
+
+    backend: str
+    reason: str
+    message: str  # why, and how to get it
+    broken: bool = False  # it is installed, but crashed or hung as it started
+
+
+@dataclass(frozen=True)
+class Options:
+    """How backends are found and how they build."""
+
+    icds: tuple[str, ...] = ()
+    loosen: tuple[str, ...] = ()
+    timeout: float = DEFAULT_TIMEOUT
+    require: str | None = None
+
+    def __post_init__(self) -> None:
+        for loosening in self.loosen:
+            check_choice("--loosen", loosening, get_args(Loosening))
+        if self.require is not None:
+            check_choice("--require", self.require, ("gpu", "cpu"))
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout <= MAX_TIMEOUT:
+            raise UsageError(f"--timeout takes seconds, above 0 and up to a week, not {quoted(self.timeout)}")
+
+
+def check_choice(option: str, word: str, choices: Sequence[str]) -> None:
+    if word not in choices:
+        hint = did_you_mean(str(word), choices)
+        raise UsageError(f"{option} takes {' or '.join(choices)}, not {quoted(word)}{hint}")
+
+
+class Backend(ABC):
+    """One device, ready to run programs. Close it, or use it in a `with` block."""
+
+    id: str
+    device: Device
+
+    def _run(self, program: Program, launch: Launch) -> dict[str, Array]:
+        """Each output by name. Raises DeviceError if the device gives no answer."""
+        if missing := program.features.difference(self.device.features):
+            raise Unsupported("missing-capability", f"the device has no {' or '.join(sorted(missing))}")
+        if launch.group_size > self.device.max_group_size:
+            limit = f"groups of up to {self.device.max_group_size} threads, not {launch.group_size}"
+            raise Unsupported("unsupported-size", f"the device takes {limit}")
+        return self._dispatch(program, launch)
+
+    @abstractmethod
+    def _dispatch(self, program: Program, launch: Launch) -> dict[str, Array]: ...
+
+    def _interrupt(self) -> None:  # noqa: B027 - only a backend that can block has anything to do
+        """From another thread: end the dispatch in progress, and refuse later ones."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Span(NamedTuple):
+    """A buffer's bytes within the one block of memory that a dispatch uses."""
+
+    offset: int
+    size: int
+
+
+class Driver(Protocol):
+    """The thin layer over a vendor's API. It lives in a worker process, and may raise DeviceError."""
+
+    device: Device
+    device_count: int  # of the driver that this device belongs to
+
+    def build(self, source: str, entry: str) -> Any: ...
+
+    def launch(
+        self, kernel: Any, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
+    ) -> None:
+        """Copy all of `memory` to the device, run, and copy all of it back. A scalar comes as its bytes."""

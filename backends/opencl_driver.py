@@ -1,0 +1,103 @@
+"""One OpenCL device through PyOpenCL. Imported only in a worker, which sees a single driver."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import pyopencl as cl
+
+from conformance.backends.interface import Device, DeviceClass, Span
+from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported
+from conformance.ops.types import Array
+
+_LOOSE_FLAGS = {"ftz": "-cl-denorms-are-zero", "fast-math": "-cl-fast-relaxed-math"}
+_CLASSES: dict[int, DeviceClass] = {
+    cl.device_type.CPU: "cpu",
+    cl.device_type.GPU: "gpu",
+    cl.device_type.ACCELERATOR: "accelerator",
+}
+_FEATURES = {
+    "f64": {"cl_khr_fp64"},
+    "atomics64": {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"},
+}
+_CLAIMS = {
+    "f32-subnormals": cl.device_fp_config.DENORM,
+    "f32-fma": cl.device_fp_config.FMA,
+    "f32-correctly-rounded-div-sqrt": cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT,
+}
+
+
+class OpenCLDriver:
+    def __init__(self, index: int, loosen: Sequence[str]) -> None:
+        devices = _devices()
+        if index >= len(devices):
+            raise BackendUnavailable(
+                "no-device", "it loads no device" if not devices else "a device has gone"
+            )
+        self.device_count = len(devices)
+        self._device = devices[index]
+        self._context = cl.Context([self._device])
+        self._queue = cl.CommandQueue(self._context)
+        self.device = _describe(self._device, loosen)
+
+    def build(self, source: str, entry: str) -> Any:
+        try:
+            return cl.Kernel(cl.Program(self._context, source).build(list(self.device.flags)), entry)
+        except cl.Error as error:
+            raise DeviceError("build-failed", f"the kernel did not build: {error}") from None
+
+    def launch(
+        self, kernel: Any, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
+    ) -> None:
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+        if group_size > limit:
+            raise Unsupported(
+                "unsupported-size", f"this kernel runs in groups of up to {limit}, not {group_size}"
+            )
+        if memory.nbytes > (limit := self._device.max_mem_alloc_size):
+            raise Unsupported(
+                "unsupported-size", f"the buffers take {memory.nbytes} bytes, and it has {limit}"
+            )
+        with ExitStack() as cleanup:
+            whole = cl.Buffer(
+                self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=memory
+            )
+            cleanup.callback(whole.release)
+            parts: dict[Span | bytes, cl.Buffer] = {}
+            for span in {argument for argument in arguments if isinstance(argument, Span)}:
+                parts[span] = whole.get_sub_region(span.offset, max(span.size, 1))  # size 0 is an error
+                cleanup.callback(parts[span].release)
+            for position, argument in enumerate(arguments):
+                kernel.set_arg(position, parts.get(argument, argument))
+            cl.enqueue_nd_range_kernel(self._queue, kernel, (group_count * group_size,), (group_size,)).wait()
+            cl.enqueue_copy(self._queue, memory, whole)
+
+
+def _devices() -> list[cl.Device]:
+    devices: list[cl.Device] = []
+    # Both calls report "none" as an error.
+    with suppress(cl.LogicError):
+        for platform in cl.get_platforms():
+            with suppress(cl.RuntimeError):
+                devices += platform.get_devices()
+    return devices
+
+
+def _describe(device: cl.Device, loosen: Sequence[str]) -> Device:
+    extensions = set(device.extensions.split())
+    claims = tuple(name for name, bit in _CLAIMS.items() if device.single_fp_config & bit)
+    flags = [flag for name, flag in _LOOSE_FLAGS.items() if name in loosen]
+    # Without it a GPU may be 2.5 ulp off in division. Asking a device that lacks it fails the build.
+    if "f32-correctly-rounded-div-sqrt" in claims and "fast-math" not in loosen:
+        flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    classes = [name for bit, name in _CLASSES.items() if device.type & bit]
+    return Device(
+        name=device.name.strip(),
+        driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
+        # A simulator claims every class at once, and must not pass for a GPU.
+        kind=classes[0] if len(classes) == 1 else "emulated" if classes else "unknown",
+        features=tuple(name for name, needed in _FEATURES.items() if needed <= extensions),
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        flags=tuple(flags),
+        claims=claims,
+    )

@@ -1,0 +1,105 @@
+"""A worker process as its parent sees it: a call that returns, raises, or ends at a time limit."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from conformance.ops.errors import DeviceError
+
+# Not multiprocessing: its spawn runs the user's main script again.
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from conformance.backends.serve import serve; serve()"
+_LOG_TAIL_BYTES = 2000
+_SECONDS_TO_EXIT = 5
+
+
+class WorkerProcess:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environment,
+        )
+        self._busy = False
+
+    @property
+    def is_open(self) -> bool:
+        return not self._log.closed
+
+    def call(self, method: str, *arguments: object, timeout: float) -> Any:
+        process, timed_out = self._process, threading.Event()
+        assert process.stdin and process.stdout
+
+        def stop() -> None:
+            timed_out.set()
+            process.kill()
+
+        watchdog = threading.Timer(timeout, stop)
+        watchdog.daemon = self._busy = True
+        watchdog.start()
+        try:
+            pickle.dump((method, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            reply = pickle.load(process.stdout)
+            self._busy = False
+        except (EOFError, OSError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_EXIT)
+        finally:
+            watchdog.cancel()
+            failure = self._failure(method, timeout if timed_out.is_set() else None)
+            # An interrupted call leaves a reply in the pipe, which must never answer the next one.
+            if failure:
+                self.close()
+        if failure:
+            raise failure
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _failure(self, method: str, timeout: float | None) -> DeviceError | None:
+        doing = {"open": "starting", "build": "building"}.get(method, "running a kernel")
+        if timeout is not None:
+            return DeviceError(
+                "hang", f"the driver hung: no answer in {timeout:g} s while {doing} (--timeout)"
+            )
+        if not self._busy:
+            return None
+        code = self._process.poll() or 0
+        ending = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        return DeviceError("crash", f"the driver crashed while {doing} ({ending}){self.log_tail()}")
+
+    def log_tail(self) -> str:
+        if not self.is_open:
+            return ""
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        text = self._log.read().decode(errors="replace").strip()
+        return f"; it printed:\n{text}" if text else ""
+
+    def kill(self) -> None:
+        """Safe from any thread: a call in progress then ends as a crash."""
+        self._process.kill()
+
+    def close(self) -> None:
+        process = self._process
+        assert process.stdin and process.stdout
+        if self._busy:
+            process.kill()
+        with suppress(OSError):
+            process.stdin.close()
+        try:
+            process.wait(_SECONDS_TO_EXIT)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+        process.stdout.close()
+        self._log.close()

@@ -1,0 +1,224 @@
+"""The one renderer: a Program as C, in either dialect.
+
+A kernel takes each buffer that is not shared as a pointer and a length, in order, then the scalars.
+"""
+
+from collections.abc import Iterator
+from itertools import count
+
+from conformance.backends.dialects import Dialect
+from conformance.backends.nan_flow import NanFlow
+from conformance.ops import ir
+from conformance.ops.numbers import format_hex, number_to_bits
+from conformance.ops.registry import INTERNAL_OPS, OPS
+from conformance.ops.sharing import name_shared_parts
+from conformance.ops.types import BOOL, U32, Type
+
+_INDENT = "    "
+
+
+def entry_name(program: ir.Program) -> str:
+    return f"k_{program.name}"
+
+
+def render(program: ir.Program, dialect: Dialect, *, contract: bool = False) -> str:
+    unit = _Unit(dialect)
+    kernel = _Function(unit, program.scalars, program.body, program.buffers).kernel(program)
+    header = [dialect.contraction_line.format("ON" if contract else "OFF")]
+    header += [
+        line for feature in sorted(program.features) for line in dialect.feature_lines.get(feature, ())
+    ]
+    return "\n\n".join(filter(None, ["\n".join(header), *unit.definitions.values(), kernel])) + "\n"
+
+
+def _braced(head: str, lines: list[str]) -> str:
+    return "\n".join([head + " {", *(_INDENT + line for line in lines), "}"])
+
+
+class _Unit:
+    """One source file: the functions and tables that its kernel needs, each before its first use."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.definitions: dict[str, str] = {}
+        self._spellings: dict[ir.Op, str] = {}
+        self._tables: dict[tuple[Type, tuple[int, ...]], str] = {}
+
+    def type(self, t: Type) -> str:
+        return self.dialect.types[t.name]
+
+    def stored_type(self, t: Type) -> str:
+        return "unsigned char" if t is BOOL else self.type(t)
+
+    def literal(self, t: Type, bits: int) -> str:
+        if t is BOOL:
+            return "true" if bits else "false"
+        if t.name in self.dialect.literals:
+            return self.dialect.literals[t.name].format(format_hex(bits, t) if t.is_float else hex(bits))
+        return f"({self.type(t)}){self.literal(t.unsigned, bits)}"
+
+    def function(self, name: str, result: str, parameters: str, lines: list[str]) -> str:
+        if name not in self.definitions:
+            self.definitions[name] = _braced(f"{self.dialect.function} {result} {name}({parameters})", lines)
+        return name
+
+    def call(self, op: ir.Op, *operands: str) -> str:
+        if op not in self._spellings:
+            self._spellings[op] = self._spell(op)
+        return self._spellings[op].format(*operands)
+
+    def _spell(self, op: ir.Op) -> str:
+        """A format string over the operands' positions."""
+        slots = [f"{{{position}}}" for position in range(len(op.operands))]
+        if op.body is not None:
+            numbers = count()
+            lets, (result,) = name_shared_parts([op.body], lambda: str(next(numbers)))
+            function = _Function(self, op.parameters, tuple(lets))
+            lines = [*function.block(tuple(lets)), f"return {function.expr(result, exact=op.moves_bits)};"]
+        else:
+            template = self._template(op)
+            if "return" not in template and all(template.count(f"{{{p.name}}}") == 1 for p in op.parameters):
+                return self._fill(template, op, slots)
+            text = self._fill(template, op, [f"v_{p.name}" for p in op.parameters])
+            lines = [text if "return" in text else f"return {text};"]
+        parameters = ", ".join(f"{self.type(p.type)} v_{p.name}" for p in op.parameters)
+        name = self.function(f"op_{op.name}_{op.type}", self.type(op.result), parameters, lines)
+        return f"{name}({', '.join(slots)})"
+
+    def _template(self, op: ir.Op) -> str:
+        family = op.name
+        if op.name.startswith("as_"):
+            family = "reinterpret" if op.type.width == op.result.width else "cast"
+        elif op.name.startswith("to_"):
+            family = "saturate" if op.type.is_float and op.result.is_integer else "cast"
+        return next(
+            self.dialect.ops[k] for k in (op.id, f"{family}.{op.type.kind}", family) if k in self.dialect.ops
+        )
+
+    def _fill(self, template: str, op: ir.Op, operands: list[str]) -> str:
+        t, result = op.type, op.result
+        fields = dict(zip(ir.OPERAND_NAMES, operands, strict=False))
+        fields |= {"T": self.type(t), "U": self.type(t.unsigned), "R": self.type(result)}
+        fields |= {"top_bit": str(t.width - 1), "ll": "ll" * (t.width == 64)}
+        if t.kind == "float" and result.is_integer:
+            limits = {"high": (t, result.max + 1), "low": (t, result.min)}
+            limits |= {"highest": (result, result.max), "lowest": (result, result.min)}
+            fields |= {key: self.literal(u, number_to_bits(number, u)) for key, (u, number) in limits.items()}
+        return template.format(**fields)
+
+    def accessor(self, access: str, buffer: ir.Buffer) -> str:
+        """The function that loads, stores or does an atomic, and ignores an index past the end."""
+        t, dialect, shared = buffer.type, self.dialect, buffer.role == "shared"
+        name = f"{access}_{'shared' if shared else 'global'}_{t}"
+        pointer = f"{dialect.shared_pointer if shared else dialect.global_pointer}{self.stored_type(t)}"
+        rest = f"*p, {self.type(U32)} n, {self.type(U32)} i"
+        if access == "load":
+            line = f"return i < n ? p[i] : {self.literal(t, 0)};"
+            return self.function(name, self.type(t), f"const {pointer} {rest}", [line])
+        action = "p[i] = v"
+        if access != "store":
+            template = dialect.atomics.get(f"{access}.{t.width}") or dialect.atomics[str(t.width)]
+            action = template.format(kind=access, Kind=access.title(), p="p + i", v="v")
+        return self.function(name, "void", f"{pointer} {rest}, {self.type(t)} v", [f"if (i < n) {action};"])
+
+    def lookup(self, t: Type, entries: tuple[int, ...]) -> str:
+        """The function that reads a constant table. The table holds bits, which every compiler can fold."""
+        if (t, entries) not in self._tables:
+            name = f"table_{len(self._tables)}"
+            stored = t.unsigned if t.kind == "float" else t
+            values = ", ".join(self.literal(stored, bits) for bits in entries)
+            self.definitions[name] = (
+                f"{self.dialect.table} {self.stored_type(stored)} {name}[] = {{{values}}};"
+            )
+            entry = f"(i < {len(entries)}u ? {name}[i] : {self.literal(stored, 0)})"
+            if stored is not t:
+                entry = self.call(OPS[f"as_{t}.{stored}"], entry)
+            reader = self.function(f"read_{name}", self.type(t), f"{self.type(U32)} i", [f"return {entry};"])
+            self._tables[t, entries] = reader
+        return self._tables[t, entries]
+
+
+class _Function:
+    """The text of one kernel, or of one composed op. Users' names get a prefix, so none is a keyword."""
+
+    def __init__(
+        self, unit: _Unit, parameters: tuple[ir.Var, ...], body: ir.Block, buffers: tuple[ir.Buffer, ...] = ()
+    ) -> None:
+        self.unit, self.dialect = unit, unit.dialect
+        self.buffers = {buffer.name: buffer for buffer in buffers}
+        self.nans = NanFlow(parameters, body)
+
+    def kernel(self, program: ir.Program) -> str:
+        unit, dialect, uint = self.unit, self.dialect, self.unit.type(U32)
+        parameters, arrays, clearing = [], [], []
+        for buffer in program.buffers:
+            name, stored = buffer.name, unit.stored_type(buffer.type)
+            if buffer.role == "shared":
+                arrays.append(f"{dialect.shared_array} {stored} b_{name}[{buffer.length}];")
+                first, step = dialect.indices["local_id"], dialect.indices["group_size"]
+                steps = f"i = {first}; i < {buffer.length}u; i += {step}"
+                clearing.append(f"for ({uint} {steps}) b_{name}[i] = {unit.literal(buffer.type, 0)};")
+            else:
+                const = "const " * (buffer.role == "input")
+                parameters.append(f"{const}{dialect.global_pointer}{stored} *b_{name}, {uint} n_{name}")
+        parameters += [f"{unit.stored_type(scalar.type)} v_{scalar.name}" for scalar in program.scalars]
+        head = f"{dialect.kernel} void {entry_name(program)}(" + ",".join(
+            f"\n{_INDENT * 2}{p}" for p in parameters
+        )
+        prologue = [*arrays, *clearing, dialect.barrier] if arrays else []
+        return _braced(head + ")", [*prologue, *self.block(program.body)])
+
+    def block(self, block: ir.Block) -> Iterator[str]:
+        for statement in block:
+            match statement:
+                case ir.Let(name, value) | ir.Assign(name, value):
+                    declaration = f"{self.unit.type(value.type)} " * isinstance(statement, ir.Let)
+                    exact = not self.nans.is_loose(ir.Var(name, value.type))
+                    yield f"{declaration}v_{name} = {self.expr(value, exact=exact)};"
+                case ir.Store(name, index, value):
+                    yield self.access("store", name, index, value) + ";"
+                case ir.Atomic(kind, name, index, value):
+                    yield self.access(kind, name, index, value) + ";"
+                case ir.If(condition, then, otherwise):
+                    yield f"if ({self.expr(condition)}) {{"
+                    yield from self.indented(then)
+                    if otherwise:
+                        yield "} else {"
+                        yield from self.indented(otherwise)
+                    yield "}"
+                case ir.Loop(name, turns, bound, body):
+                    end = self.unit.call(OPS["min.u32"], self.expr(turns), f"{bound}u")
+                    start = f"{self.unit.type(U32)} v_{name} = 0, n_{name} = {end}"
+                    yield f"for ({start}; v_{name} < n_{name}; v_{name}++) {{"
+                    yield from self.indented(body)
+                    yield "}"
+                case ir.Barrier():
+                    yield self.dialect.barrier
+
+    def indented(self, block: ir.Block) -> Iterator[str]:
+        return (_INDENT + line for line in self.block(block))
+
+    def access(self, access: str, name: str, *operands: ir.Expr) -> str:
+        arguments = [f"b_{name}", self.expr(ir.Length(name)), *(self.expr(x, exact=True) for x in operands)]
+        return f"{self.unit.accessor(access, self.buffers[name])}({', '.join(arguments)})"
+
+    def expr(self, expr: ir.Expr, *, exact: bool = False) -> str:
+        """`exact` asks for the right NaN bits too."""
+        if exact and not isinstance(expr, ir.Const) and self.nans.is_loose(expr):
+            return self.unit.call(INTERNAL_OPS[f"canonical.{expr.type}"], self.expr(expr))
+        match expr:
+            case ir.Apply(op, operands):
+                shows_bits = op.moves_bits and not self.nans.is_loose(expr)
+                return self.unit.call(op, *[self.expr(operand, exact=shows_bits) for operand in operands])
+            case ir.Var(name):
+                return f"v_{name}"
+            case ir.Const(t, bits):
+                return self.unit.literal(t, bits)
+            case ir.Index(kind):
+                return self.dialect.indices[kind]
+            case ir.Length(name):
+                return f"{length}u" if (length := self.buffers[name].length) else f"n_{name}"
+            case ir.Lookup(t, table, index):
+                return f"{self.unit.lookup(t, table)}({self.expr(index)})"
+            case ir.Load(name, _, index):
+                return self.access("load", name, index)

@@ -1,0 +1,102 @@
+"""From `--backend` selectors to open backends. A new backend is one row of FAMILIES."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from conformance.backends.interface import Backend, Missing, Options
+from conformance.backends.opencl import find_opencl
+from conformance.backends.reference import Reference
+from conformance.ops.errors import BackendUnavailable, UsageError, did_you_mean, quoted
+
+_NUMBER = r"0|[1-9][0-9]{0,3}"
+
+
+@dataclass(frozen=True)
+class Family:
+    find: Callable[[str | None, Options], Iterable[Backend | Missing]]
+    variants: str = ""  # a pattern for what may follow the colon
+    example: str = ""
+    # Whether it joins a command that names no backend, given those that have joined so far.
+    joins: Callable[[Sequence[Backend]], bool] = lambda found: True
+
+
+def _find_reference(variant: str | None, options: Options) -> Iterator[Backend | Missing]:
+    try:
+        yield Reference()
+    except BackendUnavailable as error:
+        yield Missing("reference", error.reason, error.message)
+
+
+def _absent(name: str, variants: str, example: str) -> Family:
+    """A name that the command line reserves, for a backend that this release does not have."""
+    missing = Missing(name, "no-driver", f"this release has no {name} backend")
+    return Family(lambda variant, options: [missing], variants, example, joins=lambda found: False)
+
+
+FAMILIES = {
+    "reference": Family(_find_reference),
+    "opencl": Family(find_opencl, _NUMBER, "0"),
+    "cuda": _absent("cuda", _NUMBER, "0"),
+    "pycuda": _absent("pycuda", _NUMBER, "0"),
+    "ptx": _absent("ptx", r"sm_[0-9]{2,3}", "sm_90"),
+    "webgpu": _absent("webgpu", _NUMBER, "0"),
+}
+
+
+@dataclass
+class Selection:
+    backends: list[Backend] = field(default_factory=list)
+    missing: list[Missing] = field(default_factory=list)
+    named: bool = False  # if so, whatever is missing was asked for
+
+
+def parse_selector(selector: str) -> tuple[str, str | None]:
+    name, colon, variant = selector.partition(":")
+    if name not in FAMILIES:
+        hint = did_you_mean(name, FAMILIES, cutoff=0.4) or f"; the backends are {', '.join(FAMILIES)}"
+        raise UsageError(f"--backend {quoted(selector)} is unknown{hint}")
+    family = FAMILIES[name]
+    if colon and not (family.variants and re.fullmatch(family.variants, variant)):
+        nearest = variant.lower() if re.fullmatch(family.variants, variant.lower()) else family.example
+        raise UsageError(
+            f"--backend {quoted(selector)} is unknown; did you mean '{f'{name}:{nearest}'.rstrip(':')}'?"
+        )
+    return name, variant if colon else None
+
+
+@contextmanager
+def open_backends(selectors: Sequence[str], options: Options) -> Iterator[Selection]:
+    """The named backends, or with no names those that are found. Nothing stands in for a missing one."""
+    wanted = [parse_selector(selector) for selector in dict.fromkeys(selectors)]
+    if options.icds and wanted and all(name != "opencl" for name, _ in wanted):
+        raise UsageError("--icd names an OpenCL driver, but no --backend names opencl")
+    if options.loosen and wanted == [("reference", None)]:
+        raise UsageError("--loosen changes how a device builds, and the reference builds nothing")
+    selection = Selection(named=bool(wanted))
+    with ExitStack() as cleanup:
+        for name, variant in wanted or [(name, None) for name in FAMILIES]:
+            if wanted or FAMILIES[name].joins(selection.backends):
+                for found in FAMILIES[name].find(variant, options):
+                    _admit(
+                        found if isinstance(found, Missing) else cleanup.enter_context(found),
+                        selection,
+                        options,
+                    )
+        yield selection
+
+
+def _admit(found: Backend | Missing, selection: Selection, options: Options) -> None:
+    if isinstance(found, Missing):
+        selection.missing.append(found)
+    elif any(backend.id == found.id for backend in selection.backends):
+        found.close()
+    elif options.require and found.device.kind not in (options.require, "reference"):
+        cause = (
+            f"{found.device.name} is of class {found.device.kind}, and --require asks for {options.require}"
+        )
+        selection.missing.append(Missing(found.id, "device-mismatch", cause))
+        found.close()
+    else:
+        selection.backends.append(found)

@@ -1,0 +1,62 @@
+"""The inside of a worker process: holds one driver, and answers pickled requests from its parent."""
+
+import os
+import pickle
+import pkgutil
+import signal
+import threading
+import time
+from typing import Any
+
+from conformance.backends.guards import Dispatch, run_guarded
+from conformance.backends.interface import Device, Driver
+from conformance.ops.errors import ConformanceError, DeviceError
+
+
+class _Service:
+    driver: Driver
+
+    def __init__(self) -> None:
+        self.kernels: dict[int, Any] = {}
+
+    def open(self, factory: str, arguments: dict[str, Any]) -> tuple[Device, int]:
+        self.driver = pkgutil.resolve_name(factory)(**arguments)
+        return self.driver.device, self.driver.device_count
+
+    def build(self, key: int, source: str, entry: str) -> None:
+        self.kernels[key] = self.driver.build(source, entry)
+
+    def release(self, key: int) -> None:
+        del self.kernels[key]
+
+    def run(self, key: int, dispatch: Dispatch) -> object:
+        return run_guarded(self.driver, self.kernels[key], dispatch)
+
+
+def serve() -> None:
+    # Drivers print, so the replies move off standard output, which joins the log.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    service = _Service()
+    while True:
+        try:
+            method, arguments = pickle.load(requests)
+        except EOFError:
+            return
+        try:
+            reply = getattr(service, method)(*arguments)
+        except ConformanceError as error:
+            reply = error
+        except Exception as error:
+            reply = DeviceError("driver-error", f"{type(error).__name__}: {error}")
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A kernel that hangs must not outlive a harness that was killed."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)

@@ -1,0 +1,122 @@
+"""A backend whose driver lives in a process of its own, which is started again whenever it dies."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from conformance.backends.dialects import Dialect
+from conformance.backends.guards import BufferArgument, Dispatch
+from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
+from conformance.backends.process import WorkerProcess
+from conformance.backends.render import entry_name, render
+from conformance.ops.builder import Kernel
+from conformance.ops.errors import BackendUnavailable, DeviceError
+from conformance.ops.ir import Program
+from conformance.ops.launch import Launch, plan_launch
+from conformance.ops.types import U32, Array
+
+_KERNELS_KEPT = 128
+_DEATHS_BEFORE_PROBE = 2
+
+
+@dataclass(frozen=True)
+class DriverSpec:
+    factory: str  # "module:callable", which gives a Driver and is imported in the worker alone
+    dialect: Dialect
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    environment: Callable[[], Mapping[str, str]] = os.environ.copy
+
+
+class WorkerBackend(Backend):
+    def __init__(self, backend_id: str, spec: DriverSpec, options: Options) -> None:
+        self.id, self._spec, self._options = backend_id, spec, options
+        self._built: dict[int, Program] = {}  # by id(), least recently used first
+        self._deaths_in_a_row = 0
+        self._hopeless: DeviceError | None = None
+        self.device, self.device_count = self._start()
+
+    def _start(self) -> Any:
+        self._built.clear()
+        self._process = WorkerProcess(self._spec.environment())
+        try:
+            # Starting Python is not the driver's time, so a short --timeout does not count against it.
+            limit = max(self._options.timeout, DEFAULT_TIMEOUT / 4)
+            return self._process.call("open", self._spec.factory, dict(self._spec.arguments), timeout=limit)
+        except BaseException:
+            self._process.close()
+            raise
+
+    def _interrupt(self) -> None:
+        self._hopeless = DeviceError("interrupted", "the run was interrupted")
+        self._process.kill()
+
+    def close(self) -> None:
+        self._hopeless = DeviceError("closed", f"{self.id} has been closed")
+        self._process.close()
+
+    def _dispatch(self, program: Program, launch: Launch) -> dict[str, Array]:
+        if self._deaths_in_a_row >= _DEATHS_BEFORE_PROBE and not self._hopeless:
+            self._probe()
+        if self._hopeless:
+            raise DeviceError(self._hopeless.reason, self._hopeless.message)
+        try:
+            return self._attempt(program, launch)
+        finally:
+            self._deaths_in_a_row = 0 if self._process.is_open else self._deaths_in_a_row + 1
+
+    def _probe(self) -> None:
+        """A driver that dies on everything would cost one timeout an op, so ask it the simplest thing."""
+        try:
+            self._attempt(_simplest(), plan_launch(_simplest(), {}, threads=1, group_size=1))
+        except DeviceError as error:
+            self._hopeless = DeviceError(error.reason, f"not tried, since even on a trivial kernel {error}")
+
+    def _attempt(self, program: Program, launch: Launch) -> dict[str, Array]:
+        if not self._process.is_open:
+            self._restart()
+        key = id(program)
+        if self._built.pop(key, None) is None:
+            source = render(program, self._spec.dialect, contract="fma" in self._options.loosen)
+            self._call("build", key, source, entry_name(program))
+        self._built[key] = program
+        if len(self._built) > _KERNELS_KEPT:
+            del self._built[oldest := next(iter(self._built))]
+            self._call("release", oldest)
+        outputs: dict[str, Array] = self._call("run", key, _dispatch_of(program, launch))
+        return outputs
+
+    def _restart(self) -> None:
+        try:
+            device, _ = self._start()
+        except BackendUnavailable as error:
+            raise DeviceError("crash", f"the device did not come back after a crash: {error}") from None
+        if device != self.device:
+            self._process.close()
+            raise DeviceError("device-mismatch", f"after a crash, {device.name!r} answered in its place")
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        return self._process.call(method, *arguments, timeout=self._options.timeout)
+
+
+def _dispatch_of(program: Program, launch: Launch) -> Dispatch:
+    arguments: list[BufferArgument | bytes] = []
+    for buffer in program.buffers:
+        if buffer.role != "shared":
+            values = launch.inputs.get(buffer.name)
+            length = launch.lengths[buffer.name] if values is None else len(values)
+            arguments.append(
+                BufferArgument(buffer.name, buffer.role, buffer.type, length, values if length else None)
+            )
+            arguments.append(length.to_bytes(4, sys.byteorder))
+    arguments += [launch.inputs[scalar.name].tobytes() for scalar in program.scalars]
+    return Dispatch(arguments, launch.group_count, launch.group_size)
+
+
+@cache
+def _simplest() -> Program:
+    k = Kernel("probe")
+    k.output("out", U32)[k.global_id] = k.global_id
+    return k.build()
