@@ -1,0 +1,1 @@
+"""Stored cases and pinned digests, and their readers. Private, like every subpackage."""

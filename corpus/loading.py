@@ -1,0 +1,62 @@
+"""Gathers cases from files and folders."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from conformance.corpus.stored import StoredCase, parse_case
+from conformance.corpus.vectors import Vectors, parse_vectors
+from conformance.ops.errors import UsageError
+from conformance.ops.files import read_text
+
+BUILT_IN = Path(__file__).parent / "data"
+
+
+@dataclass
+class Corpus:
+    vectors: list[Vectors] = field(default_factory=list)
+    programs: list[StoredCase] = field(default_factory=list)
+    empty: list[str] = field(default_factory=list)  # files and folders that hold no case
+    built_in: bool = False
+
+
+def load_corpus(paths: Iterable[Path]) -> Corpus:
+    """Everything is read before anything runs, so a bad line is reported at once. No paths: the built-in."""
+    paths = list(paths)
+    corpus = Corpus(built_in=not paths)
+    seen: set[str] = set()
+    for path in paths or [BUILT_IN]:
+        files = list(_files_in(path)) if os.path.isdir(path) else [path]  # noqa: PTH112 - Path's can raise
+        if not files:
+            corpus.empty.append(str(path))
+        for file in files:
+            if (real := os.path.realpath(file)) not in seen:
+                seen.add(real)
+                _add(corpus, file, f"corpus/{file.name}" if corpus.built_in else str(file))
+    return corpus
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> NoReturn:
+        raise UsageError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    visited: set[str] = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        inner = (name for name in folders if not name.startswith("."))
+        folders[:] = sorted(name for name in inner if os.path.realpath(Path(parent, name)) not in visited)
+        for name in sorted(names):
+            if name.lower().endswith((".vec", ".json")) and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def _add(corpus: Corpus, file: Path, origin: str) -> None:
+    text = read_text(file)
+    if file.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        corpus.programs.append(parse_case(text, origin))
+    elif vectors := parse_vectors(text, origin):
+        corpus.vectors += vectors
+    else:
+        corpus.empty.append(origin)

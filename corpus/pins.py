@@ -1,0 +1,82 @@
+"""One pinned digest for each op, so that a result that changes in a later release fails.
+
+`python -m conformance.corpus.pins` pins the ops that have no pin yet. It never changes one.
+"""
+
+import json
+from functools import cache, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from conformance.ops.digest import digest_of
+from conformance.ops.errors import ConformanceError
+from conformance.ops.exact import exactly
+from conformance.ops.files import check_header, parse_json, read_text, write_atomically
+from conformance.ops.host import require_ieee_host
+from conformance.ops.ir import Op
+from conformance.ops.randomness import Stream
+from conformance.ops.registry import OPS
+from conformance.ops.types import BOOL, Array, Type
+
+FORMAT = 1
+KIND = "conformance-pins"
+PINS_FILE = Path(__file__).parent / "pins.json"
+PINNED_CASES = 8192
+
+
+@cache
+def pinned_digests() -> dict[str, str]:
+    document = check_header(parse_json(read_text(PINS_FILE), str(PINS_FILE)), KIND, FORMAT, str(PINS_FILE))
+    return dict(document["digests"])
+
+
+@lru_cache(maxsize=8)
+def pinned_operands(types: tuple[Type, ...]) -> tuple[Array, ...]:
+    """Frozen, and so kept apart from the parity inputs, which may grow new families."""
+    stream = Stream("pins", FORMAT, types)
+    return tuple(_column(t, stream) for t in types)
+
+
+def _column(t: Type, stream: Stream) -> Array:
+    count = PINNED_CASES
+    if t is BOOL:
+        return t.from_bits(stream.bits(count, 1))
+    random = stream.bits(count, t.width)
+    zeros = stream.below(count, t.width)
+    sparse = random >> zeros << zeros
+    edges = [0, 1, t.sign_bit - 1, t.sign_bit, t.all_ones]
+    if t.is_float:
+        edges += [t.infinity_bits, t.infinity_bits - 1, t.nan_bits, 1 << t.fraction_bits]
+        field = (stream.below(count, 80) + np.uint64(t.bias - 14)) << t.fraction_bits
+        moderate = sparse & np.uint64(t.all_ones ^ t.infinity_bits) | field & np.uint64(t.infinity_bits)
+    else:
+        moderate = random >> zeros
+    edge = np.array(edges, np.uint64)[stream.below(count, len(edges))] ^ stream.bits(count, 1) << (
+        t.width - 1
+    )
+    return t.from_bits(np.choose(stream.below(count, 4).astype(np.intp), [random, sparse, moderate, edge]))
+
+
+def derive_pin(op: Op) -> str:
+    """From exact arithmetic, and only if the op's NumPy meaning agrees on every case."""
+    require_ieee_host()
+    operands = pinned_operands(op.operands)
+    digest = digest_of(exactly(op, *operands))
+    if digest != digest_of(op(*operands)):
+        raise ConformanceError(
+            f"{op.id}: exact arithmetic and the op's meaning disagree, so it cannot be pinned"
+        )
+    return digest
+
+
+def add_missing_pins() -> list[str]:
+    pins = pinned_digests()
+    added = {op.id: derive_pin(op) for op in OPS.values() if op.id not in pins}
+    document = {"kind": KIND, "format": FORMAT, "digests": dict(sorted((pins | added).items()))}
+    write_atomically(PINS_FILE, json.dumps(document, indent=1).encode() + b"\n")
+    return list(added)
+
+
+if __name__ == "__main__":
+    print("pinned:", ", ".join(add_missing_pins()) or "nothing new")
