@@ -1,0 +1,149 @@
+"""The functions that `conformance` exports. docs/python.md describes them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
+from conformance.backends.reference import Reference
+from conformance.backends.selection import open_backends
+from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
+from conformance.corpus.stored import StoredCase, dump_case
+from conformance.evaluator import Evaluator
+from conformance.lowering import lowered
+from conformance.ops.digest import digest_of
+from conformance.ops.errors import BackendUnavailable, UsageError
+from conformance.ops.files import MAX_FILE_BYTES, write_atomically
+from conformance.ops.ir import Program
+from conformance.ops.launch import as_array, plan_launch
+from conformance.ops.registry import op_named
+from conformance.ops.types import TYPES, Array
+from conformance.request import Request
+from conformance.results import Report
+from conformance.runner import conduct
+
+Names = str | Iterable[str]
+Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
+
+
+def _several(values: Names | Paths) -> tuple[str, ...]:
+    return (fspath(values),) if isinstance(values, str | PathLike) else tuple(fspath(v) for v in values)
+
+
+def run(
+    *,
+    backends: Names = (),
+    ops: Names = (),
+    seed: int = DEFAULT_SEED,
+    cases: int = DEFAULT_CASES,
+    icds: Paths = (),
+    loosen: Names = (),
+    require: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Report:
+    """What `python -m conformance run` does. A finding is in the report; it is not raised."""
+    options = Options(_several(icds), _several(loosen), timeout, require)
+    return conduct(Request("run", _several(backends), _several(ops), seed, cases, options=options))
+
+
+def replay(
+    paths: Paths = (),
+    *,
+    backends: Names = (),
+    ops: Names = (),
+    icds: Paths = (),
+    loosen: Names = (),
+    require: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Report:
+    """What `python -m conformance replay` does."""
+    options = Options(_several(icds), _several(loosen), timeout, require)
+    files = tuple(map(Path, _several(paths)))
+    return conduct(Request("replay", _several(backends), _several(ops), paths=files, options=options))
+
+
+@contextmanager
+def open_backend(
+    selector: str, *, icds: Paths = (), loosen: Names = (), timeout: float = DEFAULT_TIMEOUT
+) -> Iterator[Backend]:
+    """The first device that a selector names, kept open for many calls of `apply` and `execute`."""
+    with open_backends([selector], Options(_several(icds), _several(loosen), timeout)) as selection:
+        for missing in selection.missing[:1]:
+            raise BackendUnavailable(missing.reason, f"{missing.backend}: {missing.message}")
+        yield selection.backends[0]
+
+
+@contextmanager
+def _opened(backend: str | Backend) -> Iterator[Backend]:
+    if isinstance(backend, Backend):
+        yield backend
+    else:
+        with open_backend(backend) as opened:
+            yield opened
+
+
+def apply(op: str, *operands: Any, backend: str | Backend = "reference") -> Array:
+    """An op on NumPy arrays or Python numbers, which broadcast as in NumPy."""
+    chosen = op_named(op)
+    if len(operands) != len(chosen.operands):
+        raise UsageError(f"{op} takes {len(chosen.operands)} operand(s) but got {len(operands)}")
+    arrays = [as_array(x, chosen.operands[n], f"operand {n + 1} of {op}") for n, x in enumerate(operands)]
+    try:
+        arrays = list(np.broadcast_arrays(*arrays))
+    except ValueError:
+        raise UsageError(f"{op}: the shapes {[x.shape for x in arrays]} do not broadcast") from None
+    with _opened(backend) as opened:
+        return (
+            Evaluator(opened, [chosen]).apply(chosen, *[x.ravel() for x in arrays]).reshape(arrays[0].shape)
+        )
+
+
+def execute(
+    program: Program,
+    inputs: Mapping[str, Any],
+    *,
+    backend: str | Backend = "reference",
+    threads: int | None = None,
+    lengths: Mapping[str, int] | None = None,
+    group_size: int | None = None,
+) -> dict[str, Array]:
+    """Run a program once, and give its outputs by name. Only the reference looks for data races."""
+    launch = plan_launch(program, inputs, threads=threads, lengths=lengths, group_size=group_size)
+    with _opened(backend) as opened:
+        return opened._run(program, launch)
+
+
+def save_case(
+    path: str | PathLike[str],
+    program: Program,
+    inputs: Mapping[str, Any],
+    *,
+    threads: int | None = None,
+    lengths: Mapping[str, int] | None = None,
+    group_size: int | None = None,
+    note: str = "",
+) -> None:
+    """Store a program with these inputs and the reference's outputs, for `replay`."""
+    launch = plan_launch(program, inputs, threads=threads, lengths=lengths, group_size=group_size)
+    data = dump_case(StoredCase(program, launch, Reference()._run(program, launch), note=note))
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(
+            f"{path}: the case takes {len(data)} bytes, and `replay` reads up to {MAX_FILE_BYTES}"
+        )
+    write_atomically(Path(path), data)
+
+
+def lower(subject: str | Program, target: str) -> str:
+    """The code for an op's id or a program. The target is "opencl", "cuda" or "ptx"."""
+    return lowered(subject, target)
+
+
+def digest(values: Array) -> str:
+    """XXH3-128 of an array's little-endian bytes in C order, as 32 hex digits."""
+    if not isinstance(values, np.ndarray) or all(values.dtype != t.dtype for t in TYPES.values()):
+        raise UsageError(f"digest needs a NumPy array of one of the types {', '.join(TYPES)}")
+    return digest_of(values)

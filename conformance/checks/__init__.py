@@ -1,0 +1,1 @@
+"""The checks. Each compares bytes and gives Results."""

@@ -1,0 +1,111 @@
+"""Operands as literals: a compiler's constant folder is a second implementation of every op."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from conformance.checks.bench import Bench
+from conformance.checks.tally import Tally
+from conformance.corpus.loading import load_corpus
+from conformance.corpus.vectors import Vectors
+from conformance.ops.formula import Cases, Formula, plain
+from conformance.ops.inputs import boundaries, operands_for
+from conformance.ops.ir import Op
+from conformance.ops.numbers import number_to_bits
+from conformance.ops.types import BOOL, U32, Type, bits_of
+from conformance.ops.values import Value, apply_op, const_bits
+from conformance.results import Result
+
+Variant = tuple[int | None, ...]  # each operand's bits, or None where it is loaded from a buffer
+
+_CASES_A_VARIANT = 512
+_DRAWN_VARIANTS = 12
+
+
+def _tempting(t: Type) -> Sequence[int]:
+    """Constants that invite a special case: identities, strength reduction, a count past the width."""
+    if t is BOOL or t.kind == "half":
+        return boundaries(t)[:8]
+    if t.is_integer:
+        return [0, 1, t.all_ones, t.sign_bit, 7, t.width]
+    return [number_to_bits(x, t) for x in (0.0, -0.0, 1.0, -1.0, 3.0, float("inf"))] + [
+        t.infinity_bits + 1,
+        1,
+    ]
+
+
+@cache
+def _reported() -> list[Vectors]:
+    return load_corpus([]).vectors
+
+
+@cache
+def _variants(op: Op) -> tuple[Variant, ...]:
+    """The same for every seed, so that the driver's cache of kernels stays warm."""
+    arity = len(op.operands)
+    drawn = [x[:: 4096 // _DRAWN_VARIANTS] for x in operands_for(op.operands, 0, 4096)]
+    sources = [drawn, *(vectors.operands for vectors in _reported() if vectors.op is op)]
+    variants: list[Variant] = [
+        v for xs in sources for v in zip(*[bits_of(x).tolist() for x in xs], strict=True)
+    ]
+    if arity == 1:
+        variants += [(bits,) for bits in boundaries(op.type)[:20]]
+    else:
+        variants += product(*[_tempting(t)[: 4 if arity == 2 else 2] for t in op.operands])
+        for position, t in enumerate(op.operands):
+            variants += [
+                tuple(bits if n == position else None for n in range(arity)) for bits in _tempting(t)
+            ]
+    return tuple(dict.fromkeys(variants))
+
+
+@cache
+def literal_family(op: Op) -> Sequence[Formula]:
+    """One formula, whose extra last operand picks the variant."""
+
+    def build(*values: Value) -> Cases:
+        *operands, which = values
+        return which, [
+            apply_op(
+                op,
+                *[
+                    x if bits is None else const_bits(x.type, bits)
+                    for x, bits in zip(operands, v, strict=True)
+                ],
+            )
+            for v in _variants(op)
+        ]
+
+    return (Formula(op, op.id, (*op.operands, U32), build),)
+
+
+def check_literals(bench: Bench, op: Op) -> list[Result]:
+    if bench.is_reference:
+        return []  # it has no constant folder
+
+    def attempt() -> dict[str, Any]:
+        variants = _variants(op)
+        repeats = [_CASES_A_VARIANT if None in variant else 1 for variant in variants]
+        which = np.repeat(np.arange(len(variants), dtype=np.uint32), repeats)
+        operands = []
+        for position, t in enumerate(op.operands):
+            loaded = bits_of(operands_for(op.operands, bench.seed, _CASES_A_VARIANT)[position])
+            parts = [
+                loaded if variant[position] is None else np.full(count, variant[position], t.bits_dtype)
+                for variant, count in zip(variants, repeats, strict=True)
+            ]
+            operands.append(t.from_bits(np.concatenate(parts)))
+
+        def where(case: int) -> str:
+            literal = [str(n + 1) for n, bits in enumerate(variants[which[case]]) if bits is not None]
+            return f"with operand {', '.join(literal)} written as a literal"
+
+        actual = bench.evaluator.compute(literal_family, literal_family(op)[0], [*operands, which])
+        tally = Tally(plain(op))
+        tally.add(operands, op(*operands), actual, where)
+        return tally.fields()
+
+    return [bench.judge("literals", op.id, "numpy", attempt)]

@@ -1,0 +1,119 @@
+"""The commands that give a report and a verdict."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from rich.console import Console
+
+from conformance.backends.interface import DEFAULT_TIMEOUT
+from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
+from conformance.cli import options as o
+from conformance.ops.errors import UsageError
+from conformance.ops.files import check_writable, write_atomically
+from conformance.request import Request
+from conformance.runner import conduct
+from conformance.views.junit import to_junit
+from conformance.views.terminal import print_report, progress_bars, say
+
+
+def carry_out(
+    request: Request, as_json: bool, saved: Path | None, junit: Path | None, verbose: bool
+) -> NoReturn:
+    taken = {path.resolve() for path in request.paths}
+    for path in filter(None, (saved, junit)):
+        check_writable(path)
+        if path.resolve() in taken:
+            raise UsageError(f"{path}: is named twice, and saving a report there would overwrite the other")
+        taken.add(path.resolve())
+    with progress_bars(Console(stderr=True)) as progress:
+        report = conduct(request, progress)
+    try:
+        if saved:
+            write_atomically(saved, report.to_json().encode())
+        if junit:
+            write_atomically(junit, to_junit(report))
+    finally:
+        # A full disk must not cost the user the results too.
+        if as_json:
+            sys.stdout.write(report.to_json())
+            for missing in report.unavailable:
+                say(Console(stderr=True), f"{missing.backend}: unavailable: {missing.message}")
+        else:
+            print_report(Console(), report, verbose=verbose)
+    raise typer.Exit(report.exit_status)
+
+
+def run(
+    backends: o.Backends = None,
+    icds: o.Icds = None,
+    ops: o.Ops = None,
+    seed: o.Seed = DEFAULT_SEED,
+    cases: o.Cases = DEFAULT_CASES,
+    loosen: o.Loosen = None,
+    require: o.Require = None,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+    report: o.ReportFile = None,
+    junit: o.JunitFile = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Check parity, determinism, laws, gauntlet and corpus."""
+    options = o.backend_options(icds, loosen, timeout, require)
+    request = Request("run", tuple(backends or ()), tuple(ops or ()), seed, cases, options=options)
+    carry_out(request, as_json, report, junit, verbose)
+
+
+def replay(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(help="Files or folders. Default: the built-in corpus.")
+    ] = None,
+    backends: o.Backends = None,
+    icds: o.Icds = None,
+    ops: o.Ops = None,
+    loosen: o.Loosen = None,
+    require: o.Require = None,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+    report: o.ReportFile = None,
+    junit: o.JunitFile = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Replay vector files and stored programs."""
+    options = o.backend_options(icds, loosen, timeout, require)
+    request = Request(
+        "replay", tuple(backends or ()), tuple(ops or ()), paths=tuple(paths or ()), options=options
+    )
+    carry_out(request, as_json, report, junit, verbose)
+
+
+def laws(
+    backends: o.Backends = None,
+    icds: o.Icds = None,
+    ops: o.Ops = None,
+    seed: o.Seed = DEFAULT_SEED,
+    loosen: o.Loosen = None,
+    require: o.Require = None,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+    report: o.ReportFile = None,
+    junit: o.JunitFile = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Check the declared laws."""
+    options = o.backend_options(icds, loosen, timeout, require)
+    request = Request("laws", tuple(backends or ()), tuple(ops or ()), seed, options=options)
+    carry_out(request, as_json, report, junit, verbose)
+
+
+def gauntlet(
+    ops: o.Ops = None,
+    seed: o.Seed = DEFAULT_SEED,
+    as_json: o.Json = False,
+    report: o.ReportFile = None,
+    junit: o.JunitFile = None,
+    verbose: o.Verbose = False,
+) -> None:
+    """Try wrong references against the laws."""
+    carry_out(Request("gauntlet", ops=tuple(ops or ()), seed=seed), as_json, report, junit, verbose)

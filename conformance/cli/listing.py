@@ -1,0 +1,85 @@
+"""The commands that show what there is, and check nothing."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.console import Console
+
+from conformance.backends.interface import DEFAULT_TIMEOUT
+from conformance.backends.selection import FAMILIES, open_backends
+from conformance.cli import options as o
+from conformance.corpus.stored import parse_program
+from conformance.laws.declared import laws_of
+from conformance.lowering import lowered
+from conformance.ops.files import read_text
+from conformance.ops.registry import select_ops
+from conformance.views.terminal import print_table, say
+
+
+def backends(
+    selectors: o.Backends = None,
+    icds: o.Icds = None,
+    require: o.Require = None,
+    timeout: o.Timeout = DEFAULT_TIMEOUT,
+    as_json: o.Json = False,
+) -> None:
+    """List each backend, or why it is unavailable."""
+    with open_backends(selectors or list(FAMILIES), o.backend_options(icds, None, timeout, require)) as found:
+        devices, missing = {backend.id: backend.device for backend in found.backends}, found.missing
+    if as_json:
+        print(json.dumps(msgspec.to_builtins({"backends": devices, "unavailable": missing}), indent=1))
+    else:
+        console = Console()
+        for name, device in devices.items():
+            say(console, f"{name}: {device.name} ({device.kind})", "bold")
+            facts = {
+                "driver": [device.driver],
+                "has": [*device.features, f"groups of {device.max_group_size}"],
+            }
+            for label, words in (
+                facts | {"claims": list(device.claims), "flags": list(device.flags)}
+            ).items():
+                if words:
+                    say(console, f"  {label:<7} {', '.join(words)}")
+        for absent in missing:
+            say(console, f"{absent.backend}: unavailable: {absent.message}", "yellow")
+    if any(absent.broken for absent in missing):
+        raise typer.Exit(1)
+    if (selectors and missing) or (require and not any(device.is_real for device in devices.values())):
+        raise typer.Exit(3)
+
+
+def ops(globs: o.Ops = None, as_json: o.Json = False) -> None:
+    """List each op with its signature and laws."""
+    chosen = {op: [law.name for law in laws_of(op)] for op in select_ops(globs or ())}
+    if as_json:
+        entries = [
+            {"id": op.id, "operands": [t.name for t in op.operands], "result": op.result.name, "laws": laws}
+            for op, laws in chosen.items()
+        ]
+        print(json.dumps({"ops": entries}, indent=1))
+    else:
+        rows = [
+            [op.id, f"({', '.join(map(str, op.operands))}) -> {op.result}", ", ".join(laws)]
+            for op, laws in chosen.items()
+        ]
+        print_table(Console(), [["op", "signature", "laws"], *rows])
+
+
+def lower(
+    subject: Annotated[
+        str, typer.Argument(metavar="OP", help="An op's id, or a stored program's .json file.")
+    ],
+    target: Annotated[
+        str, typer.Option("--target", metavar="opencl|cuda|ptx", help="The language.")
+    ] = "opencl",
+    loosen: o.Loosen = None,
+) -> None:
+    """Print the code that is generated for an op."""
+    is_file = subject.lower().endswith(".json")
+    program = parse_program(read_text(Path(subject)), subject) if is_file else subject
+    sys.stdout.write(lowered(program, target, loosen or ()))

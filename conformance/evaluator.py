@@ -1,0 +1,77 @@
+"""Computes formulas on one backend, packed into few kernels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+
+import numpy as np
+
+from conformance.backends.interface import Backend
+from conformance.ops.errors import DeviceError
+from conformance.ops.formula import Formula, Pack, plain
+from conformance.ops.ir import Op
+from conformance.ops.launch import DEFAULT_GROUP_SIZE
+from conformance.ops.types import Array
+
+Family = Callable[[Op], Sequence[Formula]]  # an op's formulas of one kind: the same objects at every call
+
+_NODES_IN_A_PACK = 1500  # each kernel has a fixed cost, but a compiler's time grows faster than its size
+_COSTLY_FAILURES = ("build-failed", "crash", "hang")
+
+
+def plain_family(op: Op) -> Sequence[Formula]:
+    return (plain(op),)
+
+
+@lru_cache(maxsize=512)
+def _packs(family: Family, ops: tuple[Op, ...]) -> dict[Formula, Pack]:
+    """What a device cannot build is kept apart, so that it takes nothing else with it."""
+    by_features: dict[frozenset[str], list[list[Formula]]] = {}
+    for formula in (formula for op in ops for formula in family(op)):
+        batches = by_features.setdefault(formula.features, [[]])
+        if sum(other.size for other in batches[-1]) >= _NODES_IN_A_PACK:
+            batches.append([])
+        batches[-1].append(formula)
+    packs = [Pack(batch) for batches in by_features.values() for batch in batches]
+    return {formula: pack for pack in packs for formula in pack.formulas}
+
+
+class Evaluator:
+    def __init__(self, backend: Backend, ops: Sequence[Op]) -> None:
+        self.backend = backend
+        self.group_size = min(DEFAULT_GROUP_SIZE, backend.device.max_group_size)
+        self._ops = tuple(ops)
+        self._alone = backend.device.kind == "reference"  # it compiles nothing, so packs would gain nothing
+        self._failures: dict[Pack, DeviceError] = {}
+
+    @property
+    def packs_ops(self) -> bool:
+        return len(self._ops) > 1 and not self._alone
+
+    @contextmanager
+    def each_op_alone(self) -> Iterator[None]:
+        """Build the kernels that `--op` with a single op would."""
+        before, self._alone = self._alone, True
+        try:
+            yield
+        finally:
+            self._alone = before
+
+    def apply(self, op: Op, *operands: Array) -> Array:
+        return self.compute(plain_family, plain(op), np.broadcast_arrays(*operands))
+
+    def compute(
+        self, family: Family, formula: Formula, operands: Sequence[Array], group_size: int | None = None
+    ) -> Array:
+        shared = _packs(family, self._ops)[formula] if self.packs_ops else None
+        # A shared kernel's failure has been reported once; its other ops still get verdicts of their own.
+        pack = shared if shared and shared not in self._failures else _packs(family, (formula.op,))[formula]
+        if failure := self._failures.get(pack):
+            raise DeviceError(failure.reason, failure.message)
+        launch, output = pack.launch(formula, operands, group_size or self.group_size)
+        try:
+            return self.backend._run(pack.program, launch)[output]
+        except DeviceError as error:
+            if error.reason in _COSTLY_FAILURES:
+                self._failures[pack] = DeviceError(error.reason, error.message)
+            raise

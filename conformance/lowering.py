@@ -1,0 +1,28 @@
+"""The generated code of an op or a program, for people to read."""
+
+from collections.abc import Sequence
+
+from conformance.backends.dialects import DIALECTS
+from conformance.backends.interface import Options, check_choice
+from conformance.backends.nvrtc import DEFAULT_ARCHITECTURE, compile_cuda, nvrtc_flags
+from conformance.backends.render import render
+from conformance.ops.formula import Pack, plain
+from conformance.ops.ir import Program
+from conformance.ops.registry import op_named
+from conformance.ops.validate import validate
+
+
+def lowered(subject: str | Program, target: str, loosen: Sequence[str] = ()) -> str:
+    check_choice("--target", target, [*DIALECTS, "ptx"])
+    options = Options(loosen=tuple(loosen))
+    if isinstance(subject, Program):
+        validate(program := subject)
+    else:
+        op = op_named(subject)
+        program = Pack([plain(op)], op.id.replace(".", "_")).program
+    source = render(
+        program, DIALECTS["cuda" if target == "ptx" else target], contract="fma" in options.loosen
+    )
+    if target == "ptx":
+        return compile_cuda(source, nvrtc_flags(DEFAULT_ARCHITECTURE, options.loosen), "PTX").decode()
+    return source

@@ -1,0 +1,124 @@
+"""Turns a request into tasks: which checks each command runs, and how a failure is narrowed down."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from conformance.backends.interface import Backend, Options
+from conformance.checks.bench import Bench
+from conformance.checks.determinism import check_determinism
+from conformance.checks.gauntlet import run_gauntlet
+from conformance.checks.laws import check_laws
+from conformance.checks.literals import check_literals
+from conformance.checks.parity import check_parity
+from conformance.checks.replay import check_pin, check_program, check_vectors
+from conformance.checks.rewrites import check_rewrites
+from conformance.corpus.loading import Corpus, load_corpus
+from conformance.corpus.stored import StoredCase
+from conformance.evaluator import Evaluator
+from conformance.laws.declared import laws_of
+from conformance.laws.faults import defendants_of
+from conformance.ops import ir
+from conformance.ops.registry import select_ops
+from conformance.request import Request
+from conformance.results import Result, is_finding
+
+Task = Callable[[], list[Result]]
+OpCheck = Callable[[Bench, ir.Op], list[Result]]
+HostCheck = Callable[[Request, ir.Op], list[Result]]
+
+
+def _gauntlet(request: Request, op: ir.Op) -> list[Result]:
+    results = run_gauntlet(op, laws_of(op), defendants_of(op), request.seed)
+    return _reproduced_by(results, Request("gauntlet", ops=(op.id,), seed=request.seed))
+
+
+@dataclass(frozen=True)
+class Command:
+    on_each_backend: tuple[OpCheck, ...] = ()
+    on_the_host: tuple[HostCheck, ...] = ()
+    replays: bool = False
+    needs_a_device: bool = False
+
+
+_REPLAY = (check_vectors, check_pin)
+COMMANDS = {
+    "run": Command(
+        (check_parity, check_literals, check_rewrites, check_determinism, check_laws, *_REPLAY),
+        (_gauntlet,),
+        replays=True,
+        needs_a_device=True,
+    ),
+    "replay": Command(_REPLAY, replays=True),
+    "laws": Command((check_laws,)),
+    "gauntlet": Command(on_the_host=(_gauntlet,)),
+}
+
+
+class Plan:
+    """Reads the request's globs and files at once, so that a slip in them is found before any work."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.command = request, COMMANDS[request.command]
+        self.ops = select_ops(request.ops)
+        self.corpus = load_corpus(request.paths) if self.command.replays else Corpus()
+        self._programs = [case for case in self.corpus.programs if not request.ops or _uses(case, self.ops)]
+        if request.paths:
+            stored = {vectors.op for vectors in self.corpus.vectors}
+            self.ops = [op for op in self.ops if op in stored]
+
+    def host_tasks(self) -> list[Task]:
+        return [partial(check, self.request, op) for check in self.command.on_the_host for op in self.ops]
+
+    def tasks_on(self, backend: Backend) -> list[Task]:
+        bench = Bench(Evaluator(backend, self.ops), self.request.seed, self.request.cases, self.corpus)
+        request = self.request_for(backend.id)
+        checks = self.command.on_each_backend
+        tasks: list[Task] = [
+            partial(_check_op, request, bench, check, op) for check in checks for op in self.ops
+        ]
+        return tasks + [partial(_check_program, request, bench, case) for case in self._programs]
+
+    def request_for(self, backend_id: str) -> Request:
+        """The request narrowed to one backend, without the options that mean nothing to it."""
+        options = self.request.options
+        if not backend_id.startswith("opencl"):
+            options = Options() if backend_id == "reference" else replace(options, icds=())
+        return replace(self.request, backends=(backend_id,), options=options)
+
+
+def _uses(case: StoredCase, ops: Sequence[ir.Op]) -> bool:
+    roots = [root for statement in ir.statements(case.program.body) for root in ir.expressions(statement)]
+    return any(isinstance(node, ir.Apply) and node.op in ops for node in ir.postorder(*roots))
+
+
+def _reproduced_by(results: list[Result], request: Request) -> list[Result]:
+    return [
+        msgspec.structs.replace(r, reproduce=request.command_line()) if is_finding(r) else r for r in results
+    ]
+
+
+def _check_op(request: Request, bench: Bench, check: OpCheck, op: ir.Op) -> list[Result]:
+    """A failure stands either way. Building the op alone shows which command will reproduce it."""
+    results = check(bench, op)
+    narrow = replace(request, ops=(op.id,))
+    if not (bench.evaluator.packs_ops and any(map(is_finding, results))):
+        return _reproduced_by(results, narrow)
+    with bench.evaluator.each_op_alone():
+        results_alone = check(bench, op)
+    marked = []
+    for result, alone in zip(results, results_alone, strict=True):
+        if is_finding(result) and not is_finding(alone):
+            note = "it passed when built alone, so the fault comes and goes or needs a shared kernel"
+            result = msgspec.structs.replace(result, message=f"{result.message}; {note}")
+        marked += _reproduced_by([result], narrow if is_finding(alone) else request)
+    return marked
+
+
+def _check_program(request: Request, bench: Bench, case: StoredCase) -> list[Result]:
+    paths = () if bench.corpus.built_in else (Path(case.origin),)
+    narrow = Request("replay", request.backends, paths=paths, options=request.options)
+    return _reproduced_by(check_program(bench, case), narrow)

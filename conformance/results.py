@@ -1,0 +1,100 @@
+"""Results, and the report that holds them. Every view is drawn from a Report."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from conformance.backends.interface import Device, Missing
+from conformance.ops.errors import UsageError
+from conformance.ops.files import check_format, parse_json, read_text
+
+FORMAT = 1
+
+Status = Literal["pass", "fail", "unsupported", "error"]
+Verdict = Literal["pass", "fail", "incomplete"]
+_EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
+
+
+class Number(msgspec.Struct, frozen=True):
+    hex: str
+    decimal: str
+
+
+class Example(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The simplest input that went wrong."""
+
+    operands: tuple[Number, ...]
+    expected: Number
+    actual: Number
+    where: str | None = None
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One check of one op on one backend. docs/reports.md describes the fields."""
+
+    check: str
+    backend: str
+    op: str
+    status: Status
+    oracle: str
+    cases: int
+    mismatches: int
+    subject: str | None = None
+    digest: str | None = None
+    expected_digest: str | None = None
+    law: str | None = None
+    strength: Literal["witnessed", "exhaustive", "proved"] | None = None
+    defendant: str | None = None
+    outcome: Literal["caught", "escaped", "equivalent"] | None = None
+    reason: str | None = None
+    diagnosis: str | None = None
+    message: str | None = None
+    example: Example | None = None
+    reproduce: str | None = None
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    """What a command found. Only a `verdict` of "pass" means that everything asked for ran and held."""
+
+    format: int
+    command: str
+    verdict: Verdict
+    version: str
+    settings: dict[str, Any]
+    backends: dict[str, Device]
+    unavailable: tuple[Missing, ...]
+    unchecked: tuple[str, ...]  # why the verdict cannot be "pass", beyond what the results say
+    results: tuple[Result, ...]
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS[self.verdict]
+
+    def to_json(self) -> str:
+        # Python's encoder, because it escapes a path that is not valid Unicode instead of refusing it.
+        return json.dumps(msgspec.to_builtins(self), indent=1) + "\n"
+
+
+def is_finding(result: Result) -> bool:
+    return result.status in ("fail", "error")
+
+
+def verdict_of(results: tuple[Result, ...], unchecked: tuple[str, ...]) -> Verdict:
+    if any(map(is_finding, results)):
+        return "fail"
+    complete = not unchecked and all(result.status == "pass" for result in results)
+    return "pass" if complete and any(result.cases for result in results) else "incomplete"
+
+
+def load_report(path: str | Path) -> Report:
+    """Read a report that any release saved."""
+    document = parse_json(read_text(Path(path)), str(path))
+    if not isinstance(document, dict):
+        raise UsageError(f"{path}: is not a report, which is a JSON object")
+    check_format(document, FORMAT, str(path))
+    try:
+        return msgspec.convert(document, Report)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(f"{path}: is not a report: {error}") from None

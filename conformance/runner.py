@@ -1,0 +1,120 @@
+"""Carries out a request, each backend in a thread of its own, and reaches the verdict."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import nullcontext
+
+from conformance import __version__
+from conformance.backends.interface import Missing
+from conformance.backends.selection import Selection, open_backends
+from conformance.ops.errors import BackendUnavailable
+from conformance.ops.host import require_ieee_host
+from conformance.plan import Plan, Task
+from conformance.request import Request
+from conformance.results import FORMAT, Report, Result, verdict_of
+
+Progress = Callable[[str, int, int], None]  # a backend or "host", its tasks done, and its tasks in all
+
+
+def conduct(request: Request, progress: Progress | None = None) -> Report:
+    plan = Plan(request)
+    try:
+        require_ieee_host()
+    except BackendUnavailable as error:
+        # Without the reference there are no expected values, so no backend can be judged.
+        return conduct_on(
+            plan, Selection(missing=[Missing("reference", error.reason, error.message)], named=True)
+        )
+    wants_backends = plan.command.on_each_backend
+    with (
+        open_backends(request.backends, request.options)
+        if wants_backends
+        else nullcontext(Selection()) as found
+    ):
+        return conduct_on(plan, found, progress)
+
+
+def conduct_on(plan: Plan, selection: Selection, progress: Progress | None = None) -> Report:
+    queues = {backend.id: plan.tasks_on(backend) for backend in selection.backends}
+    if selection.backends or not selection.missing:
+        queues["host"] = plan.host_tasks()
+    results = (*_broken_drivers(plan, selection), *_work_through(queues, selection, progress))
+    unchecked = tuple(_unchecked(plan, selection, results))
+    return Report(
+        format=FORMAT,
+        command=plan.request.command,
+        verdict=verdict_of(results, unchecked),
+        version=__version__,
+        settings=plan.request.settings(),
+        backends={backend.id: backend.device for backend in selection.backends},
+        unavailable=tuple(selection.missing),
+        unchecked=unchecked,
+        results=results,
+    )
+
+
+def _work_through(
+    queues: dict[str, list[Task]], selection: Selection, progress: Progress | None
+) -> list[Result]:
+    stopped = threading.Event()
+
+    def drain(name: str) -> list[Result]:
+        results: list[Result] = []
+        for done, task in enumerate(queues[name], 1):
+            if stopped.is_set():
+                break
+            results += task()
+            if progress:
+                progress(name, done, len(queues[name]))
+        return results
+
+    # Devices start first: they wait on their workers, while the others compete for this process.
+    order = sorted(queues, key=lambda name: name in ("reference", "host"))
+    with ThreadPoolExecutor(max(2, os.cpu_count() or 1)) as pool:
+        try:
+            futures = {name: pool.submit(drain, name) for name in order}
+            for future in wait(futures.values(), return_when=FIRST_EXCEPTION).done:
+                future.result()
+        except BaseException:
+            stopped.set()
+            for backend in selection.backends:
+                backend._interrupt()
+            raise
+    return [result for name in queues for result in futures[name].result()]
+
+
+def _broken_drivers(plan: Plan, selection: Selection) -> Iterator[Result]:
+    for missing in selection.missing:
+        if missing.broken:
+            yield Result(
+                check="startup",
+                backend=missing.backend,
+                op="",
+                status="error",
+                oracle="none",
+                cases=0,
+                mismatches=0,
+                reason=missing.reason,
+                message=missing.message,
+                reproduce=plan.request_for(missing.backend).command_line(),
+            )
+
+
+def _unchecked(plan: Plan, selection: Selection, results: tuple[Result, ...]) -> Iterator[str]:
+    options = plan.request.options
+    has_device = any(backend.device.is_real for backend in selection.backends)
+    if options.require and not has_device:
+        yield f"no device of class {options.require} ran"
+    elif plan.command.needs_a_device and not selection.named and not has_device:
+        yield "no real device was found"
+    if options.loosen and all(backend.device.kind == "reference" for backend in selection.backends):
+        yield "no backend was there to be loosened"
+    for missing in selection.missing:
+        if selection.named or (options.icds and missing.backend == "opencl"):
+            yield f"{missing.backend} was asked for and is unavailable"
+    for origin in plan.corpus.empty:
+        yield f"{origin} holds no case"
+    if not any(result.cases for result in results):
+        yield "no case ran"

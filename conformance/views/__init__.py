@@ -1,0 +1,1 @@
+"""Ways to show a report. Text from users and drivers stays text in each."""

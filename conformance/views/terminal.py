@@ -1,0 +1,184 @@
+"""A report for a person: the ops, the first findings, and a summary."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from conformance.ops.digest import digest_of_digests
+from conformance.results import Report, Result, is_finding
+from conformance.views.text import details, headline, printable, title
+
+_FINDINGS_IN_FULL = 2
+_GROUPS_OF_FINDINGS = 5
+_LINES_OF_A_MESSAGE = 6
+_OPS_ALWAYS_LISTED = 12
+_STYLES = {"pass": "green", "fail": "red", "incomplete": "yellow"}
+
+Cell = str | tuple[str, str]  # text, or text and its style
+
+
+def say(console: Console, text: str = "", style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def print_table(console: Console, rows: Sequence[Sequence[Cell]]) -> None:
+    """Plain columns under a heading. Nothing is cut or wrapped, so a digest or a command can be copied."""
+    table = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = [max(len(printable(text)) for text, _ in column) for column in zip(*table, strict=True)]
+    for number, row in enumerate(table):
+        cells = [
+            (printable(text).ljust(width + 2), style)
+            for (text, style), width in zip(row, widths, strict=True)
+        ]
+        line = Text.assemble(*cells, style="" if number else "bold")
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+
+
+@contextmanager
+def progress_bars(console: Console) -> Iterator[Callable[[str, int, int], None] | None]:
+    if not console.is_terminal:
+        yield None
+        return
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=console, transient=True) as bars:
+        ids: dict[str, TaskID] = {}
+
+        def update(name: str, done: int, total: int) -> None:
+            if name not in ids:
+                ids[name] = bars.add_task(name, total=total)
+            bars.update(ids[name], completed=done)
+
+        yield update
+
+
+def print_report(console: Console, report: Report, *, verbose: bool = False) -> None:
+    by_op = _grouped(report.results, lambda result: result.op)
+    if by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
+        _print_ops(console, report, by_op)
+    _print_findings(console, report, verbose)
+    for name, device in report.backends.items():
+        flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""
+        say(console, f"{name}: {device.name} ({device.kind}), {device.driver}{flags}")
+    for missing in report.unavailable:
+        say(console, f"{missing.backend}: unavailable: {missing.message}", "yellow")
+    if report.results:
+        say(console)
+        _print_summary(console, report)
+    say(console)
+    say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
+
+
+def _grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def _style_of(results: Sequence[Result]) -> str:
+    return (
+        "red"
+        if any(map(is_finding, results))
+        else ""
+        if all(r.status == "pass" for r in results)
+        else "yellow"
+    )
+
+
+def _score(results: Sequence[Result]) -> Cell:
+    counts = Counter(result.status for result in results)
+    others = "".join(f", {count:,} {status}" for status, count in counts.items() if status != "pass")
+    return (f"{counts['pass']:,}/{len(results):,}{others}" if results else "-"), _style_of(results)
+
+
+def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]]) -> None:
+    checks = {result.check for result in report.results}
+    rows: list[list[Cell]] = []
+    for op, results in by_op.items():
+        row: dict[str, Cell] = {"op": op}
+        for name in report.backends:
+            own = [r for r in results if r.backend == name and r.check != "gauntlet"]
+            digests = [r.digest[:12] for r in own if r.check == "parity" and r.digest]
+            worst = min(
+                (r.status for r in own), key=("fail", "error", "unsupported", "pass").index, default="-"
+            )
+            row[name] = " ".join([*digests, worst]), _style_of(own)
+        if "law" in checks:
+            row["laws held"] = _score([r for r in results if r.check == "law"])
+        if "gauntlet" in checks:
+            tried = [r for r in results if r.outcome in ("caught", "escaped")]
+            names = [f"{r.defendant} ESCAPED" if is_finding(r) else str(r.defendant) for r in tried]
+            row["defendants caught"] = ", ".join(names), _style_of(tried)
+        rows += [list(row.values())] if rows else [list(row), list(row.values())]
+    print_table(console, rows)
+    say(console)
+
+
+def _print_findings(console: Console, report: Report, verbose: bool) -> None:
+    findings = [result for result in report.results if is_finding(result)]
+    groups = _grouped(
+        findings, lambda r: f"{r.backend}, {r.diagnosis or r.reason or r.outcome or 'broken law'}"
+    )
+    # One of each kind before a second of any.
+    firsts = [group[0] for group in groups.values()]
+    in_full = findings if verbose else (firsts + [r for r in findings if r not in firsts])[:_FINDINGS_IN_FULL]
+    for result in in_full:
+        say(
+            console,
+            f"{result.status.upper()} {title(result)} on {result.backend}: {headline(result)}",
+            "bold red",
+        )
+        for label, text in details(result):
+            lines = text.splitlines()[: None if verbose else _LINES_OF_A_MESSAGE]
+            say(console, f"  {label:<10} " + f"\n{'':13}".join(lines))
+        say(console)
+    if len(findings) > len(in_full):
+        say(console, f"{len(findings):,} findings in all; --verbose or --report FILE gives each in full:")
+        for label, group in sorted(groups.items(), key=lambda item: -len(item[1]))[:_GROUPS_OF_FINDINGS]:
+            ops = list(dict.fromkeys(result.op for result in group))
+            more = f" and {len(ops) - 4} more ops" if len(ops) > 4 else ""
+            say(console, f"  {len(group):>5,} {label}: {', '.join(ops[:4])}{more}")
+        say(console)
+
+
+def _print_summary(console: Console, report: Report) -> None:
+    by_check = _grouped(report.results, lambda result: result.check)
+    outcomes = Counter(result.outcome for result in by_check.pop("gauntlet", []))
+    names = list(dict.fromkeys(result.backend for results in by_check.values() for result in results))
+    rows: list[list[Cell]] = [["passed", *names]]
+    for check, results in by_check.items():
+        rows.append([check, *(_score([r for r in results if r.backend == name]) for name in names)])
+    if parity := by_check.get("parity"):
+        digests = [[r.digest or "" for r in parity if r.backend == name] for name in names]
+        rows.append(
+            ["parity hash", *(digest_of_digests(each)[:16] if any(each) else "-" for each in digests)]
+        )
+    if by_check:
+        print_table(console, rows)
+    if outcomes:
+        counts = ", ".join(
+            f"{outcomes[outcome]:,} {outcome}" for outcome in ("caught", "escaped", "equivalent")
+        )
+        say(console, f"gauntlet: {counts}", "red" if outcomes["escaped"] else "")
+
+
+def _verdict_line(report: Report) -> str:
+    statuses = Counter(result.status for result in report.results)
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+    notes = [counts] if counts else []
+    notes += report.unchecked
+    notes += dict.fromkeys(f"{r.backend}: {r.message}" for r in report.results if r.status == "unsupported")
+    if loosen := report.settings.get("loosen"):
+        effect = ", with no effect on these checks" if report.verdict == "pass" else ""
+        notes.append(f"built with --loosen {', '.join(loosen)}{effect}")
+    return f"{report.verdict.upper()}: {'; '.join(notes)}"

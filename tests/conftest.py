@@ -1,0 +1,55 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import conformance
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    """The first real OpenCL device. Without one the tests fail; they do not skip."""
+    with conformance.open_backend("opencl:0") as backend:
+        yield backend
+
+
+@pytest.fixture(scope="session")
+def reference():
+    with conformance.open_backend("reference") as backend:
+        yield backend
+
+
+@pytest.fixture(params=["reference", "opencl"])
+def backend(request):
+    return request.getfixturevalue(request.param)
+
+
+class Outcome(subprocess.CompletedProcess):
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs `python -m conformance` in the test's own folder, as a user would."""
+
+    def invoke(*arguments, env=None):
+        command = [sys.executable, "-m", "conformance", *map(str, arguments)]
+        environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr, done.stderr
+        return Outcome(command, done.returncode, done.stdout, done.stderr)
+
+    return invoke
