@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from conformance.ops.errors import InvalidProgram
 from conformance.ops.sharing import name_shared_parts
 from conformance.ops.types import BOOL, U32, Type
 from conformance.ops.validate import validate
-from conformance.ops.values import Operand, Value, expr_of
+from conformance.ops.values import Operand, Value, checked_type, expr_of
 
 
 class Kernel:
@@ -24,6 +25,7 @@ class Kernel:
         self._scalars: list[ir.Var] = []
         self._open_blocks: list[list[ir.Statement]] = [[]]
         self._numbers = count()
+        self._origins: dict[int, str] = {}  # by a statement's id(), the Python line that wrote it
         self.global_id = Value(ir.Index("global_id"))
         self.local_id = Value(ir.Index("local_id"))
         self.group_id = Value(ir.Index("group_id"))
@@ -48,7 +50,7 @@ class Kernel:
 
     def scalar(self, name: str, t: Type) -> Value:
         """A parameter with one value for the whole dispatch."""
-        self._scalars.append(ir.Var(name, t))
+        self._scalars.append(ir.Var(name, checked_type(t, name)))
         return Value(self._scalars[-1])
 
     def let(self, value: Value) -> Value:
@@ -78,6 +80,7 @@ class Kernel:
         with self._block() as otherwise:
             yield
         block[-1] = replace(branch, otherwise=tuple(otherwise))
+        self._origins[id(block[-1])] = self._origins.pop(id(branch))
 
     @contextmanager
     def loop(self, count: Operand, *, bound: int | None = None) -> Iterator[Value]:
@@ -100,10 +103,11 @@ class Kernel:
         program = ir.Program(
             self._name, tuple(self._buffers), tuple(self._scalars), body, self._required_group_size
         )
-        validate(program)
+        validate(program, self._origins)
         return program
 
     def _declare(self, buffer: ir.Buffer) -> Memory:
+        checked_type(buffer.type, buffer.name)
         self._buffers.append(buffer)
         return Memory(self, buffer)
 
@@ -112,11 +116,16 @@ class Kernel:
         return str(next(self._numbers))
 
     def _emit(self, statement: ir.Statement) -> None:
+        frame = sys._getframe()
+        while frame.f_back and frame.f_globals.get("__name__") in (__name__, "contextlib"):
+            frame = frame.f_back
+        self._origins[id(statement)] = f"{frame.f_code.co_filename}:{frame.f_lineno}"
         self._open_blocks[-1].append(statement)
 
     def _trees(self, *roots: ir.Expr) -> list[ir.Expr]:
         lets, trees = name_shared_parts(list(roots), self._fresh_name)
-        self._open_blocks[-1].extend(lets)
+        for let in lets:
+            self._emit(let)
         return trees
 
     @contextmanager

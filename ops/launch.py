@@ -9,7 +9,7 @@ import numpy as np
 from conformance.ops.errors import UsageError, quoted
 from conformance.ops.ir import Program
 from conformance.ops.types import BOOL, Array, Type, bits_of
-from conformance.ops.validate import MAX_GROUP_SIZE, is_count
+from conformance.ops.validate import MAX_GROUP_SIZE, is_count, validate
 from conformance.ops.values import constant_bits
 
 DEFAULT_GROUP_SIZE = 64
@@ -39,6 +39,7 @@ def plan_launch(
     group_size: int | None = None,
 ) -> Launch:
     """Threads default to the longest input, and each output's length to the threads."""
+    validate(program)
     buffers = [buffer for buffer in program.buffers if buffer.role == "input"]
     names = [buffer.name for buffer in buffers] + [scalar.name for scalar in program.scalars]
     for name in sorted(arguments.keys() ^ set(names), key=str):

@@ -3,15 +3,15 @@
 from conformance.ops import ir
 
 
-def divergent_barrier(program: ir.Program) -> str | None:
-    """The place of a barrier that only part of a group might reach."""
+def divergent_barrier(program: ir.Program) -> tuple[str, ir.Barrier] | None:
+    """A barrier that only part of a group might reach, with its place."""
     if not any(isinstance(statement, ir.Barrier) for statement in ir.statements(program.body)):
         return None
     changing = {buffer.name for buffer in program.buffers if buffer.role != "input"}
     per_thread = object()
     # Names, and the blocks that hold statements, each with what is influenced by it.
     influences: dict[object, list[object]] = {}
-    barriers: list[tuple[str, str]] = []
+    barriers: list[tuple[str, str, ir.Barrier]] = []
 
     def depend(target: object, place: str, expr: ir.Expr) -> None:
         influences.setdefault(("block", place), []).append(target)
@@ -31,14 +31,14 @@ def divergent_barrier(program: ir.Program) -> str | None:
             elif isinstance(statement, ir.Loop):
                 depend(statement.counter, place, statement.count)
             elif isinstance(statement, ir.Barrier):
-                barriers.append((here, place))
+                barriers.append((here, place, statement))
             for label, inner in ir.blocks(statement).items():
                 depend(("block", f"{here}.{label}"), place, *ir.expressions(statement))
                 visit(inner, f"{here}.{label}")
 
     visit(program.body, "body")
     varying = reachable([per_thread], influences)
-    return next((here for here, place in barriers if ("block", place) in varying), None)
+    return next(((here, barrier) for here, place, barrier in barriers if ("block", place) in varying), None)
 
 
 def reachable(starts: list[object], edges: dict[object, list[object]]) -> set[object]:

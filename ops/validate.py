@@ -1,10 +1,11 @@
 """The rules that a program must keep. Whatever passes them lowers and runs."""
 
 import re
+from collections.abc import Mapping
 from typing import NoReturn, get_args
 
 from conformance.ops import ir
-from conformance.ops.errors import InvalidProgram, quoted
+from conformance.ops.errors import InvalidProgram, UsageError, quoted
 from conformance.ops.registry import OPS
 from conformance.ops.types import BOOL, U32, Type
 from conformance.ops.uniformity import divergent_barrier
@@ -22,9 +23,13 @@ _PARAMETER_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _LOCAL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 
 
-def validate(program: ir.Program) -> None:
-    """Raise InvalidProgram, with the rule and the place, at the first fault."""
-    _Validator(program).check()
+def validate(program: ir.Program, origins: Mapping[int, str] | None = None) -> None:
+    """Raise InvalidProgram at the first fault. `origins` has the source line of a statement, by its id()."""
+    if not isinstance(program, ir.Program):
+        raise UsageError(f"{quoted(program)} is not a Program: get one from Kernel.build() or loads()")
+    if "is_valid" not in vars(program):
+        _Validator(program, origins or {}).check()
+        vars(program)["is_valid"] = True  # a Program is frozen, so once is enough
 
 
 def is_count(value: object, low: int, high: int) -> bool:
@@ -32,8 +37,9 @@ def is_count(value: object, low: int, high: int) -> bool:
 
 
 class _Validator:
-    def __init__(self, program: ir.Program) -> None:
-        self.program = program
+    def __init__(self, program: ir.Program, origins: Mapping[int, str]) -> None:
+        self.program, self.origins = program, origins
+        self.statement: ir.Statement | None = None
         self.place = "name"
         self.names: set[str] = set()
         self.buffers: dict[str, ir.Buffer] = {}
@@ -43,7 +49,11 @@ class _Validator:
         self.nodes = 0
 
     def refuse(self, rule: str, cause: str) -> NoReturn:
-        raise InvalidProgram(rule, f"program {quoted(self.program.name)} at {self.place}", cause)
+        place, origin = (
+            f"program {quoted(self.program.name)} at {self.place}",
+            self.origins.get(id(self.statement)),
+        )
+        raise InvalidProgram(rule, f"{place} (written at {origin})" if origin else place, cause)
 
     def check(self) -> None:
         program = self.program
@@ -55,20 +65,18 @@ class _Validator:
             )
         self.check_parameters()
         self.check_block(program.body, "body", depth=0, turns=1)
-        if place := divergent_barrier(program):
-            self.place = place
+        if divergent := divergent_barrier(program):
+            self.place, self.statement = divergent
             self.refuse("divergent-barrier", "this is under a branch or loop that can differ within a group")
 
     def check_name(self, name: str, pattern: re.Pattern[str]) -> None:
         if not isinstance(name, str) or not pattern.fullmatch(name):
             self.refuse("names", f"{quoted(name)} is not a letter, then up to 63 letters, digits or '_'")
 
-    def declare(self, name: str, t: Type, pattern: re.Pattern[str]) -> None:
+    def declare(self, name: str, pattern: re.Pattern[str]) -> None:
         self.check_name(name, pattern)
         if name in self.names:
             self.refuse("names", f"{name!r} is declared twice")
-        if not isinstance(t, Type):
-            self.refuse("types", f"{quoted(t)} is not a type such as conformance.f32")
         self.names.add(name)
 
     def check_parameters(self) -> None:
@@ -79,7 +87,7 @@ class _Validator:
         shared_bytes = 0
         for position, buffer in enumerate(program.buffers):
             self.place = f"buffers[{position}]"
-            self.declare(buffer.name, buffer.type, _PARAMETER_NAME)
+            self.declare(buffer.name, _PARAMETER_NAME)
             self.buffers[buffer.name] = buffer
             if buffer.role not in get_args(ir.Role):
                 self.refuse("access", f"{quoted(buffer.role)} is not one of {', '.join(get_args(ir.Role))}")
@@ -99,7 +107,7 @@ class _Validator:
             self.refuse("no-output", "the program has no output or accumulator, so nothing can be compared")
         for position, scalar in enumerate(program.scalars):
             self.place = f"scalars[{position}]"
-            self.declare(scalar.name, scalar.type, _PARAMETER_NAME)
+            self.declare(scalar.name, _PARAMETER_NAME)
             self.in_scope[scalar.name] = scalar.type
 
     def check_block(self, block: ir.Block, place: str, depth: int, turns: int) -> None:
@@ -107,7 +115,7 @@ class _Validator:
             self.refuse("nesting", f"branches and loops are nested more than {MAX_BLOCK_DEPTH} deep")
         outer_names = len(self.in_scope)
         for position, statement in enumerate(block):
-            self.place = f"{place}[{position}]"
+            self.place, self.statement = f"{place}[{position}]", statement
             self.count_node()
             self.check_statement(statement, self.place, depth, turns)
         while len(self.in_scope) > outer_names:
@@ -117,7 +125,7 @@ class _Validator:
         match statement:
             case ir.Let(name, value):
                 self.check_expr(value, value.type, name)
-                self.declare(name, value.type, _LOCAL_NAME)
+                self.declare(name, _LOCAL_NAME)
                 self.in_scope[name] = value.type
                 self.assignable.add(name)
             case ir.Assign(name, value):
@@ -143,7 +151,7 @@ class _Validator:
                     self.refuse(
                         "size", f"loops may turn {turns} times here, and the limit is {MAX_LOOP_TURNS}"
                     )
-                self.declare(counter, U32, _LOCAL_NAME)
+                self.declare(counter, _LOCAL_NAME)
                 self.in_scope[counter] = U32
                 self.check_block(body, f"{place}.body", depth + 1, turns)
                 del self.in_scope[counter]

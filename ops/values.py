@@ -52,7 +52,7 @@ class Value:
 
     def to(self, t: Type) -> Value:
         """Convert by `to_T`; a value that has the type already is returned as it is."""
-        return self if t is self.type else call(f"to_{t}", self)
+        return self if t is self.type else call(f"to_{checked_type(t, 'to')}", self)
 
     def __neg__(self) -> Value:
         return call("neg", self)
@@ -83,6 +83,12 @@ class Value:
 
 
 Operand = Value | Number
+
+
+def checked_type(t: Type, place: str) -> Type:
+    if not isinstance(t, Type):
+        raise InvalidProgram("types", place, f"{quoted(t)} is not a type such as conformance.f32")
+    return t
 
 
 def const(t: Type, number: Number) -> Value:
@@ -116,6 +122,7 @@ def expr_of(operand: Operand, t: Type | None = None, place: str = "value") -> Ex
 
 
 def constant_bits(number: object, t: Type, place: str) -> int:
+    checked_type(t, place)
     if isinstance(number, np.generic):
         if number.dtype == t.dtype:
             return int(bits_of(np.atleast_1d(number))[0])
