@@ -1,0 +1,90 @@
+"""A real OpenCL device behind a driver that misbehaves on request. Loaded inside a worker."""
+
+import os
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+
+import msgspec
+
+from conformance.backends import opencl
+from conformance.backends.interface import Options, Span
+from conformance.backends.selection import Selection
+from conformance.backends.worker import WorkerBackend
+from conformance.ops.errors import BackendUnavailable
+from conformance.plan import Plan
+from conformance.request import Request
+from conformance.runner import conduct_on
+
+
+class LyingDriver:
+    """`lie` applies to kernels whose source holds every word of `when`. `edit` rewrites the source."""
+
+    def __init__(self, lie=None, when=(), edit=("", ""), claims=None, **arguments):
+        from conformance.backends.opencl_driver import OpenCLDriver
+
+        if lie == "crash-at-start":
+            os.abort()
+        self.real, self.lie, self.when, self.edit = OpenCLDriver(**arguments), lie, when, edit
+        self.device = msgspec.structs.replace(self.real.device, **claims or {})
+        self.device_count, self.launches = self.real.device_count, 0
+
+    def build(self, source, entry):
+        lie = self.lie if all(word in source for word in self.when) else None
+        if lie == "no-build":
+            source += "\n#error planted \x1b[31m[bold]<&>\n"
+        return self.real.build(source.replace(*self.edit), entry), lie
+
+    def launch(self, built, memory, arguments, group_count, group_size):
+        kernel, lie = built
+        self.launches += 1
+        print("drivers print things", flush=True)
+        if lie == "crash":
+            os.abort()
+        if lie == "exit":
+            os._exit(0)
+        if lie == "hang":
+            time.sleep(3600)
+        if lie == "raise":
+            raise RuntimeError("out of resources")
+        if lie == "skip" or (lie == "skip-once" and self.launches == 1):
+            return
+        self.real.launch(kernel, memory, arguments, max(group_count - (lie == "skip-group"), 1), group_size)
+        spans = [argument for argument in arguments if isinstance(argument, Span) and argument.size]
+        first, last = spans[0], spans[-1]
+        place = {
+            "past-end": last.offset + last.size,
+            "before-start": last.offset - 1,
+            "change-input": first.offset,
+            "flip": last.offset,
+            "flip-last": last.offset + last.size - 1,
+            "flip-second-run": last.offset if self.launches == 2 else None,
+            "flip-in-groups-of-24": last.offset if group_size == 24 else None,
+            "flip-short": last.offset if last.size == 63 * 4 else None,
+        }.get(lie)
+        if place is not None:
+            memory[place] ^= 1
+
+
+@contextmanager
+def lying_backend(timeout=60.0, **behaviour):
+    options = Options(timeout=timeout)
+    for library in opencl._installed_libraries():
+        spec = opencl.driver_spec(library, 0, options)
+        spec = replace(spec, factory="lying_driver:LyingDriver", arguments={**spec.arguments, **behaviour})
+        try:
+            backend = WorkerBackend("opencl:0", spec, options)
+        except BackendUnavailable:
+            continue
+        with backend:
+            yield backend
+        return
+    raise AssertionError("the tests need an OpenCL device")
+
+
+def report_from(backend, *ops, command="run", checks=None, cases=2048):
+    plan = Plan(Request(command, (backend.id,), ops, cases=cases))
+    if checks:
+        plan.command = replace(plan.command, on_each_backend=checks, on_the_host=())
+        plan._programs = []
+    return conduct_on(plan, Selection([backend], named=True))
