@@ -49,11 +49,6 @@ class OpenCLDriver:
     def launch(
         self, kernel: Any, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
     ) -> None:
-        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
-        if group_size > limit:
-            raise Unsupported(
-                "unsupported-size", f"this kernel runs in groups of up to {limit}, not {group_size}"
-            )
         if memory.nbytes > (limit := self._device.max_mem_alloc_size):
             raise Unsupported(
                 "unsupported-size", f"the buffers take {memory.nbytes} bytes, and it has {limit}"
@@ -69,8 +64,19 @@ class OpenCLDriver:
                 cleanup.callback(parts[span].release)
             for position, argument in enumerate(arguments):
                 kernel.set_arg(position, parts.get(argument, argument))
-            cl.enqueue_nd_range_kernel(self._queue, kernel, (group_count * group_size,), (group_size,)).wait()
+            self._run(kernel, group_count, group_size)
             cl.enqueue_copy(self._queue, memory, whole)
+
+    def _run(self, kernel: Any, group_count: int, group_size: int) -> None:
+        try:
+            cl.enqueue_nd_range_kernel(self._queue, kernel, (group_count * group_size,), (group_size,)).wait()
+        except cl.Error as error:
+            # Asked only after a refusal: some drivers state a lower limit than they enforce.
+            limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+            if error.code != cl.status_code.INVALID_WORK_GROUP_SIZE or group_size <= limit:
+                raise
+            cause = f"this kernel runs in groups of up to {limit}, not {group_size}"
+            raise Unsupported("unsupported-size", cause) from None
 
 
 def _devices() -> list[cl.Device]:
