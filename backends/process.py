@@ -1,5 +1,6 @@
 """A worker process as its parent sees it: a call that returns, raises, or ends at a time limit."""
 
+import math
 import os
 import pickle
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -17,6 +19,7 @@ from conformance.ops.errors import DeviceError
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from conformance.backends.serve import serve; serve()"
 _LOG_TAIL_BYTES = 2000
 _SECONDS_TO_EXIT = 5
+_WATCH_INTERVAL = 0.05
 
 
 class WorkerProcess:
@@ -29,34 +32,38 @@ class WorkerProcess:
             stderr=self._log,
             env=environment,
         )
-        self._busy = False
+        self._busy = self._timed_out = False
+        self._deadline = math.inf
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        """One thread for all calls: starting a timer for each costs as much as a small dispatch."""
+        while self.is_open:
+            if time.monotonic() > self._deadline:
+                self._timed_out = True
+                self.kill()
+            time.sleep(_WATCH_INTERVAL)
 
     @property
     def is_open(self) -> bool:
         return not self._log.closed
 
     def call(self, method: str, *arguments: object, timeout: float) -> Any:
-        process, timed_out = self._process, threading.Event()
+        process = self._process
         assert process.stdin and process.stdout
-
-        def stop() -> None:
-            timed_out.set()
-            process.kill()
-
-        watchdog = threading.Timer(timeout, stop)
-        watchdog.daemon = self._busy = True
-        watchdog.start()
+        self._busy, self._deadline = True, time.monotonic() + timeout
         try:
             pickle.dump((method, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             reply = pickle.load(process.stdout)
             self._busy = False
         except (EOFError, OSError, pickle.UnpicklingError):
+            self._deadline = math.inf
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_SECONDS_TO_EXIT)
         finally:
-            watchdog.cancel()
-            failure = self._failure(method, timeout if timed_out.is_set() else None)
+            self._deadline = math.inf
+            failure = self._failure(method, timeout if self._timed_out else None)
             # An interrupted call leaves a reply in the pipe, which must never answer the next one.
             if failure:
                 self.close()

@@ -162,6 +162,8 @@ class _Groups:
     def access(self, access: str, memory: _Memory, index: Array, active: Array) -> tuple[Array, Array]:
         """The threads that reach inside the memory, and the locations that they touch."""
         threads = np.flatnonzero(np.broadcast_to(active & (index < memory.length), self.period.shape))
+        if memory.buffer.name in self.program.elementwise_buffers:
+            return threads, threads + int(self.indices["global_id"][0])  # no two threads can meet there
         elements = np.broadcast_to(index, self.period.shape)[threads].astype(np.intp)
         locations = elements + threads // self.size * memory.length if memory.buffer.length else elements
         ids = self.indices["global_id"][threads].astype(np.int32)

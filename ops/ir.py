@@ -203,13 +203,25 @@ class Program:
         return tuple(b for b in self.buffers if b.role in ("written", "accumulated"))
 
     @cached_property
+    def elementwise_buffers(self) -> frozenset[str]:
+        """Those of which each thread only loads and stores the element at its own `global_id`."""
+        names = {buffer.name for buffer in self.buffers if buffer.role != "shared"}
+        for statement in statements(self.body):
+            for node in (statement, *postorder(*expressions(statement))):
+                if isinstance(node, Atomic) or (
+                    isinstance(node, Load | Store) and node.index != Index("global_id")
+                ):
+                    names.discard(node.buffer)
+        return frozenset(names)
+
+    @cached_property
     def features(self) -> frozenset[str]:
         """The optional capabilities that a device needs for this program."""
         needed = {"f64" for t in [b.type for b in self.buffers] + [s.type for s in self.scalars] if t is F64}
-        for statement in statements(self.body):
-            needed |= features_of(*expressions(statement))
-            if isinstance(statement, Atomic) and statement.value.type.width == 64:
-                needed.add("atomics64")
+        everything = list(statements(self.body))
+        needed |= features_of(*(root for statement in everything for root in expressions(statement)))
+        if any(isinstance(s, Atomic) and s.value.type.width == 64 for s in everything):
+            needed.add("atomics64")
         return frozenset(needed)
 
 

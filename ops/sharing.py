@@ -10,6 +10,8 @@ _DEPTH_BEFORE_NAMING = 24
 
 def name_shared_parts(roots: list[Expr], fresh_name: Callable[[], str]) -> tuple[list[Let], list[Expr]]:
     """Parts used once stay nested: that is what lets a loosened compiler contract them."""
+    if not any(children(child) for root in roots for child in children(root)) and len(roots) == 1:
+        return [], roots  # the common case: one op on names and constants
     nodes = postorder(*roots)
     uses = Counter(id(child) for node in nodes for child in children(node)) + Counter(map(id, roots))
     lets: list[Let] = []
