@@ -9,6 +9,7 @@ run: setup
 	$(BIN)/python -m conformance run --verbose $(ARGS)
 
 test: setup
+	@command -v git >/dev/null || scripts/apt-install git
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: $(VENV)/installed
@@ -21,6 +22,7 @@ setup: $(VENV)/installed
 	@scripts/ensure-opencl $(BIN)/python
 
 $(VENV)/installed: pyproject.toml
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install python3-venv
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
 	touch $@

@@ -43,6 +43,7 @@ class Missing(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: str
     message: str  # why, and how to get it
     broken: bool = False  # it is installed, but crashed or hung as it started
+    optional: bool = False  # worth telling, but nobody asked for it
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,6 @@ def find_opencl(variant: str | None, options: Options) -> Iterator[Backend | Mis
                 backend = WorkerBackend(f"opencl:{number}", driver_spec(library, index, options), options)
             except BackendUnavailable as error:
                 idle.append(f"{library or 'the system loader'}: {error}")
-                if options.icds and wanted is None:
-                    yield Missing("opencl", error.reason, f"--icd {idle[-1]}. {HOW_TO_GET}")
                 break
             except DeviceError as error:
                 if wanted in (None, number):
@@ -61,12 +59,16 @@ def find_opencl(variant: str | None, options: Options) -> Iterator[Backend | Mis
                 else:
                     backend.close()
             index, number = index + 1, number + 1
-    if number == 0 and not (options.icds and wanted is None):
+    selector = "opencl" if wanted is None else f"opencl:{wanted}"
+    if number == 0:
         cause = f"no OpenCL driver has a device ({'; '.join(idle)})" if idle else "no OpenCL driver was found"
-        selector = "opencl" if wanted is None else f"opencl:{wanted}"
         yield Missing(selector, "no-device" if idle else "no-driver", f"{cause}. {HOW_TO_GET}")
-    elif wanted is not None and wanted >= number:
-        yield Missing(f"opencl:{wanted}", "no-device", f"the last OpenCL device is opencl:{number - 1}")
+        return
+    if wanted is not None and wanted >= number:
+        yield Missing(selector, "no-device", f"the last OpenCL device is opencl:{number - 1}")
+    # Distributions install drivers for hardware that is not there, so only a named one must have a device.
+    for cause in idle:
+        yield Missing("opencl", "no-device", cause, optional=not options.icds)
 
 
 def driver_spec(library: str, index: int, options: Options) -> DriverSpec:

@@ -1,5 +1,8 @@
 """The reference: an interpreter of the whole IR that runs many threads at once, in NumPy."""
 
+import math
+import time
+from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
@@ -7,7 +10,7 @@ import numpy as np
 from conformance.backends.interface import ALL_FEATURES, Backend, Device
 from conformance.backends.races import Ledger
 from conformance.ops import ir
-from conformance.ops.errors import InvalidProgram
+from conformance.ops.errors import DeviceError, InvalidProgram
 from conformance.ops.evaluate import by_definition, look_up
 from conformance.ops.host import require_ieee_host
 from conformance.ops.launch import Launch
@@ -30,21 +33,34 @@ class Reference(Backend):
     id = "reference"
     device = Device("NumPy interpreter", f"NumPy {np.__version__}", "reference", ALL_FEATURES, MAX_GROUP_SIZE)
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float = math.inf) -> None:
         require_ieee_host()
+        self._timeout = timeout
+
+    def _interrupt(self) -> None:
+        self._timeout = 0
 
     def close(self) -> None:
         pass
 
     def _dispatch(self, program: ir.Program, launch: Launch) -> dict[str, Array]:
         require_ieee_host()
+        start = time.monotonic()
+
+        def check_time() -> None:
+            if time.monotonic() - start > self._timeout:
+                raise DeviceError(
+                    "hang", f"the reference had not finished after {self._timeout:g} s (--timeout)"
+                )
+
         memories = {b.name: _Memory(b, launch.inputs[b.name]) for b in program.buffers if b.role == "input"}
         for buffer in program.outputs:
             memories[buffer.name] = _Memory(buffer, np.zeros(launch.lengths[buffer.name], buffer.type.dtype))
         shared_elements = sum(buffer.length or 0 for buffer in program.buffers)
         step = min(_THREADS_AT_ONCE // launch.group_size, _SHARED_ELEMENTS_AT_ONCE // max(shared_elements, 1))
         for first in range(0, launch.group_count, step):
-            groups = _Groups(program, launch, memories, range(first, min(first + step, launch.group_count)))
+            some = range(first, min(first + step, launch.group_count))
+            groups = _Groups(program, launch, memories, some, check_time)
             groups.run(program.body, "body", np.ones(1, np.bool_))
         for memory in memories.values():
             if memory.stored is not None and not memory.stored.all():
@@ -69,7 +85,15 @@ class _Memory:
 class _Groups:
     """Some whole groups, in lockstep. A value that all their threads agree on is an array of one."""
 
-    def __init__(self, program: ir.Program, launch: Launch, memories: dict[str, _Memory], groups: range):
+    def __init__(
+        self,
+        program: ir.Program,
+        launch: Launch,
+        memories: dict[str, _Memory],
+        groups: range,
+        check_time: Callable[[], None],
+    ):
+        self.check_time = check_time
         self.program, self.size = program, launch.group_size
         ids = np.arange(groups.start * self.size, groups.stop * self.size, dtype=np.uint32)
         self.indices = {
@@ -94,6 +118,7 @@ class _Groups:
     def run(self, block: ir.Block, place: str, active: Array) -> None:
         if not active.any():
             return
+        self.check_time()
         for position, statement in enumerate(block):
             self.place = here = f"{place}[{position}]"
             match statement:

@@ -194,6 +194,10 @@ class _Function:
                     yield "}"
                 case ir.Barrier():
                     yield self.dialect.barrier
+            # PoCL miscompiles a divergent branch that follows a conditional barrier. One more barrier
+            # prevents that, and is safe anywhere: validation has shown that the whole group comes here.
+            if ir.blocks(statement) and ir.has_barrier((statement,)):
+                yield self.dialect.barrier
 
     def indented(self, block: ir.Block) -> Iterator[str]:
         return (_INDENT + line for line in self.block(block))

@@ -68,6 +68,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     unchecked: tuple[str, ...]  # why the verdict cannot be "pass", beyond what the results say
     results: tuple[Result, ...]
 
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
     @property
     def exit_status(self) -> int:
         return _EXIT_STATUS[self.verdict]

@@ -41,7 +41,7 @@ def conduct_on(plan: Plan, selection: Selection, progress: Progress | None = Non
     if selection.backends or not selection.missing:
         queues["host"] = plan.host_tasks()
     results = (*_broken_drivers(plan, selection), *_work_through(queues, selection, progress))
-    unchecked = tuple(_unchecked(plan, selection, results))
+    unchecked = tuple(dict.fromkeys(_unchecked(plan, selection, results)))
     return Report(
         format=FORMAT,
         command=plan.request.command,
@@ -112,9 +112,12 @@ def _unchecked(plan: Plan, selection: Selection, results: tuple[Result, ...]) ->
     if options.loosen and all(backend.device.kind == "reference" for backend in selection.backends):
         yield "no backend was there to be loosened"
     for missing in selection.missing:
-        if selection.named or (options.icds and missing.backend == "opencl"):
+        if not missing.optional and (selection.named or (options.icds and missing.backend == "opencl")):
             yield f"{missing.backend} was asked for and is unavailable"
     for origin in plan.corpus.empty:
         yield f"{origin} holds no case"
+    for result in results:
+        if result.status == "pass" and not result.cases:
+            yield f"{result.subject or result.op} compared nothing on {result.backend}"
     if not any(result.cases for result in results):
         yield "no case ran"

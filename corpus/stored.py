@@ -115,6 +115,8 @@ def _launch_and_outputs(document: _Document, program: Program) -> tuple[Launch, 
     for output in program.outputs:
         if output.name not in expected:
             raise UsageError(f"expected: has no values for the output {output.name!r}")
+    if document.threads == 0:
+        raise UsageError("threads: with none, the case would pass without running")
     lengths = {name: len(values) for name, values in expected.items()}
     launch = plan_launch(
         program, inputs, threads=document.threads, lengths=lengths, group_size=document.group_size

@@ -7,24 +7,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
+from typing import NoReturn
 
 from conformance.ops import ir
 from conformance.ops.errors import InvalidProgram
 from conformance.ops.sharing import name_shared_parts
 from conformance.ops.types import BOOL, U32, Type
-from conformance.ops.validate import validate
+from conformance.ops.validate import plain_int, validate
 from conformance.ops.values import Operand, Value, checked_type, expr_of
+
+
+class _LocalName(str):
+    kernel: object
 
 
 class Kernel:
     """Records declarations and statements in order; `build` validates them and gives a Program."""
 
     def __init__(self, name: str, *, group_size: int | None = None) -> None:
-        self._name, self._required_group_size = name, group_size
+        self._name, self._required_group_size = name, plain_int(group_size)
         self._buffers: list[ir.Buffer] = []
         self._scalars: list[ir.Var] = []
         self._open_blocks: list[list[ir.Statement]] = [[]]
-        self._numbers = count()
+        self._numbers, self._identity = count(), object()
         self._origins: dict[int, str] = {}  # by a statement's id(), the Python line that wrote it
         self.global_id = Value(ir.Index("global_id"))
         self.local_id = Value(ir.Index("local_id"))
@@ -46,7 +51,7 @@ class Kernel:
 
     def shared(self, name: str, t: Type, length: int) -> Memory:
         """Memory of one group, which starts as zero."""
-        return self._declare(ir.Buffer(name, t, "shared", length))
+        return self._declare(ir.Buffer(name, t, "shared", plain_int(length)))
 
     def scalar(self, name: str, t: Type) -> Value:
         """A parameter with one value for the whole dispatch."""
@@ -86,6 +91,7 @@ class Kernel:
     def loop(self, count: Operand, *, bound: int | None = None) -> Iterator[Value]:
         """Repeat min(count, bound) times, giving the counter. A constant count is its own bound."""
         (tree,) = self._trees(expr_of(count, U32, "loop"))
+        bound = plain_int(bound)
         if bound is None and isinstance(tree, ir.Const):
             bound = tree.bits
         counter = self._fresh_name()
@@ -103,6 +109,14 @@ class Kernel:
         program = ir.Program(
             self._name, tuple(self._buffers), tuple(self._scalars), body, self._required_group_size
         )
+        for node in ir.nodes_in(body):
+            # Each kernel numbers its locals from 0, so a stranger's would pass for one of these.
+            if (
+                isinstance(node, ir.Var)
+                and isinstance(node.name, _LocalName)
+                and node.name.kernel is not self._identity
+            ):
+                raise InvalidProgram("scope", f"program {self._name!r}", "uses a value of another Kernel")
         validate(program, self._origins)
         return program
 
@@ -113,7 +127,9 @@ class Kernel:
 
     def _fresh_name(self) -> str:
         # A digit first, so that it cannot meet a parameter's name.
-        return str(next(self._numbers))
+        name = _LocalName(next(self._numbers))
+        name.kernel = self._identity
+        return name
 
     def _emit(self, statement: ir.Statement) -> None:
         frame = sys._getframe()
@@ -133,11 +149,27 @@ class Kernel:
         self._open_blocks.append([])
         try:
             yield self._open_blocks[-1]
+            if all(isinstance(statement, ir.Let) for statement in self._open_blocks[-1]):
+                cause = "the block changes nothing; to change a value in it, use k.local(...) and its .value"
+                raise InvalidProgram("scope", "when, otherwise or loop", cause)
         finally:
             self._open_blocks.pop()
 
 
-class Local:
+class _NotAValue:
+    """Python would answer `local == 0` by itself, and the kernel would silently get a constant."""
+
+    __slots__ = ()
+
+    def _refuse(self, *other: object) -> NoReturn:
+        raise InvalidProgram("types", "comparison", "use a local's `.value`, or an element of a buffer")
+
+    __eq__ = __ne__ = __bool__ = _refuse
+
+
+class Local(_NotAValue):
+    __slots__ = ("_kernel", "_variable")
+
     def __init__(self, kernel: Kernel, variable: ir.Var) -> None:
         self._kernel, self._variable = kernel, variable
 
@@ -152,9 +184,10 @@ class Local:
         self._kernel._emit(ir.Assign(self._variable.name, *trees))
 
 
-class Memory:
+class Memory(_NotAValue):
     """A buffer or shared array inside a kernel: index it with u32 values."""
 
+    __slots__ = ("_buffer", "_kernel")
     __iter__ = None  # otherwise Python would iterate by __getitem__ for ever
 
     def __init__(self, kernel: Kernel, buffer: ir.Buffer) -> None:

@@ -78,16 +78,18 @@ def check_writable(path: Path) -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    return path.is_char_device() or path.is_fifo()
+    """/dev/stdout may lead to a user's log, which is to be added to, not replaced."""
+    return path.is_char_device() or path.is_fifo() or str(path).startswith(("/dev/std", "/dev/fd/"))
 
 
 def write_atomically(path: Path, data: bytes) -> None:
     """The file is the old one or the new one, never a part. A device or pipe is written in place."""
     try:
         if _is_stream(path):
-            path.write_bytes(data)
+            with path.open("ab") as stream:
+                stream.write(data)
             return
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
         try:
             with temporary.open("xb") as file:

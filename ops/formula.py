@@ -68,7 +68,8 @@ class Pack:
         outputs: dict[Type, Memory] = {}
         for formula in self.formulas:
             for name, t in zip(_input_names(formula), formula.operands, strict=True):
-                inputs[name] = inputs.get(name) or k.input(name, t)
+                if name not in inputs:
+                    inputs[name] = k.input(name, t)
         for t in dict.fromkeys(formula.type for formula in self.formulas):
             outputs[t] = k.output(f"out_{t}", t)
 

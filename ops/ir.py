@@ -198,6 +198,11 @@ class Program:
     def __repr__(self) -> str:
         return f"<Program {self.name}>"
 
+    def __reduce__(self) -> tuple[Callable[[bytes], Program], tuple[bytes]]:
+        from conformance.ops import wire  # ops hold functions, which pickle cannot carry
+
+        return wire.loads, (wire.dumps(self),)
+
     @cached_property
     def outputs(self) -> tuple[Buffer, ...]:
         return tuple(b for b in self.buffers if b.role in ("written", "accumulated"))
@@ -289,3 +294,12 @@ def statements(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in blocks(statement).values():
             yield from statements(inner)
+
+
+def has_barrier(block: Block) -> bool:
+    return any(isinstance(statement, Barrier) for statement in statements(block))
+
+
+def nodes_in(block: Block) -> list[Expr]:
+    """Every expression node of a block and of the blocks inside it."""
+    return postorder(*(root for statement in statements(block) for root in expressions(statement)))

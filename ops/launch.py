@@ -9,7 +9,7 @@ import numpy as np
 from conformance.ops.errors import UsageError, quoted
 from conformance.ops.ir import Program
 from conformance.ops.types import BOOL, Array, Type, bits_of
-from conformance.ops.validate import MAX_GROUP_SIZE, is_count, validate
+from conformance.ops.validate import MAX_GROUP_SIZE, is_count, plain_int, validate
 from conformance.ops.values import constant_bits
 
 DEFAULT_GROUP_SIZE = 64
@@ -40,6 +40,8 @@ def plan_launch(
 ) -> Launch:
     """Threads default to the longest input, and each output's length to the threads."""
     validate(program)
+    if not isinstance(arguments, Mapping) or not isinstance(lengths, Mapping | None):
+        raise UsageError(f"{program.name}: the inputs and the lengths are each a dict, by name")
     buffers = [buffer for buffer in program.buffers if buffer.role == "input"]
     names = [buffer.name for buffer in buffers] + [scalar.name for scalar in program.scalars]
     for name in sorted(arguments.keys() ^ set(names), key=str):
@@ -70,7 +72,7 @@ def plan_launch(
 
 
 def _count(value: object, low: int, high: int, what: str) -> int:
-    number = int(value) if isinstance(value, np.integer) else value
+    number = plain_int(value)
     if not isinstance(number, int) or not is_count(number, low, high):
         raise UsageError(f"{what} must be a whole number from {low} to {high}, not {quoted(value)}")
     return number

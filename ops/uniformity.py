@@ -5,7 +5,7 @@ from conformance.ops import ir
 
 def divergent_barrier(program: ir.Program) -> tuple[str, ir.Barrier] | None:
     """A barrier that only part of a group might reach, with its place."""
-    if not any(isinstance(statement, ir.Barrier) for statement in ir.statements(program.body)):
+    if not ir.has_barrier(program.body):
         return None
     changing = {buffer.name for buffer in program.buffers if buffer.role != "input"}
     per_thread = object()

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import NoReturn, get_args
+from typing import NoReturn, TypeVar, get_args
+
+import numpy as np
 
 from conformance.ops import ir
 from conformance.ops.errors import InvalidProgram, UsageError, quoted
@@ -19,6 +21,7 @@ MAX_TABLE_BYTES = 32 * 1024
 MAX_LOOP_TURNS = 1 << 28  # of a loop times those around it
 MAX_GROUP_SIZE = 1024
 
+_T = TypeVar("_T")
 _PARAMETER_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _LOCAL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 
@@ -30,6 +33,11 @@ def validate(program: ir.Program, origins: Mapping[int, str] | None = None) -> N
     if "is_valid" not in vars(program):
         _Validator(program, origins or {}).check()
         vars(program)["is_valid"] = True  # a Program is frozen, so once is enough
+
+
+def plain_int(value: _T) -> _T | int:
+    """NumPy's integers are as good as Python's wherever a count is asked for."""
+    return int(value) if isinstance(value, np.integer) else value
 
 
 def is_count(value: object, low: int, high: int) -> bool:

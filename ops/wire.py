@@ -5,7 +5,7 @@ import re
 from typing import Any, NoReturn
 
 from conformance.ops import ir
-from conformance.ops.errors import InvalidProgram, did_you_mean, quoted
+from conformance.ops.errors import InvalidProgram, UsageError, did_you_mean, quoted
 from conformance.ops.files import check_header, decode_text, parse_json
 from conformance.ops.registry import OPS
 from conformance.ops.types import TYPES, Type
@@ -52,11 +52,14 @@ _MAX_DEPTH = MAX_BLOCK_DEPTH + MAX_EXPRESSION_DEPTH + 8  # just past what valida
 
 def dumps(program: ir.Program) -> bytes:
     """The canonical bytes of a program: equal programs give equal bytes."""
+    validate(program)
     return json.dumps(to_document(program), separators=(",", ":")).encode() + b"\n"
 
 
 def loads(data: bytes | str) -> ir.Program:
     """Read and validate a program of any released format."""
+    if not isinstance(data, bytes | str):
+        raise UsageError(f"loads takes the bytes or text of a program, not {quoted(data)}")
     text = decode_text(data.encode(errors="replace") if isinstance(data, str) else data, "program")
     return from_document(parse_json(text, "program"), "program")
 

@@ -1,5 +1,6 @@
 """Hypothesis strategies for valid, race-free programs over the whole IR."""
 
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from conformance import Kernel, lookup
@@ -66,8 +67,9 @@ class _Writer:
                     self.counters.append(counter)
                     self.block(depth - 1, uniform and kind != "loop")
                     self.counters.pop()
-            elif name := next(self.names) if len(k._buffers) < 40 else None:
-                (self.atomic if kind == "atomic" else self.exchange)(name, t)
+            else:
+                assume(len(k._buffers) < 40)
+                (self.atomic if kind == "atomic" else self.exchange)(next(self.names), t)
 
     def atomic(self, name, _):
         t, kind = self.pick(*INTEGERS), self.pick("add", "min", "max", "and", "or", "xor")

@@ -216,3 +216,12 @@ def test_reports_of_format_1_open_whole(tmp_path):
         (tmp_path / "r.json").write_text(text)
         with pytest.raises(conformance.UsageError, match=cause):
             conformance.load_report(tmp_path / "r.json")
+
+
+def test_a_driver_that_does_not_load_is_told_of_and_if_named_is_not_a_pass(cli, tmp_path, no_driver):
+    (tmp_path / "vendors/a.icd").write_text("libdead.so.1")
+    (tmp_path / "vendors/b.icd").write_text(_installed_libraries()[0])
+    found = cli("run", *QUICK, *DEVICE, env=no_driver)
+    named = cli("run", *QUICK, *DEVICE, "--icd", "vendors/a.icd", "--icd", "vendors/b.icd")
+    assert (found.returncode, named.returncode) == (0, 3)
+    assert "libdead.so.1" in found.stdout and "libdead.so.1" in named.stdout

@@ -136,7 +136,8 @@ def test_a_saved_case_replays_and_a_wrong_one_fails(tmp_path, stored):
     [
         ({"format": 2}, "upgrade"),
         ({"threads": "2"}, "threads"),
-        ({"threads": 0}, "never stored"),
+        ({"threads": 1, "group_size": 1}, "never stored"),
+        ({"threads": 0}, "without running"),
         ({"expected": {}}, "no values for the output 'y'"),
         ({"expected": {"y": "1 one"}}, "expected.y: 'one'"),
         ({"inputs": {"x": "1", "by": "1 2"}}, "a scalar has one value"),
@@ -174,3 +175,11 @@ def test_an_op_without_a_pin_does_not_pass(monkeypatch):
     monkeypatch.setattr(replay_check, "pinned_digests", dict)
     report = conformance.replay(backends="reference", ops="not.u64")
     assert (report.verdict, report.results[0].reason) == ("fail", "no-pin")
+
+
+def test_a_stored_case_with_empty_outputs_is_not_a_pass(tmp_path, stored):
+    replay(tmp_path, json.dumps(stored | {"expected": {"y": ""}}), "case.json")
+    replay(tmp_path, CASES)
+    report = conformance.replay(tmp_path, backends="reference")
+    assert report.verdict == "incomplete"
+    assert not report

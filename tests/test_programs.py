@@ -11,6 +11,7 @@ from programs import THREADS, inputs_for_drawn_programs, programs
 
 import conformance
 from conformance import InvalidProgram, Kernel, UsageError, const, execute, f32, i64, lookup, u32
+from conformance.backends.reference import Reference
 from conformance.ops.types import INTEGERS, TYPES, bits_of
 
 
@@ -283,3 +284,23 @@ def test_the_example_gives_the_digest_of_a_plain_tree_sum():
     command = [sys.executable, "-m", "examples.group_sums"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert printed.split() == ["reference", conformance.digest(sums), "opencl", conformance.digest(sums)]
+
+
+@pytest.mark.parametrize("guard", ["when", "loop"])
+def test_a_divergent_branch_after_a_conditional_barrier(backend, guard):
+    k = Kernel("conditional")
+    n, count = k.scalar("n", u32), k.accumulator("count", u32)
+    for step in range(2):
+        with k.when(n > step) if guard == "when" else k.loop(n, bound=1):
+            k.barrier()
+            with k.when(k.local_id == 0):
+                count.atomic("add", 0, 1)
+    assert execute(k.build(), {"n": 2}, threads=64, lengths={"count": 1}, backend=backend)["count"] == 2
+
+
+def test_the_reference_keeps_to_its_time_limit():
+    k = Kernel("slow")
+    with k.loop(1 << 28):
+        k.accumulator("out", u32).atomic("add", 0, 1)
+    with pytest.raises(conformance.DeviceError, match="--timeout"):
+        execute(k.build(), {}, threads=1, backend=Reference(timeout=0.1))

@@ -128,6 +128,12 @@ def test_a_program_at_the_limits_lowers_and_runs(backend):
     assert ".entry k_p" in conformance.lower(limit, "ptx")
 
 
+def python_rebinding(k, x):
+    y = x[0]
+    with k.loop(10):
+        y = y * 2
+
+
 @pytest.mark.parametrize(
     ("rule", "hint", "mistake"),
     [
@@ -140,6 +146,9 @@ def test_a_program_at_the_limits_lowers_and_runs(backend):
         ("types", "not a type", lambda k, x: k.input("y", np.float32)),
         ("types", "not a type", lambda k, x: k.local("f32", 0)),
         ("types", "not a type", lambda k, x: lookup(float, [1.0], 0)),
+        ("types", ".value", lambda k, x: k.local(u32, 0) == 0),
+        ("scope", "another Kernel", lambda k, x: (k.let(Kernel("q").let(k.global_id)), k.build())),
+        ("scope", "k.local", python_rebinding),
         ("unknown-op", "did you mean 'sqrt.f32'", lambda k, x: x[0].sqr()),
         ("scope", "must directly follow", lambda k, x: k.otherwise().__enter__()),
     ],

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 from conftest import ROOT
@@ -18,6 +19,7 @@ def test_round_trip(program):
     data = dumps(program)
     assert loads(data) == program
     assert dumps(loads(data)) == data
+    assert pickle.loads(pickle.dumps(program)) == program
 
 
 def test_nan_payloads_and_minus_zero_survive():

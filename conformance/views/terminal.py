@@ -177,6 +177,8 @@ def _verdict_line(report: Report) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     notes = [counts] if counts else []
     notes += report.unchecked
+    if list(report.backends) == ["reference"]:
+        notes.append("only the reference ran")
     notes += dict.fromkeys(f"{r.backend}: {r.message}" for r in report.results if r.status == "unsupported")
     if loosen := report.settings.get("loosen"):
         effect = ", with no effect on these checks" if report.verdict == "pass" else ""
