@@ -1,8 +1,9 @@
 """Compiles CUDA C with NVRTC, which needs no GPU and no driver."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
+from conformance.backends.interface import Span
 from conformance.ops.errors import BackendUnavailable, DeviceError
 
 DEFAULT_ARCHITECTURE = "sm_90"
@@ -22,7 +23,12 @@ def nvrtc_flags(architecture: str, loosen: Sequence[str] = ()) -> tuple[str, ...
     return (f"--gpu-architecture={architecture}", *(f"--{name}={value}" for name, value in settings.items()))
 
 
-def compile_cuda(source: str, flags: Sequence[str], output: Literal["PTX", "CUBIN"]) -> bytes:
+class Compiled(NamedTuple):
+    ptx: str
+    cubin: bytes  # assembled from that PTX; empty for a virtual architecture such as compute_90
+
+
+def compile_cuda(source: str, flags: Sequence[str]) -> Compiled:
     nvrtc = _library()
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
@@ -30,16 +36,35 @@ def compile_cuda(source: str, flags: Sequence[str], output: Literal["PTX", "CUBI
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(nvrtc, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             raise DeviceError("build-failed", f"the kernel did not build: {status.name}\n{log}")
-        data = _fetch(nvrtc, program, output)
-        return data.rstrip(b"\0") if output == "PTX" else data
+        return Compiled(_fetch(nvrtc, program, "PTX").rstrip(b"\0").decode(), _fetch(nvrtc, program, "CUBIN"))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def nvrtc_version() -> tuple[int, int]:
+    _, major, minor = _library().nvrtcVersion()
+    return major, minor
+
+
+def require_architecture(architecture: str) -> None:
+    known = [f"sm_{number}" for number in _library().nvrtcGetSupportedArchs()[1]]
+    if architecture not in known:
+        compiler = "NVRTC {}.{}".format(*nvrtc_version())
+        raise BackendUnavailable(
+            "device-mismatch", f"{compiler} builds for {', '.join(known)}, not for {architecture}"
+        )
+
+
+def argument_bytes(arguments: Sequence[Span | bytes], address: int) -> list[bytes]:
+    """A kernel's arguments, when its block of memory lies at this address."""
+    return [a if isinstance(a, bytes) else (address + a.offset).to_bytes(8, "little") for a in arguments]
 
 
 def _fetch(nvrtc: Any, program: Any, what: str) -> bytes:
     _, size = getattr(nvrtc, f"nvrtcGet{what}Size")(program)
     data = bytearray(size)
-    getattr(nvrtc, f"nvrtcGet{what}")(program, data)
+    if size:
+        getattr(nvrtc, f"nvrtcGet{what}")(program, data)
     return bytes(data)
 
 

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
+from conformance.backends.cuda import find_emulator, find_gpus
 from conformance.backends.interface import Backend, Missing, Options
 from conformance.backends.opencl import find_opencl
 from conformance.backends.reference import Reference
@@ -35,12 +37,17 @@ def _absent(name: str, variants: str, example: str) -> Family:
     return Family(lambda variant, options: [missing], variants, example, joins=lambda found: False)
 
 
+def _has_no_gpu(found: Sequence[Backend]) -> bool:
+    return all(backend.device.kind != "gpu" for backend in found)
+
+
 FAMILIES = {
     "reference": Family(_find_reference),
     "opencl": Family(find_opencl, _NUMBER, "0"),
-    "cuda": _absent("cuda", _NUMBER, "0"),
-    "pycuda": _absent("pycuda", _NUMBER, "0"),
-    "ptx": _absent("ptx", r"sm_[0-9]{2,3}", "sm_90"),
+    "cuda": Family(partial(find_gpus, "cuda"), _NUMBER, "0"),
+    # It has no device that `cuda` lacks, and loads the same code.
+    "pycuda": Family(partial(find_gpus, "pycuda"), _NUMBER, "0", joins=lambda found: False),
+    "ptx": Family(find_emulator, r"sm_[0-9]{2,3}", "sm_90", joins=_has_no_gpu),
     "webgpu": _absent("webgpu", _NUMBER, "0"),
 }
 

@@ -24,5 +24,5 @@ def lowered(subject: str | Program, target: str, loosen: Sequence[str] = ()) -> 
         program, DIALECTS["cuda" if target == "ptx" else target], contract="fma" in options.loosen
     )
     if target == "ptx":
-        return compile_cuda(source, nvrtc_flags(DEFAULT_ARCHITECTURE, options.loosen), "PTX").decode()
+        return compile_cuda(source, nvrtc_flags(DEFAULT_ARCHITECTURE, options.loosen)).ptx
     return source

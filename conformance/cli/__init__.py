@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import checking, listing
+from conformance.cli import auditing, checking, listing
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 
@@ -28,6 +28,7 @@ for _command in (
     checking.replay,
     checking.laws,
     checking.gauntlet,
+    auditing.audit,
 ):
     app.command()(_command)
 

@@ -9,7 +9,11 @@ from conformance.backends.interface import Options
 
 Backends = Annotated[
     list[str] | None,
-    Option("--backend", metavar="SEL", help="reference, opencl or opencl:N. Repeatable. Default: all found."),
+    Option(
+        "--backend",
+        metavar="SEL",
+        help="reference, opencl[:N], cuda[:N], pycuda[:N] or ptx[:sm_NN]. Repeatable. Default: all found.",
+    ),
 ]
 Icds = Annotated[
     list[str] | None,

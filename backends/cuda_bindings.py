@@ -1,0 +1,171 @@
+"""The few calls of NVIDIA's driver that a launch needs, as cuda-bindings and PyCUDA each spell them."""
+
+import atexit
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from importlib.metadata import version
+from typing import Any, Protocol
+
+import numpy as np
+
+from conformance.ops.types import Array
+
+Description = tuple[str, tuple[int, int], int]  # a name, a compute capability, and the largest group
+
+
+class Binding(Protocol):
+    """Making one loads the driver's library. A call that fails raises `error`, in the driver's words."""
+
+    name: str
+    error: type[Exception]
+
+    def initialise(self) -> None: ...
+    def driver_version(self) -> int: ...
+    def device_count(self) -> int: ...
+    def describe(self, index: int) -> Description: ...
+    def make_current(self, index: int) -> None: ...
+    def load(self, cubin: bytes, entry: str) -> Any: ...
+    def max_group_size(self, function: Any) -> int: ...
+    def allocated(self, size: int) -> AbstractContextManager[int]: ...
+    def upload(self, address: int, memory: Array) -> None: ...
+    def run(self, function: Any, arguments: list[bytes], group_count: int, group_size: int) -> None: ...
+    def download(self, memory: Array, address: int) -> None: ...
+
+
+class _CallFailed(Exception):
+    pass
+
+
+class _Function:
+    """Its module is unloaded with it, as PyCUDA's is."""
+
+    handle: Any
+
+
+class _CudaBindings:
+    error: type[Exception] = _CallFailed
+
+    def __init__(self) -> None:
+        from cuda.bindings import driver
+
+        self.name, self._cu = f"cuda-bindings {version('cuda-bindings')}", driver
+        driver.cuDriverGetVersion()  # the first call loads the library
+
+    def _call(self, name: str, *arguments: object) -> Any:
+        status, *results = getattr(self._cu, name)(*arguments)
+        if status:
+            _, words = self._cu.cuGetErrorString(status)
+            raise _CallFailed(f"{name} failed: {words.decode() if words else status.name}")
+        return results[0] if results else None
+
+    def initialise(self) -> None:
+        self._call("cuInit", 0)
+
+    def driver_version(self) -> int:
+        return int(self._call("cuDriverGetVersion"))
+
+    def device_count(self) -> int:
+        return int(self._call("cuDeviceGetCount"))
+
+    def describe(self, index: int) -> Description:
+        device = self._call("cuDeviceGet", index)
+        major, minor, max_group_size = (
+            self._call(
+                "cuDeviceGetAttribute", self._cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device
+            )
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MAX_THREADS_PER_BLOCK")
+        )
+        name = self._call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
+        return name, (major, minor), max_group_size
+
+    def make_current(self, index: int) -> None:
+        self._call(
+            "cuCtxSetCurrent", self._call("cuDevicePrimaryCtxRetain", self._call("cuDeviceGet", index))
+        )
+
+    def load(self, cubin: bytes, entry: str) -> _Function:
+        module, function = self._call("cuModuleLoadData", cubin), _Function()
+        weakref.finalize(function, self._cu.cuModuleUnload, module)
+        function.handle = self._call("cuModuleGetFunction", module, entry.encode())
+        return function
+
+    def max_group_size(self, function: _Function) -> int:
+        attribute = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+        return int(self._call("cuFuncGetAttribute", attribute, function.handle))
+
+    @contextmanager
+    def allocated(self, size: int) -> Iterator[int]:
+        address = self._call("cuMemAlloc", size)
+        try:
+            yield int(address)
+        finally:
+            self._cu.cuMemFree(address)  # unchecked: after a fault it fails too, and would hide the cause
+
+    def upload(self, address: int, memory: Array) -> None:
+        self._call("cuMemcpyHtoD", address, memory.ctypes.data, memory.nbytes)
+
+    def run(self, function: _Function, arguments: list[bytes], group_count: int, group_size: int) -> None:
+        values = [np.frombuffer(argument, np.uint8) for argument in arguments]
+        pointers = np.array([value.ctypes.data for value in values], np.uintp)
+        geometry = (group_count, 1, 1, group_size, 1, 1)
+        self._call("cuLaunchKernel", function.handle, *geometry, 0, 0, pointers.ctypes.data, 0)
+        self._call("cuCtxSynchronize")
+
+    def download(self, memory: Array, address: int) -> None:
+        self._call("cuMemcpyDtoH", memory.ctypes.data, address, memory.nbytes)
+
+
+class _PyCuda:
+    def __init__(self) -> None:
+        import pycuda.driver
+
+        self.name, self._cu = f"PyCUDA {pycuda.VERSION_TEXT}", pycuda.driver
+        self.error: type[Exception] = pycuda.driver.Error
+
+    def initialise(self) -> None:
+        self._cu.init()
+
+    def driver_version(self) -> int:
+        return int(self._cu.get_driver_version())
+
+    def device_count(self) -> int:
+        return int(self._cu.Device.count())
+
+    def describe(self, index: int) -> Description:
+        device = self._cu.Device(index)
+        return device.name(), device.compute_capability(), device.max_threads_per_block
+
+    def make_current(self, index: int) -> None:
+        context = self._cu.Device(index).retain_primary_context()
+        context.push()
+        atexit.register(context.pop)  # PyCUDA aborts a process that ends with a context pushed
+
+    def load(self, cubin: bytes, entry: str) -> Any:
+        return self._cu.module_from_buffer(cubin).get_function(entry)
+
+    def max_group_size(self, function: Any) -> int:
+        return int(function.get_attribute(self._cu.function_attribute.MAX_THREADS_PER_BLOCK))
+
+    @contextmanager
+    def allocated(self, size: int) -> Iterator[int]:
+        allocation = self._cu.mem_alloc(size)
+        try:
+            yield int(allocation)
+        finally:
+            allocation.free()
+
+    def upload(self, address: int, memory: Array) -> None:
+        self._cu.memcpy_htod(address, memory)
+
+    def run(self, function: Any, arguments: list[bytes], group_count: int, group_size: int) -> None:
+        # As NumPy integers, which PyCUDA aligns as the kernel expects.
+        values = [np.frombuffer(argument, f"u{len(argument)}")[0] for argument in arguments]
+        function(*values, grid=(group_count, 1), block=(group_size, 1, 1))
+        self._cu.Context.synchronize()
+
+    def download(self, memory: Array, address: int) -> None:
+        self._cu.memcpy_dtoh(memory, address)
+
+
+BINDINGS: dict[str, Callable[[], Binding]] = {"cuda": _CudaBindings, "pycuda": _PyCuda}

@@ -1,0 +1,103 @@
+"""One NVIDIA GPU, through either binding of the driver's API. Imported only in a worker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from conformance.backends.cuda_bindings import BINDINGS, Binding
+from conformance.backends.interface import ALL_FEATURES, Device, Span
+from conformance.backends.nvrtc import (
+    argument_bytes,
+    compile_cuda,
+    nvrtc_flags,
+    nvrtc_version,
+    require_architecture,
+)
+from conformance.backends.ptx.parse import parse
+from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported
+from conformance.ops.types import Array
+
+_REMEDY = "It needs an NVIDIA GPU and its driver; without them, `--backend ptx` emulates one."
+
+
+@dataclass
+class _Kernel:
+    cubin: bytes
+    entry: str
+    opcodes: tuple[str, ...]  # of the PTX that the cubin was assembled from
+    loaded: Any = None
+
+
+class CudaDriver:
+    def __init__(self, binding: str, index: int, loosen: Sequence[str]) -> None:
+        compiler = nvrtc_version()
+        self._api = api = _start(binding)
+        self.device_count = api.device_count()
+        if index >= self.device_count:
+            last = f"the last CUDA device is {binding}:{self.device_count - 1}"
+            raise BackendUnavailable(
+                "no-device", last if self.device_count else f"CUDA has no device. {_REMEDY}"
+            )
+        major, minor = divmod(api.driver_version() // 10, 100)
+        if major < compiler[0]:
+            cause = f"the NVIDIA driver is for CUDA {major}.{minor}, too old for NVRTC {compiler[0]}"
+            raise BackendUnavailable("no-driver", f"{cause}; update it")
+        name, capability, max_group_size = api.describe(index)
+        architecture = "sm_{}{}".format(*capability)
+        require_architecture(architecture)
+        try:
+            api.make_current(index)
+        except api.error as error:
+            raise BackendUnavailable("device-busy", f"{name} gives no context: {error}") from None
+        self.device = Device(
+            name=name,
+            driver=f"CUDA {major}.{minor}, NVRTC {compiler[0]}.{compiler[1]}, {api.name}",
+            kind="gpu",
+            features=ALL_FEATURES,
+            max_group_size=max_group_size,
+            flags=nvrtc_flags(architecture, loosen),
+        )
+
+    def build(self, source: str, entry: str) -> _Kernel:
+        ptx, cubin = compile_cuda(source, self.device.flags)
+        return _Kernel(cubin, entry, parse(ptx).opcodes)
+
+    def launch(
+        self,
+        kernel: _Kernel,
+        memory: Array,
+        arguments: Sequence[Span | bytes],
+        group_count: int,
+        group_size: int,
+    ) -> None:
+        api = self._api
+        try:
+            kernel.loaded = kernel.loaded or api.load(kernel.cubin, kernel.entry)
+            if group_size > (limit := api.max_group_size(kernel.loaded)):
+                cause = f"this kernel runs in groups of up to {limit}, not {group_size}"
+                raise Unsupported("unsupported-size", cause)
+            with api.allocated(memory.nbytes) as address:
+                api.upload(address, memory)
+                api.run(kernel.loaded, argument_bytes(arguments, address), group_count, group_size)
+                api.download(memory, address)
+        except api.error as error:
+            if "out of memory" in str(error):
+                cause = f"the buffers take {memory.nbytes} bytes, and the device is out of memory"
+                raise Unsupported("unsupported-size", cause) from None
+            raise DeviceError("driver-error", str(error)) from None
+
+
+def _start(binding: str) -> Binding:
+    try:
+        api = BINDINGS[binding]()
+    except ModuleNotFoundError as error:
+        remedy = 'install the project with its extra, as `pip install ".[pycuda]"`, or use `--backend cuda`'
+        raise BackendUnavailable("no-driver", f"{error.name} is not installed; {remedy}") from None
+    except (ImportError, RuntimeError, OSError) as error:
+        cause = f"NVIDIA's driver cannot be loaded ({str(error).strip().splitlines()[0]})"
+        raise BackendUnavailable("no-driver", f"{cause}. {_REMEDY}") from None
+    try:
+        api.initialise()
+    except api.error as error:
+        raise BackendUnavailable("no-device", f"{error}. {_REMEDY}") from None
+    return api

@@ -1,0 +1,90 @@
+"""A PTX module with its variables laid out, ready to launch."""
+
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+
+from conformance.backends.interface import Span
+from conformance.backends.nvrtc import argument_bytes
+from conformance.backends.ptx.decode import Symbol, literal
+from conformance.backends.ptx.flow import ENDS_A_BLOCK
+from conformance.backends.ptx.memory import WINDOWS
+from conformance.backends.ptx.operations import JUNK_BYTE, operation_of
+from conformance.backends.ptx.parse import Module, Variable
+from conformance.backends.ptx.routine import CALLS, Routine
+from conformance.backends.ptx.threads import Batch
+from conformance.ops.errors import DeviceError, Unsupported
+from conformance.ops.types import Array
+
+_LANES_IN_A_BATCH = 1 << 15  # enough to hide Python's cost of a step, and few enough for the cache
+_BYTES_IN_A_BATCH = 1 << 26  # of shared and local memory
+
+
+class Kernel:
+    def __init__(self, module: Module, entry: str) -> None:
+        self.opcodes = module.opcodes
+        for opcode in self.opcodes:
+            if opcode not in ENDS_A_BLOCK and opcode not in CALLS:
+                operation_of(opcode)  # an unknown one is an error even where no thread goes
+        if entry not in module.functions:
+            raise DeviceError("build-failed", f"there is no kernel called {entry!r}")
+        self._entry = module.functions[entry]
+        self._images = {space: bytearray() for space in WINDOWS if space != "global"}
+        self._launches = count()
+        outer = {name: self._allocate(variable) for name, variable in module.variables.items()}
+        routines: dict[str, Routine] = {}
+        for name, function in module.functions.items():
+            arguments = function.parameters if name == entry else []
+            own = {n: self._allocate(v, is_argument=n in arguments) for n, v in function.variables.items()}
+            routines[name] = Routine(function, outer | own, routines)
+            if name == entry:
+                self._routine, self._parameters = routines[name], [own[n] for n in arguments]
+        for image in self._images.values():
+            image += bytes(-len(image) % 16)
+
+    def _allocate(self, variable: Variable, *, is_argument: bool = False) -> Symbol:
+        # The parameters of a call differ from thread to thread, so they live in local memory.
+        space = {"global": "static", "param": "param" if is_argument else "local"}.get(
+            variable.space, variable.space
+        )
+        image = self._images[space]
+        image += bytes(-len(image) % variable.alignment)
+        address = len(image) + (WINDOWS[space] if space == "static" else 0)
+        image += b"".join(literal(v, variable.type).tobytes() for v in variable.values).ljust(
+            variable.size, b"\0"
+        )
+        return Symbol(space, address, variable.size)
+
+    def launch(
+        self, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
+    ) -> None:
+        """`memory` is the global space, and is changed in place."""
+        if group_size > (limit := self._entry.max_threads or group_size):
+            raise Unsupported(
+                "unsupported-size", f"this kernel runs in groups of up to {limit}, not {group_size}"
+            )
+        spaces = {"global": memory, "param": self._packed(arguments)}
+        spaces |= {space: np.array(self._images[space], np.uint8) for space in ("static", "const")}
+        shared, local = len(self._images["shared"]), len(self._images["local"])
+        step = max(
+            1, min(_LANES_IN_A_BATCH // group_size, _BYTES_IN_A_BATCH // (1 + shared + local * group_size))
+        )
+        number = next(self._launches)
+        with np.errstate(all="ignore"):
+            for first in reversed(range(0, group_count, step)):  # a GPU promises no order among groups
+                groups = min(step, group_count - first)
+                spaces["shared"] = np.full((groups, shared), JUNK_BYTE, np.uint8)
+                spaces["local"] = np.full((groups * group_size, local), JUNK_BYTE, np.uint8)
+                batch = Batch(spaces, first, groups * group_size, group_size, group_count, number)
+                self._routine.run(batch, batch.lanes, is_kernel=True)
+
+    def _packed(self, arguments: Sequence[Span | bytes]) -> Array:
+        values = argument_bytes(arguments, WINDOWS["global"])
+        given, wanted = [len(value) for value in values], [symbol.size for symbol in self._parameters]
+        if given != wanted:
+            raise DeviceError("bad-arguments", f"the kernel takes arguments of {wanted} bytes, not {given}")
+        packed = bytearray(self._images["param"])
+        for value, (_, start, size) in zip(values, self._parameters, strict=True):
+            packed[start : start + size] = value
+        return np.frombuffer(packed, np.uint8)
