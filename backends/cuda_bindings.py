@@ -69,11 +69,9 @@ class _CudaBindings:
         return int(self._call("cuDeviceGetCount"))
 
     def describe(self, index: int) -> Description:
-        device = self._call("cuDeviceGet", index)
+        device, attributes = self._call("cuDeviceGet", index), self._cu.CUdevice_attribute
         major, minor, max_group_size = (
-            self._call(
-                "cuDeviceGetAttribute", self._cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device
-            )
+            self._call("cuDeviceGetAttribute", getattr(attributes, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
             for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MAX_THREADS_PER_BLOCK")
         )
         name = self._call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
@@ -139,7 +137,7 @@ class _PyCuda:
     def make_current(self, index: int) -> None:
         context = self._cu.Device(index).retain_primary_context()
         context.push()
-        atexit.register(context.pop)  # PyCUDA aborts a process that ends with a context pushed
+        atexit.register(context.detach)  # PyCUDA aborts a process that ends with a context pushed
 
     def load(self, cubin: bytes, entry: str) -> Any:
         return self._cu.module_from_buffer(cubin).get_function(entry)

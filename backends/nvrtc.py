@@ -32,7 +32,9 @@ def compile_cuda(source: str, flags: Sequence[str]) -> Compiled:
     nvrtc = _library()
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        # Its cache would start the GPU's driver, and stand between the source and the compiler under test.
+        options = [flag.encode() for flag in (*flags, "--no-cache")]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(nvrtc, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             raise DeviceError("build-failed", f"the kernel did not build: {status.name}\n{log}")

@@ -31,9 +31,8 @@ def high_product(a: Array, b: Array) -> Array:
         wide = np.dtype(f"{a.dtype.kind}{2 * a.itemsize}")
         high: Array = (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
     elif a.dtype.kind == "i":
-        high = (
-            high_product(a.view(np.uint64), b.view(np.uint64)).view(np.int64) - (a >> 63 & b) - (b >> 63 & a)
-        )
+        high = high_product(a.view(np.uint64), b.view(np.uint64)).view(np.int64)
+        high = high - (a >> 63 & b) - (b >> 63 & a)
     else:
         a0, a1, b0, b1 = a & _LOW, a >> 32, b & _LOW, b >> 32
         middle = a1 * b0 + (a0 * b0 >> 32)
@@ -66,9 +65,8 @@ def _repack(name: str, count: str, width: str) -> Operation:
     whole, part, shifts = f"b{width}", f"b{step}", range(0, int(width), step)
 
     def pack(*parts: Array) -> Array:
-        return reduce(
-            np.bitwise_or, [x.astype(DTYPES[whole]) << n for x, n in zip(parts, shifts, strict=True)]
-        )
+        placed: list[Array] = [x.astype(DTYPES[whole]) << n for x, n in zip(parts, shifts, strict=True)]
+        return reduce(lambda low, high: low | high, placed)
 
     if name == "pack":
         return Operation(pack, (whole,), (part,) * len(shifts))
@@ -138,7 +136,8 @@ def _shift(name: str, t: str) -> Operation:
 
 
 def _joined(low: Array, high: Array) -> Array:
-    return high.astype(np.uint64) << 32 | low
+    joined: Array = high.astype(np.uint64) << 32 | low
+    return joined
 
 
 @opcodes(r"shf\.([lr])\.(wrap|clamp)\.b32")

@@ -1,6 +1,7 @@
 """Loads, stores and atomics. An access outside its state space, or misaligned, is a fault as on a GPU."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ def _fence() -> Operation:
     return Operation(lambda: None, (), ())  # every access here is seen at once
 
 
-_UPDATES: dict[str, Callable[..., Array]] = {
+_UPDATES: dict[str, Callable[..., Any]] = {
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: np.where(old == expected, new, old),
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),

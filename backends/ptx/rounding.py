@@ -33,16 +33,16 @@ def rounded(t: str, mode: str, negative: Array, magnitude: Array, exponent: Arra
         up = away & (rest != 0)
     # The leading one of `kept`, and a carry out of it, each add one to the exponent's field.
     field = np.minimum(last_place - smallest, 1 << width - precision).view(np.uint64) * (magnitude != 0)
-    bits: Array = np.minimum((field << precision - 1) + kept + up, np.uint64(infinity_bits(t) - 1) + away)
-    return (bits | negative.astype(np.uint64) << width - 1).astype(DTYPES[unsigned(t)])
+    bits = np.minimum((field << precision - 1) + kept + up, np.uint64(infinity_bits(t) - 1) + away)
+    signed: Array = bits | negative.astype(np.uint64) << width - 1
+    return signed.astype(DTYPES[unsigned(t)])
 
 
 def _split(x: Array) -> tuple[Array, Array]:
     """A finite f64's size as m * 2**(e - 63), where m has 63 bits or is zero."""
     fraction, exponent = np.frexp(np.abs(x))
-    return (fraction * 2.0**63).astype(np.int64).view(np.uint64), np.where(
-        x == 0, _FAR_BELOW, exponent
-    ).astype(np.int64)
+    magnitude = (fraction * 2.0**63).astype(np.int64).view(np.uint64)
+    return magnitude, np.where(x == 0, _FAR_BELOW, exponent).astype(np.int64)
 
 
 def narrowed(t: str, mode: str, x: Array) -> Array:

@@ -46,7 +46,8 @@ def _vote(mode: str | None) -> Operation:
     def vote(threads: Threads, choice: Array, members: Array) -> Array:
         here = _gathered(threads, members)
         ayes: Array = _ballot(threads, threads.lanes[threads.spread(choice)]) & here
-        return {"all": ayes == here, "any": ayes != 0, None: ayes}[mode]
+        outcomes: dict[str | None, Array] = {"all": ayes == here, "any": ayes != 0, None: ayes}
+        return outcomes[mode]
 
     return Operation(vote, ("pred" if mode else "b32",), ("pred", "b32"), sees_threads=True)
 
