@@ -20,9 +20,8 @@ class CudaBackend(WorkerBackend):
     """Audits each kernel between its build and its first launch, which is when the driver loads it."""
 
     def __init__(self, backend_id: str, factory: str, arguments: dict[str, Any], options: Options) -> None:
-        super().__init__(
-            backend_id, DriverSpec(factory, CUDA, arguments | {"loosen": options.loosen}), options
-        )
+        spec = DriverSpec(factory, CUDA, arguments | {"loosen": options.loosen})
+        super().__init__(backend_id, spec, options)
         self.architecture = "sm_" + self.device.flags[0].rpartition("_")[2]
         self.findings: dict[str, None] = {}  # refused opcodes that ran anyway, because of --loosen
 

@@ -219,6 +219,7 @@ def test_an_indexed_branch_parts_threads_many_ways():
         ("mov.u32 %i, %clock;", "operand '%clock'"),
         ("add.u32 %i, %i;", "these operands"),
         ("bar.sync 1, 32;", "part of a group"),
+        ("{ .reg .b32 %x32_<2>; }", "inside braces"),
         (".tex .u64 t;", "the declaration"),
         ("ld.global.u32 %i, [%at+64];", "outside the global space"),
         ("ld.global.u32 %i, [%at+2];", "misaligned"),

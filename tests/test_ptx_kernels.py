@@ -86,6 +86,12 @@ def test_nvidias_math_library_runs_with_its_slow_paths(launch, t, suffix):
     np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(t.dtype).eps)
 
 
+def test_dynamic_shared_memory_is_an_error_and_not_another_arrays_bytes(launch):
+    body = "__shared__ T a[64]; a[i % 64] = i; __syncthreads(); out[i] = sized_later[i % 64] + a[0];"
+    with pytest.raises(DeviceError, match="sized_later"):
+        launch(body, before="extern __shared__ T sized_later[];")
+
+
 def test_a_group_that_waits_at_two_barriers_is_an_error(launch):
     body = 'if (x[i] & 1) { asm volatile("bar.sync 0;"); out[i] = 1; } else asm volatile("bar.sync 1;");'
     with pytest.raises(DeviceError, match="different barriers"):

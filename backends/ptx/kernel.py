@@ -32,7 +32,8 @@ class Kernel:
         self._entry = module.functions[entry]
         self._images = {space: bytearray() for space in WINDOWS if space != "global"}
         self._launches = count()
-        outer = {name: self._allocate(variable) for name, variable in module.variables.items()}
+        # Dynamic shared memory has no size. It gets no address, so that a use of it is an error.
+        outer = {name: self._allocate(v) for name, v in module.variables.items() if v.size}
         routines: dict[str, Routine] = {}
         for name, function in module.functions.items():
             arguments = function.parameters if name == entry else []
@@ -45,15 +46,13 @@ class Kernel:
 
     def _allocate(self, variable: Variable, *, is_argument: bool = False) -> Symbol:
         # The parameters of a call differ from thread to thread, so they live in local memory.
-        space = {"global": "static", "param": "param" if is_argument else "local"}.get(
-            variable.space, variable.space
-        )
+        homes = {"global": "static", "param": "param" if is_argument else "local"}
+        space = homes.get(variable.space, variable.space)
         image = self._images[space]
         image += bytes(-len(image) % variable.alignment)
         address = len(image) + (WINDOWS[space] if space == "static" else 0)
-        image += b"".join(literal(v, variable.type).tobytes() for v in variable.values).ljust(
-            variable.size, b"\0"
-        )
+        initial = b"".join(literal(value, variable.type).tobytes() for value in variable.values)
+        image += initial.ljust(variable.size, b"\0")
         return Symbol(space, address, variable.size)
 
     def launch(
@@ -67,9 +66,8 @@ class Kernel:
         spaces = {"global": memory, "param": self._packed(arguments)}
         spaces |= {space: np.array(self._images[space], np.uint8) for space in ("static", "const")}
         shared, local = len(self._images["shared"]), len(self._images["local"])
-        step = max(
-            1, min(_LANES_IN_A_BATCH // group_size, _BYTES_IN_A_BATCH // (1 + shared + local * group_size))
-        )
+        bytes_of_a_group = max(1, shared + local * group_size)
+        step = max(1, min(_LANES_IN_A_BATCH // group_size, _BYTES_IN_A_BATCH // bytes_of_a_group))
         number = next(self._launches)
         with np.errstate(all="ignore"):
             for first in reversed(range(0, group_count, step)):  # a GPU promises no order among groups

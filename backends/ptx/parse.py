@@ -90,6 +90,8 @@ def parse(text: str) -> Module:
         elif found["declaration"]:
             for name, variable in _declared(found["declaration"]).items():
                 if len(scopes) > 1:
+                    if "<" in name:
+                        raise cannot_emulate(f"numbered registers inside braces: {name}")
                     scopes[-1][name] = f"{name}${found.start()}"
                     name = scopes[-1][name]
                 if variable.space == "reg":
