@@ -197,6 +197,7 @@ NAN, MINUS_ZERO, ONE, JUNK = 0x7FC00000, 0x80000000, 0x3F800000, 0xCDCDCDCD
         ("div.s32", (0x80000000, 0xFFFFFFFF), JUNK),
         ("mov.b32 {0}, %x32_8;", (0,), JUNK),
         (".shared .b32 cell; ld.shared.b32 {0}, [cell];", (0,), JUNK),
+        (".shared .b32 cell; st.shared.b32 [{1}+4], 6; ld.shared.b32 {0}, [cell];", (0xFFFFFFFC,), 6),
         ("mov.b32 {0}, 1; setp.ne.f32 %p, {1}, {1}; @!%p mov.b32 {0}, 2;", (NAN,), 2),
         ("{{ .reg .b32 {1}; mov.b32 {1}, 9; }} mov.b32 {0}, {1};", (5,), 5),
     ],

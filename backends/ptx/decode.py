@@ -87,8 +87,11 @@ class Decoder:
     def reader(self, operand: str, t: str) -> Reader:
         if t == ADDRESS:
             base, offset = _base_and_offset(operand)
-            read, distance = self.reader(base, "u64"), np.uint64(offset % 2**64)
-            return (lambda threads: read(threads) + distance) if offset else read
+            width = self._type_of(base) or "u64"  # the sum wraps at the register's width
+            read, distance = self.reader(base, width), literal(str(offset), width)
+            if width == "u64" and not offset:
+                return read
+            return lambda threads: (read(threads) + distance).astype(np.uint64, copy=False)
         if operand[0] == "!":
             negated = self.reader(operand[1:], t)
             return lambda threads: ~negated(threads)
