@@ -9,6 +9,7 @@ run: setup
 	$(BIN)/python -m conformance run --verbose $(ARGS)
 
 test: setup
+	@command -v cc >/dev/null || scripts/apt-install gcc libc6-dev
 	@command -v git >/dev/null || scripts/apt-install git
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 

@@ -26,6 +26,9 @@ class _Service:
     def build(self, key: int, source: str, entry: str) -> None:
         self.kernels[key] = self.driver.build(source, entry)
 
+    def inspect(self, key: int, attribute: str) -> object:
+        return getattr(self.kernels[key], attribute)
+
     def release(self, key: int) -> None:
         del self.kernels[key]
 

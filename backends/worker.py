@@ -79,14 +79,17 @@ class WorkerBackend(Backend):
             self._restart()
         key = id(program)
         if self._built.pop(key, None) is None:
-            source = render(program, self._spec.dialect, contract="fma" in self._options.loosen)
-            self._call("build", key, source, entry_name(program))
+            self._build(key, program)
         self._built[key] = program
         if len(self._built) > _KERNELS_KEPT:
             del self._built[oldest := next(iter(self._built))]
             self._call("release", oldest)
         outputs: dict[str, Array] = self._call("run", key, _dispatch_of(program, launch))
         return outputs
+
+    def _build(self, key: int, program: Program) -> None:
+        source = render(program, self._spec.dialect, contract="fma" in self._options.loosen)
+        self._call("build", key, source, entry_name(program))
 
     def _restart(self) -> None:
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from conformance.backends.interface import Backend, Options
+from conformance.checks.audit import ARCHITECTURES, audit_of_loaded, audit_op
 from conformance.checks.bench import Bench
 from conformance.checks.determinism import check_determinism
 from conformance.checks.gauntlet import run_gauntlet
@@ -36,6 +37,11 @@ def _gauntlet(request: Request, op: ir.Op) -> list[Result]:
     return _reproduced_by(results, Request("gauntlet", ops=(op.id,), seed=request.seed))
 
 
+def _audit(request: Request, op: ir.Op) -> list[Result]:
+    results = [audit_op(op, architecture, request.options.loosen) for architecture in ARCHITECTURES]
+    return _reproduced_by(results, replace(request, ops=(op.id,)))
+
+
 @dataclass(frozen=True)
 class Command:
     on_each_backend: tuple[OpCheck, ...] = ()
@@ -55,6 +61,7 @@ COMMANDS = {
     "replay": Command(_REPLAY, replays=True),
     "laws": Command((check_laws,)),
     "gauntlet": Command(on_the_host=(_gauntlet,)),
+    "audit": Command(on_the_host=(_audit,)),
 }
 
 
@@ -80,7 +87,11 @@ class Plan:
         tasks: list[Task] = [
             partial(_check_op, request, bench, check, op) for check in checks for op in self.ops
         ]
-        return tasks + [partial(_check_program, request, bench, case) for case in self._programs]
+        tasks += [partial(_check_program, request, bench, case) for case in self._programs]
+        return [
+            *tasks,
+            lambda: _reproduced_by(audit_of_loaded(backend, self.ops, request.options.loosen), request),
+        ]
 
     def request_for(self, backend_id: str) -> Request:
         """The request narrowed to one backend, without the options that mean nothing to it."""

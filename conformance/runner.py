@@ -109,7 +109,8 @@ def _unchecked(plan: Plan, selection: Selection, results: tuple[Result, ...]) ->
         yield f"no device of class {options.require} ran"
     elif plan.command.needs_a_device and not selection.named and not has_device:
         yield "no real device was found"
-    if options.loosen and all(backend.device.kind == "reference" for backend in selection.backends):
+    builds_nothing = all(backend.device.kind == "reference" for backend in selection.backends)
+    if options.loosen and plan.command.on_each_backend and builds_nothing:
         yield "no backend was there to be loosened"
     for missing in selection.missing:
         if not missing.optional and (selection.named or (options.icds and missing.backend == "opencl")):

@@ -30,7 +30,13 @@ def reference():
         yield backend
 
 
-@pytest.fixture(params=["reference", "opencl"])
+@pytest.fixture(scope="session")
+def ptx():
+    with conformance.open_backend("ptx:sm_120") as backend:
+        yield backend
+
+
+@pytest.fixture(params=["reference", "opencl", "ptx"])
 def backend(request):
     return request.getfixturevalue(request.param)
 

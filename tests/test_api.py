@@ -69,9 +69,9 @@ def test_a_digest_is_xxh3_128_of_the_little_endian_bytes():
 
 def test_every_op_compiles_with_nvrtc():
     source = render(Pack([plain(op) for op in OPS.values()]).program, CUDA)
-    assert compile_cuda(source, nvrtc_flags("sm_90"), "CUBIN").startswith(b"\x7fELF")
+    assert compile_cuda(source, nvrtc_flags("sm_90")).cubin.startswith(b"\x7fELF")
     with pytest.raises(conformance.DeviceError, match="planted"):
-        compile_cuda("#error planted", nvrtc_flags("sm_90"), "PTX")
+        compile_cuda("#error planted", nvrtc_flags("sm_90"))
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
