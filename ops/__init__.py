@@ -1,6 +1,7 @@
 """The IR and the op library. Private: the public names are those of `conformance` itself."""
 
 from conformance.ops.conversions import define_conversions
+from conformance.ops.elementary import define_elementary_ops
 from conformance.ops.floats import define_float_ops
 from conformance.ops.integers import define_integer_ops
 from conformance.ops.logic import define_bool_ops, define_comparisons
@@ -13,6 +14,7 @@ def _define_library() -> None:
         (define_integer_ops if t.is_integer else define_float_ops)(t)
         define_comparisons(t)
     define_conversions()
+    define_elementary_ops()
 
 
 _define_library()
