@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from conformance.ops.host import require_ieee_host
+from conformance.ops.inputs import patterns_between
 from conformance.ops.ir import Apply, Const, Expr, Lookup, Op, Var, postorder
 from conformance.ops.types import Array
 
@@ -49,3 +51,9 @@ def evaluate_all(roots: tuple[Expr, ...], variables: Mapping[str, Array], apply:
 def look_up(node: Lookup, index: Array) -> Array:
     entries: Array = node.type.from_bits((*node.table, 0))[np.minimum(index, len(node.table))]
     return entries
+
+
+def meaning_on_range(op: Op, start: int, stop: int) -> Array:
+    """The oracle's answers for an op with one 32-bit operand, on the bit patterns in [start, stop)."""
+    require_ieee_host()
+    return op(patterns_between(op.type, start, stop))

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache
-from math import prod
+from math import pi, prod
 
 import numpy as np
 
 from conformance.ops.numbers import number_to_bits
 from conformance.ops.randomness import Stream
-from conformance.ops.types import BOOL, Array, Type, bits_of
+from conformance.ops.types import BOOL, F32, Array, Type, bits_of
 
 _ONE = np.uint64(1)
 
@@ -46,12 +46,19 @@ def boundaries(t: Type) -> tuple[int, ...]:
     return tuple(dict.fromkeys(bits | sign for bits in positive if bits >= 0 for sign in (0, t.sign_bit)))
 
 
+def patterns_between(t: Type, start: int, stop: int) -> Array:
+    """Every value whose bits lie in [start, stop), in order."""
+    return t.from_bits(np.arange(start, stop, dtype=t.bits_dtype))
+
+
 @lru_cache(maxsize=8)
 def operands_for(types: tuple[Type, ...], seed: int, count: int, block: int = 0) -> tuple[Array, ...]:
     """`count` cases, as one read-only array for each type. Each block of a seed has other cases."""
     stream = Stream("operands", types, seed, count, block)
     parts = [_crossed_boundaries(types, count // 3 if block == 0 else 0)]
     families: list[Callable[[Type, Stream, int], Array]] = [_random, _bit_runs, _ties, _everyday, _mixed]
+    if types == (F32,):
+        families.append(_landmarks)
     relations = [_neighbours, _cancelling, _half_a_place_apart, _near_underflow]
     share = -(-(count - len(parts[0][0])) // (len(families) + len(relations)))
     parts += [[family(t, stream, share) for t in types] for family in families]
@@ -143,6 +150,16 @@ def _mixed(t: Type, stream: Stream, count: int) -> Array:
     options = [_boundary(t, stream, count), nudged, _everyday(t, stream, count), _random(t, stream, count)]
     picked: Array = np.choose(_between(stream, count, 0, 3), options)
     return picked
+
+
+def _landmarks(t: Type, stream: Stream, count: int) -> Array:
+    """For elementary functions: around 1, multiples of pi/2, and where exp and exp2 underflow or overflow."""
+    quarter_turns = (stream.bits(count, 24) >> stream.below(count, 24)) + _ONE
+    ends = np.array([-150, -149, -126, 128, -103.97208, -87.33654, 88.72284])[stream.below(count, 7)]
+    centres = np.choose(_between(stream, count, 0, 2), [np.ones(count), quarter_turns * (pi / 2), ends])
+    steps = _between(stream, count, -(1 << 20), 1 << 20) >> _between(stream, count, 0, 20)
+    near: Array = bits_of(centres.astype(t.dtype)).astype(np.uint64) + steps.astype(np.uint64)
+    return near
 
 
 def _neighbours(types: tuple[Type, ...], stream: Stream, count: int) -> list[Array]:
