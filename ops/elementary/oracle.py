@@ -5,6 +5,7 @@ f32, that is the answer. MPFR decides the rest.
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import inf, nan
 from typing import Any
 
@@ -19,13 +20,32 @@ ERROR_BOUND = 2.0**-40
 _SATURATED = 200.0
 _AT_ONCE = 1 << 13  # larger temporaries leave the cache, and the allocator maps each one afresh
 
+_ROW = 64
+
+
+def _by_angle_sums(wave: Callable[[Array], Array], slope: Callable[[Array], Array], x: Array) -> Array:
+    """`wave(x)`. Huge arguments are slow, so evenly spaced ones go by sin(a + b) = sin a cos b + cos a sin b."""
+    low, high = x.min(), x.max()
+    differences_are_exact = high < 2 * low or low > 2 * high
+    if len(x) % _ROW or not differences_are_exact:
+        return wave(x)
+    starts = x[::_ROW, np.newaxis]
+    steps = x.reshape(-1, _ROW) - starts
+    if (steps != steps[0]).any():
+        return wave(x)
+    estimate: Array = (wave(starts) * np.cos(steps[0]) + slope(starts) * np.sin(steps[0])).ravel()
+    small = np.abs(estimate) < 2.0**-7  # the sum is off by up to 2^-48, however small it is
+    estimate[small] = wave(x[small])
+    return estimate
+
+
 ESTIMATES: dict[str, Callable[[Array], Array]] = {
     "exp": lambda x: np.exp(x.clip(-_SATURATED, _SATURATED)),
     "exp2": lambda x: np.exp2(x.clip(-_SATURATED, _SATURATED)),
     "log": np.log,
     "log2": np.log2,
-    "sin": np.sin,
-    "cos": np.cos,
+    "sin": partial(_by_angle_sums, np.sin, np.cos),
+    "cos": partial(_by_angle_sums, np.cos, lambda x: -np.sin(x)),
     "tanh": np.tanh,
     "rsqrt": lambda x: 1 / np.sqrt(x),
 }
