@@ -160,10 +160,14 @@ def _root_rounds(f: Subject, a: Value) -> Claim:
     return holds((root > 0) & (under < 0) & (over > 0), _is_positive(a))
 
 
-def _power_of_two(n: Value) -> tuple[Value, Value]:
-    """A whole exponent of f32's range, picked by any u32, and its power."""
-    field = n % (2 * F32.bias + F32.fraction_bits) + (F64.bias - F32.bias - F32.fraction_bits + 1)
-    return field.to(F32) - F64.bias, from_bits(field.to(U64) << F64.fraction_bits, F64).to(F32)
+def _exact_powers(claim: Callable[[Subject, Value, Value], Claim]) -> Rule:
+    """`claim(f, n, 2^n)`, for each n that f32 has a power for."""
+
+    def state(f: Subject, a: Value) -> Claim:
+        field = a % (2 * F32.bias + F32.fraction_bits) + (F64.bias - F32.bias - F32.fraction_bits + 1)
+        return claim(f, field.to(F32) - F64.bias, from_bits(field.to(U64) << F64.fraction_bits, F64).to(F32))
+
+    return Rule("exact-powers", state, (U32,))
 
 
 def _nan_outside(domain: Callable[[Value], Value]) -> Rule:
@@ -187,16 +191,9 @@ def elementary_laws() -> dict[str, list[Rule]]:
     ]
     algebraic = {
         "exp": [total, MONOTONE],
-        "exp2": [
-            total,
-            MONOTONE,
-            Rule("exact-powers", lambda f, a: same(f((p := _power_of_two(a))[0]), p[1]), (U32,)),
-        ],
+        "exp2": [total, MONOTONE, _exact_powers(lambda f, n, power: same(f(n), power))],
         "log": logarithm,
-        "log2": [
-            *logarithm,
-            Rule("exact-powers", lambda f, a: same(f((p := _power_of_two(a))[1]), p[0]), (U32,)),
-        ],
+        "log2": [*logarithm, _exact_powers(lambda f, n, power: same(f(power), n))],
         "sin": [*periodic, odd],
         "cos": [*periodic, Rule("even", lambda f, a: same(f(-a), f(a)))],
         "tanh": [total, MONOTONE, odd],

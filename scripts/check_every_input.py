@@ -17,13 +17,14 @@ from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported,
 from conformance.ops.evaluate import meaning_on_range
 from conformance.ops.formula import plain
 from conformance.ops.inputs import patterns_between
-from conformance.ops.ir import Op
+from conformance.ops.ir import Op, Program
 from conformance.ops.registry import select_ops
 from conformance.ops.types import U32
 from conformance.ops.values import apply_op, from_bits
 
 EVERY_INPUT = range(1 << 32)
 BLOCK = 1 << 20
+TURNS = 256
 
 
 def input_range(text: str) -> range:
@@ -46,15 +47,23 @@ def chosen_ops(globs: Sequence[str]) -> list[Op]:
     return ops
 
 
+def consecutive(op: Op) -> Program:
+    """It makes its own inputs, since copies cost more than the op, and loops so that a CPU vectorises it."""
+    k = Kernel("consecutive")
+    out, start = k.output("out", op.result), k.scalar("start", U32)
+    with k.loop(TURNS) as turn:
+        position = k.global_id * TURNS + turn
+        out[position] = apply_op(op, from_bits(start + position, op.type))
+    return k.build()
+
+
 def check(backend: Backend, op: Op, inputs: range) -> bool:
-    k = Kernel("consecutive")  # it makes its own inputs, since copies cost more than the function
-    k.output("out", op.result)[k.global_id] = apply_op(
-        op, from_bits(k.scalar("start", U32) + k.global_id, op.type)
-    )
-    program, tally = k.build(), Tally(plain(op))
+    program, tally = consecutive(op), Tally(plain(op))
     for start in inputs[::BLOCK]:
         stop = min(start + BLOCK, inputs.stop)
-        actual = conformance.execute(program, {"start": start}, threads=stop - start, backend=backend)["out"]
+        (actual,) = conformance.execute(
+            program, {"start": start}, threads=BLOCK // TURNS, lengths={"out": stop - start}, backend=backend
+        ).values()
         tally.add([patterns_between(op.type, start, stop)], meaning_on_range(op, start, stop), actual)
     fields = tally.fields()
     extent = "every input" if inputs == EVERY_INPUT else f"only {inputs.start:#x}:{inputs.stop:#x}"

@@ -24,7 +24,7 @@ _ROW = 64
 
 
 def _by_angle_sums(wave: Callable[[Array], Array], slope: Callable[[Array], Array], x: Array) -> Array:
-    """`wave(x)`. Huge arguments are slow, so evenly spaced ones go by sin(a + b) = sin a cos b + cos a sin b."""
+    """`wave(x)`. Huge arguments are slow, so evenly spaced ones go by the formula for a sum of angles."""
     low, high = x.min(), x.max()
     differences_are_exact = high < 2 * low or low > 2 * high
     if len(x) % _ROW or not differences_are_exact:
