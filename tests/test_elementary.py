@@ -188,3 +188,9 @@ def test_the_check_of_every_input_finds_a_flush(capsys):
 def test_the_check_of_every_input_refuses_bad_usage(capsys, option, value):
     assert check_every_input.main([option, value]) == 2
     assert option in capsys.readouterr().err
+
+
+def test_enclosures_and_known_answers_are_counted_apart(cli):
+    printed = cli("laws", "--op", "tanh.f32", "--backend", "reference").stdout
+    rows = [" ".join(line.split()) for line in printed.splitlines()]
+    assert {"law 3/3", "enclosure law 1/1", "known-answer law 1/1"} <= set(rows)
