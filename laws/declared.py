@@ -3,6 +3,7 @@
 from functools import cache
 
 from conformance.laws.conversions import conversion_laws
+from conformance.laws.elementary import elementary_laws
 from conformance.laws.floats import float_laws
 from conformance.laws.integers import integer_laws
 from conformance.laws.kinds import bitwise_laws
@@ -21,4 +22,4 @@ def laws_of(op: Op) -> tuple[Law, ...]:
 def _rules(t: Type) -> dict[str, list[Rule]]:
     if t.is_integer:
         return integer_laws(t)
-    return float_laws(t) if t.is_float else bitwise_laws(False, True)
+    return float_laws(t) | elementary_laws() if t.is_float else bitwise_laws(False, True)

@@ -151,8 +151,14 @@ def _print_findings(console: Console, report: Report, verbose: bool) -> None:
         say(console)
 
 
+def _summary_row(result: Result) -> str:
+    """Laws that rest on computed numbers, not on algebra, are counted apart."""
+    apart = result.check == "law" and result.law in ("enclosure", "known-answer")
+    return f"{result.law} law" if apart else result.check
+
+
 def _print_summary(console: Console, report: Report) -> None:
-    by_check = _grouped(report.results, lambda result: result.check)
+    by_check = _grouped(report.results, _summary_row)
     outcomes = Counter(result.outcome for result in by_check.pop("gauntlet", []))
     names = list(dict.fromkeys(result.backend for results in by_check.values() for result in results))
     rows: list[list[Cell]] = [["passed", *names]]
