@@ -8,6 +8,7 @@ from typing import Any
 
 from conformance.backends.interface import DEFAULT_TIMEOUT, Options
 from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
+from conformance.laws.choices import LawChoices
 from conformance.ops.errors import UsageError, quoted
 from conformance.ops.validate import is_count
 
@@ -24,6 +25,7 @@ class Request:
     cases: int = DEFAULT_CASES
     paths: tuple[Path, ...] = ()
     options: Options = field(default_factory=Options)
+    laws: LawChoices = field(default_factory=LawChoices)
 
     def __post_init__(self) -> None:
         for option, value, low, high in (
@@ -46,7 +48,7 @@ class Request:
             "loosen": list(options.loosen),
             "require": options.require,
             "timeout": options.timeout,
-        }
+        } | self.laws.settings()
 
     def command_line(self) -> str:
         """The shell command that asks for the same."""
@@ -62,4 +64,4 @@ class Request:
         }
         paths = [f"./{path}" if str(path).startswith("-") else str(path) for path in self.paths]
         words = [word for flag, values in flags.items() for value in values for word in (flag, str(value))]
-        return shlex.join(["python", "-m", "conformance", self.command, *paths, *words])
+        return shlex.join(["python", "-m", "conformance", self.command, *paths, *words, *self.laws.words()])

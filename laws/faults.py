@@ -4,12 +4,15 @@ The gauntlet tries them against the laws, and the diagnosis matches them against
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from conformance.laws.misrounding import MODES, misrounded, rounded_first, through_other_format
+from conformance.laws.mutants import mutants_of
 from conformance.ops.ir import Op
 from conformance.ops.registry import OPS
-from conformance.ops.types import BOOL, Array, Type, bits_of, is_nan
+from conformance.ops.types import F32, F64, I32, U32, Array, Type, bits_of, is_nan
 
 Meaning = Callable[..., Array]
 Fault = Callable[[Op], Meaning | None]  # None where the fault does not fit the op
@@ -83,38 +86,118 @@ def shift_unmasked(op: Op) -> Meaning | None:
 
 
 def operands_swapped(op: Op) -> Meaning | None:
-    return (lambda *xs: op(*xs[:-2], xs[-1], xs[-2])) if len(op.operands) > 1 else None
+    fits = len(op.operands) > 1 and op.name not in _SYMMETRIC
+    return (lambda *xs: op(*xs[:-2], xs[-1], xs[-2])) if fits else None
 
 
-def last_bit_flipped(op: Op) -> Meaning | None:
-    return lambda *xs: op.result.from_bits(bits_of(op(*xs)) ^ 1)
+def approximate_reciprocal(op: Op) -> Meaning | None:
+    """A division as a product with the reciprocal, and a root as one with the reciprocal root."""
+    if not (op.type.is_float and op.name in ("div", "sqrt")):
+        return None
+    multiply = OPS[f"mul.{op.type}"]
+    return lambda *xs: multiply(xs[0], 1 / (xs[1] if op.name == "div" else op(*xs)))
 
 
-def last_bit_dropped(op: Op) -> Meaning | None:
-    return lambda *xs: op.result.from_bits(bits_of(op(*xs)) >> 1 << 1)
+def carry_dropped(op: Op) -> Meaning | None:
+    """Worked in two halves, with nothing carried from the low one."""
+    t, half = op.type, op.type.width // 2
+    low = (1 << half) - 1
+    if not t.is_integer:
+        return None
+    if op.name == "mul_hi":
+        return lambda a, b: op(a, b >> half << half) + op(a, b & low)
+    if op.name not in ("add", "sub", "neg"):
+        return None
+    return lambda *xs: op(*[x >> half << half for x in xs]) | op(*xs) & low
 
 
-def top_bit_dropped(op: Op) -> Meaning | None:
-    t = op.result
-    return None if t is BOOL else lambda *xs: t.from_bits(bits_of(op(*xs)) & (t.sign_bit - 1))
+def done_in_32_bits(op: Op) -> Meaning | None:
+    def narrow(t: Type) -> Type:
+        return t if t.width < 64 else F32 if t is F64 else I32 if t.is_signed else U32
 
+    def resized(values: Array, source: Type, target: Type) -> Array:
+        return values if source is target else OPS[f"to_{target}.{source}"](values)
+
+    if op.name.startswith("to_"):
+        t = op.type if op.type.width == 64 else op.result
+        if t.width < 64 or narrow(t) in (op.type, op.result):
+            return None
+        if t is op.type:
+            return lambda a: resized(resized(a, t, narrow(t)), narrow(t), op.result)
+        return lambda a: resized(resized(a, op.type, narrow(t)), narrow(t), t)
+    twin = OPS.get(f"{op.name}.{narrow(op.type)}")
+    if twin is None or twin is op:
+        return None
+    return lambda *xs: resized(twin(*map(resized, xs, op.operands, twin.operands)), twin.result, op.result)
+
+
+def conversion_wraps(op: Op) -> Meaning | None:
+    """Out of range, the low bits are kept."""
+    if not (op.name.startswith("to_") and op.type.is_float and op.result.is_integer):
+        return None
+    modulus, whole = 2.0**op.result.width, OPS[f"to_u64.{op.type}"]
+
+    def meaning(a: Array) -> Array:
+        size = whole(np.fmod(np.abs(a), modulus))
+        return np.where(a < 0, -size, size).astype(op.result.dtype)
+
+    return meaning
+
+
+_SYMMETRIC = {
+    "add",
+    "mul",
+    "mul_hi",
+    "add_sat",
+    "min",
+    "max",
+    "min_num",
+    "max_num",
+    "and",
+    "or",
+    "xor",
+    "eq",
+    "ne",
+}
+
+# Ops that a slip of a table's row, or a driver's own idea of the op, would put in each other's place.
+_SIBLINGS = (
+    ("add", "sub", "xor"),
+    ("add_sat", "sub_sat"),
+    ("mul", "mul_hi"),
+    ("div", "rem"),
+    ("and", "or", "xor"),
+    ("neg", "not", "abs"),
+    ("min", "max", "min_num", "max_num"),
+    ("clz", "ctz", "popcount"),
+    ("shl", "shr", "rotl", "rotr"),
+    ("floor", "ceil", "trunc", "rint", "round"),
+    ("eq", "ne"),
+    ("lt", "le", "gt", "ge"),
+)
 
 FAULTS: dict[str, Fault] = {
     "flushed-inputs": flushed_inputs,
     "flushed-output": flushed_output,
     "fused": fused,
     "unfused": unfused,
-    "wraps": wraps,
+    **{name: partial(misrounded, moves) for name, moves in MODES.items()},
+    **{f"converts-by-{name}": partial(rounded_first, name) for name in ("floor", "ceil", "rint", "round")},
+    "rounds-through-another-format": through_other_format,
+    "approximate-reciprocal": approximate_reciprocal,
     "nan-payload-kept": nan_payload_kept,
     "zero-sign-lost": zero_sign_lost,
     "signedness-confused": signedness_confused,
     "shift-unmasked": shift_unmasked,
+    "carry-dropped": carry_dropped,
+    "done-in-32-bits": done_in_32_bits,
+    "wraps": lambda op: wraps(op) or conversion_wraps(op),
     "operands-swapped": operands_swapped,
-    "last-bit-flipped": last_bit_flipped,
-    "last-bit-dropped": last_bit_dropped,
-    "top-bit-dropped": top_bit_dropped,
 }
 
 
 def defendants_of(op: Op) -> dict[str, Meaning]:
-    return {name: meaning for name, fault in FAULTS.items() if (meaning := fault(op))}
+    faults = {name: meaning for name, fault in FAULTS.items() if (meaning := fault(op))}
+    names = [name for family in _SIBLINGS if op.name in family for name in family if name != op.name]
+    siblings = {f"is-{name}": sibling for name in names if (sibling := OPS.get(f"{name}.{op.type}"))}
+    return {**faults, **siblings, **mutants_of(op)}

@@ -1,195 +1,187 @@
 """The laws of the float ops, by op name. Float addition and multiplication are not associative."""
 
-import operator
 from collections.abc import Callable
 from functools import reduce
 from math import inf, nan
 
 from conformance.laws import kinds
-from conformance.laws.kinds import (
-    ASSOCIATIVE,
-    COMMUTATIVE,
-    IDEMPOTENT,
-    INVOLUTION,
-    MONOTONE,
-    identity,
-    is_number,
-)
+from conformance.laws.kinds import COMMUTATIVE, IDEMPOTENT, INVOLUTION, MONOTONE, identity, is_number
 from conformance.laws.law import Claim, Rule, Subject, holds, same
-from conformance.ops.types import Type
-from conformance.ops.values import Value, from_bits, to_bits
+from conformance.laws.reals import Size, is_nearest, is_negative, magnitude, size_of, size_of_sum
+from conformance.ops.values import Value, const, to_bits
+
+NAN_CANONICAL = Rule("nan-canonical", lambda f, *xs: same(f(*xs), nan, ~is_number(*xs)))
 
 
 def is_finite(*values: Value) -> Value:
-    return reduce(Value.__and__, [abs(x) < inf for x in values])
+    return reduce(Value.__and__, [magnitude(x) < x.type.infinity_bits for x in values])
 
 
-def is_negative(x: Value) -> Value:
-    return to_bits(x) >= x.type.sign_bit
+def _is_infinite(x: Value) -> Value:
+    return magnitude(x) == x.type.infinity_bits
 
 
-def is_even(x: Value) -> Value:
-    return to_bits(x) & 1 == 0
+def _opposed(a: Value, b: Value) -> Value:
+    return is_negative(a) ^ is_negative(b)
 
 
-def _moderate(*values: Value) -> Value:
-    """So far inside the range that products and their errors are exact."""
-    limit = 2.0 ** (values[0].type.bias // 4)
-    return reduce(Value.__and__, [(abs(x) > 1 / limit) & (abs(x) < limit) for x in values])
+class _Term:
+    """One term of a sum: a float, or the unrounded product of two."""
+
+    def __init__(self, *factors: Value) -> None:
+        self.size = reduce(Size.__mul__, map(size_of, factors))
+        self.negative = reduce(Value.__xor__, map(is_negative, factors))
+        self.finite = is_finite(*factors)
+        self.special = self.finite.select(0, reduce(Value.__mul__, factors))  # its infinity or NaN
 
 
-def _gap_toward(x: Value, direction: Value) -> Value:
-    bits = to_bits(x)
-    outward = (x == 0) | (is_negative(x) ^ ~is_negative(direction))
-    return abs(from_bits(outward.select(bits + 1, bits - 1), x.type) - x)
+def _sum_laws(terms: Callable[..., tuple[_Term, _Term]]) -> list[Rule]:
+    def rounds(f: Subject, *operands: Value) -> Claim:
+        x, y = terms(*operands)
+        exact = size_of_sum(x.size, y.size, x.negative ^ y.negative)
+        return holds(is_nearest(f(*operands), exact), x.finite & y.finite)
+
+    def sign(f: Subject, *operands: Value) -> Claim:
+        """The greater term gives the sign. Terms that cancel give +0."""
+        x, y = terms(*operands)
+        negative = (x.negative & (y.negative | (y.size < x.size))) | (y.negative & (x.size < y.size))
+        return same(is_negative(f(*operands)), negative, x.finite & y.finite)
+
+    def infinities(f: Subject, *operands: Value) -> Claim:
+        x, y = terms(*operands)
+        agreed = (x.finite | (x.special == y.special)).select(y.special, y.finite.select(x.special, nan))
+        return same(f(*operands), agreed.is_nan().select(nan, agreed), ~(x.finite & y.finite))
+
+    return [
+        NAN_CANONICAL,
+        Rule("infinities", infinities),
+        Rule("sign", sign),
+        Rule("rounds-to-nearest", rounds),
+    ]
 
 
-def is_nearest(result: Value, error: Value, scale: Value | float = 1) -> Value:
-    """The exact answer, `result + error / scale`, is within half a step; and at a tie the result is even."""
-    twice, gap = abs(error + error), _gap_toward(result, error) * scale
-    return (twice < gap) | ((twice == gap) & is_even(result))
+def _product_laws(
+    vanishes: kinds.Relation, explodes: kinds.Relation, nearest: Callable[..., Value]
+) -> list[Rule]:
+    """`mul` and `div`. The two relations say which operands force a zero, and which an infinity."""
 
+    def limits(f: Subject, a: Value, b: Value) -> Claim:
+        zero, infinite = vanishes(a, b), explodes(a, b)
+        size = zero.select(infinite.select(const(a.type, nan), 0), inf)
+        return same(abs(f(a, b)), size, (zero | infinite) & is_number(a, b))
 
-def _sum_rounds(total: Value, a: Value, b: Value) -> Claim:
-    return holds(is_nearest(total, b - (total - a)), (abs(a) >= abs(b)) & is_finite(a + a))
+    def sign(f: Subject, a: Value, b: Value) -> Claim:
+        return same(is_negative(f(a, b)), _opposed(a, b) & is_number(f(a, b)))
 
+    def rounds(f: Subject, a: Value, b: Value) -> Claim:
+        return holds(nearest(f(a, b), size_of(a), size_of(b)), is_finite(a, b) & ~explodes(a, b))
 
-def _product_rounds(f: Subject, a: Value, b: Value) -> Claim:
-    product = f(a, b)
-    return holds(is_nearest(product, a.fma(b, -product)), _moderate(a, b))
-
-
-def _quotient_rounds(f: Subject, a: Value, b: Value) -> Claim:
-    quotient = f(a, b)
-    return holds(is_nearest(quotient, (-quotient).fma(b, a), b), _moderate(a, b) & (b > 0))
+    return [
+        NAN_CANONICAL,
+        Rule("sign-symmetry", lambda f, a, b: same(f(-a, b), -f(a, b), is_number(f(a, b)))),
+        Rule("sign", sign),
+        Rule("zeros-and-infinities", limits),
+        Rule("rounds-to-nearest", rounds),
+    ]
 
 
 def _root_rounds(f: Subject, a: Value) -> Claim:
-    """Tuckerman's test: the operand lies between the root times each of its neighbours."""
-    root = f(a)
-    below, above = (from_bits(to_bits(root) + 1 - step, a.type) for step in (2, 0))
-    return holds((root.fma(below, -a) < 0) & (root.fma(above, -a) >= 0), _moderate(a) & (a > 0))
+    return holds(is_nearest(f(a), size_of(a), lambda x: x * x) & (f(a) > 0), is_finite(a) & (a > 0))
 
 
-def _keeps_product_error(f: Subject, a: Value, b: Value) -> Claim:
-    """With b cut to a few bits and a split in two, both part products are exact."""
-    t = a.type
-    short, high = (from_bits(to_bits(x) >> n << n, t) for x, n in ((b, t.precision - 8), (a, 8)))
-    product = a * short
-    return holds(f(a, short, -product) == (high * short - product) + (a - high) * short, _moderate(a, b))
+def _is_multiple(x: Value, power: int = 0) -> Value:
+    """Of 2^power: no bit is set below that place. True of the infinities."""
+    t, bits = x.type, magnitude(x)
+    field, first = bits >> t.fraction_bits, t.bias + power
+    below = t.fraction_bits - (field - first).min(t.fraction_bits)
+    return (bits == 0) | ((field >= first) & (bits & ((1 << below) - 1) == 0))
 
 
-def _nan_rules(arity: int, propagates: bool = True) -> list[Rule]:
-    def canonical(f: Subject, *operands: Value) -> Claim:
-        nans = [x.is_nan() for x in operands]
-        return same(f(*operands), nan, reduce(operator.or_ if propagates else operator.and_, nans))
-
-    states: list[Callable[..., Claim]] = [
-        lambda f, a: canonical(f, a),
-        lambda f, a, b: canonical(f, a, b),
-        lambda f, a, b, c: canonical(f, a, b, c),
-    ]
-    return [Rule("nan-canonical", states[arity - 1])]
-
-
-def _rounding_to_whole(within: Callable[[Value, Value], Value]) -> list[Rule]:
+def _rounding_to_whole(within: kinds.Relation) -> list[Rule]:
     return [
-        IDEMPOTENT,
         MONOTONE,
-        *_nan_rules(1),
+        NAN_CANONICAL,
         Rule("keeps-sign", lambda f, a: same(is_negative(f(a)), is_negative(a), is_number(a))),
-        Rule("whole", lambda f, a: holds(_is_whole(f(a)), is_number(a))),
-        Rule("bounded", lambda f, a: holds((f(a) == a) | (within(f(a), a) & ~_is_whole(a)), is_number(a))),
+        Rule("whole", lambda f, a: holds(_is_multiple(f(a)), is_number(a))),
+        Rule("keeps-wholes", lambda f, a: same(f(a), a, _is_multiple(a) & is_number(a))),
+        Rule("bounded", lambda f, a: holds(within(f(a), a), ~_is_multiple(a))),
     ]
 
 
-def _is_whole(x: Value) -> Value:
-    integer = x.type.signed
-    return (abs(x) >= 2.0**x.type.fraction_bits) | (x.to(integer).to(x.type) == x)
+def _within_half(breaks_tie: kinds.Relation) -> kinds.Relation:
+    def within(r: Value, a: Value) -> Value:
+        low, high = r - 0.5, r + 0.5
+        return (low <= a) & (a <= high) & (((low != a) & (high != a)) | breaks_tie(r, a))
+
+    return within
 
 
-def _within_half(breaks_tie: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    return lambda r, a: (
-        (r - 0.5 <= a) & (a <= r + 0.5) & (((r - 0.5 != a) & (r + 0.5 != a)) | breaks_tie(r, a))
-    )
+def _extremum(within: kinds.Relation, dual: str, zero: float) -> list[Rule]:
+    zeros = Rule("orders-zeros", lambda f, a: same(f(a, -a), zero, a == 0))
+    return [*kinds.extremum_laws(within, dual), zeros]
 
 
-def _extremum(prefers: Callable[[Value, Value], Value], zero: float, propagates: bool) -> list[Rule]:
-    return [
-        COMMUTATIVE,
-        ASSOCIATIVE,
-        IDEMPOTENT,
-        *_nan_rules(2, propagates),
-        *([] if propagates else [identity(nan)]),
-        Rule("order", lambda f, a, b: same(f(a, b), a, prefers(a, b))),
-        Rule("orders-zeros", lambda f, a: same(f(a, -a), zero, a == 0)),
+def _ranks_below(a: Value, b: Value) -> Value:
+    """Floats are ordered as their bits are, read as sign and magnitude."""
+    signed = a.type.signed
+    left, right = (is_negative(x).select(-magnitude(x), magnitude(x)).to(signed) for x in (a, b))
+    return left < right
+
+
+def float_laws() -> dict[str, list[Rule]]:
+    keeps_magnitude = Rule("keeps-magnitude", lambda f, *xs: same(to_bits(f(*xs)) << 1, to_bits(xs[0]) << 1))
+    ignores_nan = [
+        Rule("nan-canonical", lambda f, a, b: same(f(a, b), nan, a.is_nan() & b.is_nan())),
+        Rule("left-identity", lambda f, a, b: same(f(a, b), b, a.is_nan() & ~b.is_nan())),
+        Rule("right-identity", lambda f, a, b: same(f(a, b), a, b.is_nan() & ~a.is_nan())),
     ]
-
-
-def float_laws(t: Type) -> dict[str, list[Rule]]:
-    sign_symmetry = Rule("sign-symmetry", lambda f, a, b: same(f(-a, b), -f(a, b), is_number(f(a, b))))
-    multiply_add = [
-        *_nan_rules(3),
-        Rule("commutative", lambda f, a, b, c: same(f(a, b, c), f(b, a, c))),
-        Rule("unit-factor-adds", lambda f, a, b: same(f(a, 1, b), a + b)),
-        Rule("zero-addend-multiplies", lambda f, a, b: same(f(a, b, -0.0), a * b)),
-    ]
-    keeps_magnitude = Rule("keeps-magnitude", lambda f, a: same(to_bits(f(a)) << 1, to_bits(a) << 1))
     return {
-        **kinds.comparison_laws(),
-        "add": [
-            COMMUTATIVE,
-            identity(-0.0),
-            *_nan_rules(2),
-            Rule("cancels-to-plus-zero", lambda f, a: same(f(a, -a), 0.0, is_finite(a))),
-            Rule("rounds-to-nearest", lambda f, a, b: _sum_rounds(f(a, b), a, b)),
-        ],
+        **kinds.comparison_laws("orders-as-bits", _ranks_below),
+        "add": [COMMUTATIVE, identity(-0.0), *_sum_laws(lambda a, b: (_Term(a), _Term(b)))],
         "sub": [
-            identity(0.0),
-            *_nan_rules(2),
+            identity(0.0, "right-"),
             Rule("gradual-underflow", lambda f, a, b: same(f(a, b) == 0, a == b, is_finite(a, b))),
-            Rule("adds-the-negation", lambda f, a, b: same(f(a, b), a + -b)),
+            *_sum_laws(lambda a, b: (_Term(a), _Term(-b))),
         ],
         "mul": [
             COMMUTATIVE,
             identity(1),
-            *_nan_rules(2),
-            sign_symmetry,
-            Rule("rounds-to-nearest", _product_rounds),
+            kinds.zero_product(lambda a: is_finite(a) & (abs(a) >= 1)),
+            Rule("scaling", lambda f, a: same(f(a, 2), a + a)),
+            *_product_laws(
+                lambda a, b: (a == 0) | (b == 0),
+                lambda a, b: _is_infinite(a) | _is_infinite(b),
+                lambda result, a, b: is_nearest(result, a * b),
+            ),
         ],
-        "div": [identity(1), *_nan_rules(2), sign_symmetry, Rule("rounds-to-nearest", _quotient_rounds)],
+        "div": [
+            identity(1, "right-"),
+            Rule("scaling", lambda f, a: same(f(a, 0.5), a + a)),
+            *_product_laws(
+                lambda a, b: (a == 0) | _is_infinite(b),
+                lambda a, b: _is_infinite(a) | (b == 0),
+                lambda result, a, b: is_nearest(result, a, lambda quotient: quotient * b),
+            ),
+        ],
         "sqrt": [
-            *_nan_rules(1),
-            Rule("keeps-zeros", lambda f, a: same(f(a), a, a == 0)),
-            Rule("scaling", lambda f, a: same(f(a * 2.0**64), f(a) * 2.0**32, is_finite(a * 2.0**64))),
+            Rule("nan-canonical", lambda f, a: same(f(a), nan, ~(a >= 0))),
+            Rule("zeros-and-infinities", lambda f, a: same(f(a), a, (a == 0) | (a == inf))),
+            Rule("scaling", lambda f, a: same(f(a * 4), f(a) * 2, is_finite(a * 4))),
             Rule("rounds-to-nearest", _root_rounds),
         ],
-        "mul_add": [
-            *multiply_add,
-            Rule("rounds-twice", lambda f, a, b: same(f(a, b, -(a * b)), 0, is_finite(a * b))),
-        ],
-        "fma": [*multiply_add, Rule("keeps-product-error", _keeps_product_error)],
-        "min": _extremum(Value.__lt__, -0.0, True),
-        "max": _extremum(Value.__gt__, 0.0, True),
-        "min_num": _extremum(Value.__lt__, -0.0, False),
-        "max_num": _extremum(Value.__gt__, 0.0, False),
+        "mul_add": _sum_laws(lambda a, b, c: (_Term(a * b), _Term(c))),
+        "fma": _sum_laws(lambda a, b, c: (_Term(a, b), _Term(c))),
+        "min": [*_extremum(Value.__le__, "max", -0.0), NAN_CANONICAL],
+        "max": [*_extremum(Value.__ge__, "min", 0.0), NAN_CANONICAL],
+        "min_num": [*_extremum(Value.__le__, "max_num", -0.0), *ignores_nan],
+        "max_num": [*_extremum(Value.__ge__, "min_num", 0.0), *ignores_nan],
         "floor": _rounding_to_whole(lambda r, a: (r < a) & (a < r + 1)),
         "ceil": _rounding_to_whole(lambda r, a: (r - 1 < a) & (a < r)),
         "trunc": _rounding_to_whole(lambda r, a: (abs(r) < abs(a)) & (abs(a) < abs(r) + 1)),
-        "rint": _rounding_to_whole(_within_half(lambda r, a: _is_whole(r / 2))),
+        "rint": _rounding_to_whole(_within_half(lambda r, a: _is_multiple(r, 1))),
         "round": _rounding_to_whole(_within_half(lambda r, a: abs(r) > abs(a))),
-        "neg": [
-            INVOLUTION,
-            keeps_magnitude,
-            Rule("flips-sign", lambda f, a: holds(is_negative(f(a)) ^ is_negative(a))),
-        ],
+        "neg": [INVOLUTION, keeps_magnitude, Rule("flips-sign", lambda f, a: holds(_opposed(f(a), a)))],
         "abs": [IDEMPOTENT, keeps_magnitude, Rule("clears-sign", lambda f, a: holds(~is_negative(f(a))))],
-        "copysign": [
-            Rule("keeps-magnitude", lambda f, a, b: same(abs(f(a, b)), abs(a))),
-            Rule("takes-sign", lambda f, a, b: same(is_negative(f(a, b)), is_negative(b))),
-        ],
-        "is_nan": [
-            Rule("sign-symmetry", lambda f, a: same(f(-a), f(a))),
-            Rule("unordered", lambda f, a: same(f(a), a != a)),
-        ],
+        "copysign": [keeps_magnitude, Rule("takes-sign", lambda f, a, b: holds(~_opposed(f(a, b), b)))],
+        "is_nan": [Rule("unordered", lambda f, a: same(f(a), a != a))],
     }

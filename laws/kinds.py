@@ -1,26 +1,39 @@
 """The kinds of law that many ops share."""
 
 from collections.abc import Callable
+from functools import reduce
+from typing import Literal
 
 from conformance.laws.law import Claim, Rule, Subject, holds, same
 from conformance.ops.types import BOOL
-from conformance.ops.values import Number, Value, call, const
+from conformance.ops.values import Number, Value, call, const, to_bits
+
+Relation = Callable[[Value, Value], Value]
+Side = Literal["", "left-", "right-"]  # a commutative op needs no side
 
 COMMUTATIVE = Rule("commutative", lambda f, a, b: same(f(a, b), f(b, a)))
 ASSOCIATIVE = Rule("associative", lambda f, a, b, c: same(f(f(a, b), c), f(a, f(b, c))))
 INVOLUTION = Rule("involution", lambda f, a: same(f(f(a)), a))
+MONOTONE = Rule("monotone", lambda f, a, b: holds(f(a) <= f(b), a <= b))
 
 
-def is_number(a: Value) -> Value:
-    return ~a.is_nan() if a.type.kind == "float" else const(BOOL, True)
+def is_number(*values: Value) -> Value:
+    numbers = [~x.is_nan() for x in values if x.type.kind == "float"]
+    return reduce(Value.__and__, numbers) if numbers else const(BOOL, True)
 
 
-def identity(element: Number) -> Rule:
-    return Rule("identity", lambda f, a: same(f(a, element), a, is_number(a)))
+def _with_element(f: Subject, a: Value, element: Number, side: Side) -> Value:
+    return f(element, a) if side == "left-" else f(a, element)
 
 
-def absorbing(element: Number) -> Rule:
-    return Rule("absorbing", lambda f, a: same(f(a, element), element, is_number(a)))
+def identity(element: Number, side: Side = "") -> Rule:
+    return Rule(f"{side}identity", lambda f, a: same(_with_element(f, a, element, side), a, is_number(a)))
+
+
+def absorbing(element: Number, side: Side = "") -> Rule:
+    return Rule(
+        f"{side}absorbing", lambda f, a: same(_with_element(f, a, element, side), element, is_number(a))
+    )
 
 
 def self_inverse(result: Number) -> Rule:
@@ -32,7 +45,6 @@ def _idempotent(f: Subject, a: Value) -> Claim:
 
 
 IDEMPOTENT = Rule("idempotent", _idempotent)
-MONOTONE = Rule("monotone", lambda f, a, b: holds(f(a) <= f(b), a <= b))
 
 
 def distributes_over(name: str) -> Rule:
@@ -47,46 +59,76 @@ def complement(result: Number) -> Rule:
     return Rule("complement", lambda f, a: same(f(a, ~a), result))
 
 
-def inverse_of(undo: Callable[[Value, Value], Value]) -> Rule:
+def absorption(dual: str) -> Rule:
+    return Rule("absorption", lambda f, a, b: same(f(a, call(dual, a, b)), a, is_number(a, b)))
+
+
+def inverse_of(undo: Relation) -> Rule:
     return Rule("inverse-of", lambda f, a, b: same(undo(f(a, b), b), a))
+
+
+def zero_product(cannot_vanish: Callable[[Value], Value]) -> Rule:
+    """With a factor that neither wraps nor underflows a product, only zero gives zero."""
+    return Rule("zero-product", lambda f, a, b: same(f(a, b) == 0, b == 0, cannot_vanish(a)))
+
+
+def extremum_laws(within: Relation, dual: str) -> list[Rule]:
+    """`min` and `max`: the result is an operand, and is `within` both."""
+
+    def selective(f: Subject, a: Value, b: Value) -> Claim:
+        bits = to_bits(f(a, b))
+        return holds((bits == to_bits(a)) | (bits == to_bits(b)), is_number(a, b))
+
+    def bounded(f: Subject, a: Value, b: Value) -> Claim:
+        return holds(within(f(a, b), a) & within(f(a, b), b), is_number(a, b))
+
+    own = [Rule("selective", selective), Rule("bounded", bounded)]
+    return [COMMUTATIVE, ASSOCIATIVE, IDEMPOTENT, absorption(dual), *own]
 
 
 def bitwise_laws(zero: Number, ones: Number) -> dict[str, list[Rule]]:
     """Boolean algebra, for `bool` and for each bit of an integer."""
-    lattice = [COMMUTATIVE, ASSOCIATIVE, IDEMPOTENT]
+
+    def lattice(dual: str, unit: Number, limit: Number) -> list[Rule]:
+        elements = [identity(unit), absorbing(limit), complement(limit)]
+        return [COMMUTATIVE, ASSOCIATIVE, IDEMPOTENT, *elements, absorption(dual), de_morgan(dual)]
+
     return {
-        "and": [*lattice, identity(ones), absorbing(zero), complement(zero), de_morgan("or")],
-        "or": [*lattice, identity(zero), absorbing(ones), complement(ones), de_morgan("and")],
-        "xor": [COMMUTATIVE, ASSOCIATIVE, identity(zero), self_inverse(zero), inverse_of(Value.__xor__)],
+        "and": lattice("or", ones, zero),
+        "or": lattice("and", zero, ones),
+        "xor": [
+            COMMUTATIVE,
+            ASSOCIATIVE,
+            identity(zero),
+            self_inverse(zero),
+            Rule("completes-the-union", lambda f, a, b: same(f(a, b) | (a & b), a | b)),
+            Rule("excludes-both", lambda f, a, b: same(f(a, b) & a & b, zero)),
+        ],
         "not": [INVOLUTION, Rule("complement", lambda f, a: same(f(a) ^ a, ones))],
     }
 
 
-def _trichotomy(strict: bool, below: Callable[[Value, Value], Value]) -> Rule:
-    """An ordering is the denial of its converse, wherever the operands are ordered at all."""
-
-    def state(f: Subject, a: Value, b: Value) -> Claim:
-        denied = (below(b, a) | (a == b)) if strict else below(b, a)
-        return same(f(a, b), ~denied & is_number(a) & is_number(b))
-
-    return Rule("trichotomy", state)
-
-
-def comparison_laws() -> dict[str, list[Rule]]:
+def comparison_laws(name: str, below: Relation) -> dict[str, list[Rule]]:
+    """`below` orders numbers without comparing them, and `name` is the law that ties each ordering to it."""
     transitive = Rule("transitive", lambda f, a, b, c: holds(f(a, c), f(a, b) & f(b, c)))
     reflexive = Rule("reflexive", lambda f, a: same(f(a, a), is_number(a)))
-    irreflexive = Rule("irreflexive", lambda f, a: same(f(a, a), False))
+    total = Rule("total", lambda f, a, b: same(f(a, b) | f(b, a), is_number(a, b)))
+    trichotomy = Rule("trichotomy", lambda f, a, b: same(f(a, b) ^ f(b, a), is_number(a, b) & (a != b)))
+
+    def orders(relation: Relation) -> Rule:
+        return Rule(name, lambda f, a, b: same(f(a, b), relation(a, b) & is_number(a, b)))
+
     return {
         "eq": [
             COMMUTATIVE,
             reflexive,
             Rule("antisymmetry", lambda f, a, b: same(f(a, b), (a <= b) & (b <= a))),
         ],
-        "ne": [COMMUTATIVE, Rule("complement", lambda f, a, b: same(f(a, b), ~(a == b)))],
-        "lt": [irreflexive, transitive, _trichotomy(True, lambda a, b: b > a)],
-        "gt": [irreflexive, transitive, _trichotomy(True, lambda a, b: b < a)],
-        "le": [reflexive, transitive, _trichotomy(False, lambda a, b: a < b)],
-        "ge": [reflexive, transitive, _trichotomy(False, lambda a, b: a > b)],
+        "ne": [COMMUTATIVE, Rule("trichotomy", lambda f, a, b: same(f(a, b), (a < b) | ~(a <= b)))],
+        "lt": [trichotomy, transitive, orders(below)],
+        "gt": [trichotomy, transitive, orders(lambda a, b: below(b, a))],
+        "le": [total, transitive, orders(lambda a, b: ~below(b, a))],
+        "ge": [total, transitive, orders(lambda a, b: ~below(a, b))],
         "select": [
             Rule("true-takes-first", lambda f, c, a, b: same(f(c, a, b), a, c)),
             Rule("false-takes-second", lambda f, c, a, b: same(f(c, a, b), b, ~c)),

@@ -2,15 +2,35 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from inspect import signature
+from functools import cache, cached_property, lru_cache
+from inspect import Parameter, signature
+from math import prod
 
 import numpy as np
 
 from conformance.ops import ir
 from conformance.ops.evaluate import ApplyOp, evaluate_all
+from conformance.ops.inputs import operands_for
 from conformance.ops.types import BOOL, Array, Type, bits_of
 from conformance.ops.values import Operand, Value, apply_op, const, expr_of
+
+_SAMPLED_CASES = 1 << 13
+_EXHAUSTIVE_CASES = 1 << 16
+
+
+@lru_cache(maxsize=64)
+def sample(types: tuple[Type, ...], seed: int) -> tuple[Array, ...]:
+    return operands_for(types, seed, _SAMPLED_CASES)
+
+
+def _value_count(t: Type) -> int:
+    return 2 if t is BOOL else 1 << t.width
+
+
+@cache
+def _every_input(types: tuple[Type, ...]) -> tuple[Array, ...]:
+    grids = np.meshgrid(*[np.arange(_value_count(t)) for t in types])
+    return tuple(t.from_bits(grid.ravel()) for t, grid in zip(types, grids, strict=True))
 
 
 class Subject:
@@ -19,9 +39,12 @@ class Subject:
     def __init__(self, op: ir.Op) -> None:
         self.op = op
         self.stand_in = replace(op)  # a distinct Op, so that its calls can be told from trusted ones
+        self._calls: dict[tuple[int, ...], Value] = {}
 
     def __call__(self, *operands: Operand) -> Value:
-        return apply_op(self.stand_in, *operands)
+        """A call that a law repeats is one node, and so one dispatch."""
+        result = apply_op(self.stand_in, *operands)
+        return self._calls.setdefault(tuple(map(id, ir.children(expr_of(result)))), result)
 
 
 @dataclass(frozen=True)
@@ -43,14 +66,18 @@ def holds(condition: Value, given: Operand = True) -> Claim:
 
 @dataclass(frozen=True)
 class Rule:
-    """A law before it is tied to an op: `state(f, *variables)` gives its claim."""
+    """A law before it is tied to an op: `state(f, *variables)` gives its claim.
+
+    A `state(f, *operands)` gets one variable for each operand of the op.
+    """
 
     name: str
     state: Callable[..., Claim]
     over: tuple[Type, ...] | None = None  # by default the op's operand types, the last repeated
 
     def about(self, op: ir.Op) -> "Law":
-        arity = len(signature(self.state).parameters) - 1
+        _, *parameters = signature(self.state).parameters.values()
+        arity = len(op.operands if parameters[0].kind is Parameter.VAR_POSITIONAL else parameters)
         types = self.over or (*op.operands, *[op.type] * arity)[:arity]
         variables = tuple(map(ir.Var, ir.OPERAND_NAMES, types))
         subject = Subject(op)
@@ -78,13 +105,24 @@ class Law:
     def types(self) -> tuple[Type, ...]:
         return tuple(variable.type for variable in self.variables)
 
+    @cached_property
+    def is_exhaustible(self) -> bool:
+        return prod(map(_value_count, self.types)) <= _EXHAUSTIVE_CASES
+
+    def inputs(self, seed: int) -> tuple[Array, ...]:
+        """Every input if there are few enough, and otherwise a sample."""
+        return _every_input(self.types) if self.is_exhaustible else sample(self.types, seed)
+
     def try_on(self, apply: ApplyOp, inputs: tuple[Array, ...]) -> Trial:
         """`apply(op, *arrays)` is the implementation under test: the reference, a device or a defendant."""
 
         def route(op: ir.Op, *operands: Array) -> Array:
-            return apply(self.subject.op, *operands) if op is self.subject.stand_in else op(*operands)
+            if op is self.subject.stand_in:
+                return apply(self.subject.op, *np.broadcast_arrays(*operands))
+            return op.meaning(*operands)
 
         variables = {variable.name: values for variable, values in zip(self.variables, inputs, strict=True)}
-        values = evaluate_all((self.claim.left, self.claim.right, self.claim.given), variables, route)
+        with np.errstate(all="ignore"):
+            values = evaluate_all((self.claim.left, self.claim.right, self.claim.given), variables, route)
         left, right, met = (np.broadcast_to(x, inputs[0].shape) for x in values)
         return Trial(met, met & (bits_of(left) != bits_of(right)), left, right)

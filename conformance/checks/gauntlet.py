@@ -1,54 +1,142 @@
 """The gauntlet: wrong references against the laws. One that obeys them all shows a gap in the law set."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from conformance.checks.bench import DEFAULT_CASES
-from conformance.checks.laws import law_inputs, try_law
+from conformance.checks.laws import Fields, evidence, try_law
 from conformance.checks.tally import example_of
-from conformance.laws.faults import Meaning
+from conformance.laws.catalogue import true_laws
+from conformance.laws.choices import LawChoices
+from conformance.laws.differences import Difference, Inputs, Search, aimed, thinned
+from conformance.laws.faults import Meaning, defendants_of
 from conformance.laws.law import Law
+from conformance.laws.user_defendants import DefendantsByOp
 from conformance.ops.evaluate import by_meaning
 from conformance.ops.host import require_ieee_host
-from conformance.ops.inputs import operands_for
 from conformance.ops.ir import Op
-from conformance.ops.types import bits_of
 from conformance.results import Result
 
+_result = partial(Result, backend="reference", oracle="law")
 
-def run_gauntlet(op: Op, laws: Sequence[Law], defendants: Mapping[str, Meaning], seed: int) -> list[Result]:
-    require_ieee_host()
-    labels: dict[str, Any] = {"backend": "reference", "op": op.id, "oracle": "law"}
-    # A false law would catch every defendant, the right one included.
-    trials = {law: try_law(law, by_meaning, law_inputs(law, seed)) for law in laws}
-    sound = [law for law in laws if trials[law]["status"] == "pass"]
-    results = [
-        Result(check="law", law=law.name, strength="witnessed", **labels, **trials[law])
-        for law in laws
-        if law not in sound
-    ]
-    for name, defendant in defendants.items():
-        results.append(Result(check="gauntlet", defendant=name, **labels, **_try(op, sound, defendant, seed)))
+
+def check_gauntlet(op: Op, choices: LawChoices, users: DefendantsByOp | None, seed: int) -> list[Result]:
+    laws = choices.laws_of(op)
+    results = run_gauntlet(
+        op, laws, users[op] if users else defendants_of(op), seed, redundant=choices.redundant
+    )
+    if choices.synthesize and op.type.is_integer and not op.result.is_float:
+        results.append(check_synthesis(op, laws))
     return results
 
 
-def _try(op: Op, laws: Sequence[Law], defendant: Meaning, seed: int) -> dict[str, Any]:
-    for law in laws:
-        trial = law.try_on(lambda _, *operands: defendant(*operands), law_inputs(law, seed))
-        if trial.broken.any():
-            counts = {
-                "cases": int(np.count_nonzero(trial.met)),
-                "mismatches": int(np.count_nonzero(trial.broken)),
-            }
-            return {"status": "pass", "outcome": "caught", "law": law.name, **counts}
-    operands = operands_for(op.operands, seed, DEFAULT_CASES)
-    expected, actual = op(*operands), defendant(*operands)
-    wrong = np.flatnonzero(bits_of(expected) != bits_of(actual))
-    counts = {"cases": len(expected), "mismatches": len(wrong)}
-    if not len(wrong):
-        return {"status": "pass", "outcome": "equivalent", **counts}
-    *_, example = example_of(operands, op.operands, expected, actual, op.result, wrong)
-    message = "this wrong reference obeys every law that was tried, so the law set has a gap"
-    return {"status": "fail", "outcome": "escaped", "example": example, "message": message, **counts}
+def run_gauntlet(
+    op: Op, laws: Sequence[Law], defendants: Mapping[str, Meaning], seed: int, *, redundant: bool = False
+) -> list[Result]:
+    require_ieee_host()
+    # A false law would catch every defendant, the right one included.
+    trials = {law: try_law(law, by_meaning, law.inputs(seed)) for law in laws}
+    sound = [law for law in laws if trials[law]["status"] == "pass"]
+    results = [
+        _result(check="law", op=op.id, law=law.name, strength="witnessed", **trials[law])
+        for law in laws
+        if law not in sound
+    ]
+    search = Search(op, seed)
+    with np.errstate(all="ignore"):
+        cases = {name: _Case(op, defendant, search, seed) for name, defendant in defendants.items()}
+        for name, case in cases.items():
+            results.append(_result(check="gauntlet", op=op.id, defendant=name, **case.verdict(sound)))
+        return results + (_redundant_laws(op, sound, list(cases.values())) if redundant else [])
+
+
+class _Case:
+    """One defendant's trial. Its differences from the reference aim the laws; only the laws convict."""
+
+    def __init__(self, op: Op, defendant: Meaning, search: Search, seed: int) -> None:
+        self._op, self._defendant, self._seed = op, defendant, seed
+        self._found: list[Difference] = []
+        self._unsearched = search.differences(defendant)
+
+    def _differences(self) -> Iterator[Difference]:
+        """The search goes only as far as it is needed, and never twice."""
+        yield from self._found
+        for found in self._unsearched:
+            self._found.append(found)
+            yield found
+
+    def verdict(self, laws: Sequence[Law]) -> Fields:
+        if caught := self.catch(laws):
+            return {"status": "pass", "outcome": "caught", **caught}
+        counts = {
+            "cases": sum(found.searched for found in self._found),
+            "mismatches": sum(len(found.actual) for found in self._found),
+        }
+        if not counts["mismatches"]:
+            return {"status": "pass", "outcome": "equivalent", **counts}
+        return {"status": "fail", "outcome": "escaped", **counts, **self._escape(laws)}
+
+    def catch(self, laws: Sequence[Law]) -> Fields | None:
+        """The first law that the defendant breaks, and the witness."""
+        for law, inputs in self._attempts(laws):
+            trial = law.try_on(lambda _, *operands: self._defendant(*operands), inputs)
+            if trial.broken.any():
+                # The law may be false where no sample looked, and then it says nothing of the defendant.
+                broken = tuple(x[trial.broken] for x in inputs)
+                if not law.try_on(by_meaning, broken).broken.any():
+                    return {"law": law.name, **evidence(law, inputs, trial)}
+        return None
+
+    def _attempts(self, laws: Sequence[Law]) -> Iterator[tuple[Law, Inputs]]:
+        for found in self._differences():
+            if len(found.actual):
+                yield from (
+                    (law, aimed(law, found.operands, thinned(law.inputs(self._seed)))) for law in laws
+                )
+                yield from ((law, aimed(law, found.operands, law.inputs(self._seed))) for law in laws)
+        yield from ((law, law.inputs(self._seed)) for law in laws)
+
+    def _escape(self, tried: Sequence[Law]) -> Fields:
+        op, found = self._op, next(found for found in self._found if len(found.actual))
+        among = np.arange(len(found.actual))
+        *_, example = example_of(found.operands, op.operands, found.expected, found.actual, op.result, among)
+        suggested = [law.name for law in true_laws(op, self._seed) if law not in tried and self.catch([law])]
+        advice = f"these hold for {op} and would catch it: {', '.join(suggested)}"
+        message = "this wrong reference obeys every law that was tried; "
+        return {"example": example, "message": message + (advice if suggested else "no known law catches it")}
+
+
+def _redundant_laws(op: Op, laws: Sequence[Law], cases: Sequence[_Case]) -> list[Result]:
+    catchers = [[law for law in laws if case.catch([law])] for case in cases]
+    return [
+        _result(
+            check="redundancy",
+            op=op.id,
+            law=law.name,
+            status="pass",
+            cases=len(cases),
+            mismatches=0,
+            message=f"catches {sum(law in each for each in catchers)}, and none that the other laws miss",
+        )
+        for law in laws
+        if [law] not in catchers
+    ]
+
+
+def check_synthesis(op: Op, laws: Sequence[Law]) -> Result:
+    from conformance.laws.synthesis import WIDTH, synthesize
+
+    found = synthesize(op, laws)
+    verdicts: dict[str, Fields] = {
+        "pinned": {"status": "pass"},
+        "escaped": {
+            "status": "fail",
+            "reason": "not-pinned",
+            "defendant": "synthesized",
+            "outcome": "escaped",
+        },
+        "unknown": {"status": "unsupported", "reason": "solver-undecided"},
+    }
+    counts: Fields = {"cases": found.cases, "mismatches": found.mismatches, "width": WIDTH}
+    return _result(check="synthesis", op=op.id, message=found.message, **counts, **verdicts[found.verdict])

@@ -10,6 +10,7 @@ from rich.console import Console
 from conformance.backends.interface import DEFAULT_TIMEOUT
 from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
 from conformance.cli import options as o
+from conformance.laws.choices import LawChoices
 from conformance.ops.errors import UsageError
 from conformance.ops.files import check_writable, write_atomically
 from conformance.request import Request
@@ -17,11 +18,15 @@ from conformance.runner import conduct
 from conformance.views.junit import to_junit
 from conformance.views.terminal import print_report, progress_bars, say
 
+OnlyLaws = Annotated[
+    list[str] | None, typer.Option("--only-law", metavar="NAME", help="Only laws of this name. Repeatable.")
+]
+
 
 def carry_out(
     request: Request, as_json: bool, saved: Path | None, junit: Path | None, verbose: bool
 ) -> NoReturn:
-    taken = {path.resolve() for path in request.paths}
+    taken = {path.resolve() for path in (*request.paths, request.laws.defendants) if path}
     for path in filter(None, (saved, junit)):
         check_writable(path)
         if path.resolve() in taken:
@@ -89,6 +94,11 @@ def replay(
 
 
 def laws(
+    prove: Annotated[bool, typer.Option("--prove", help="Prove each law with an SMT solver.")] = False,
+    search: Annotated[
+        int, typer.Option("--search", metavar="N", help="Let Hypothesis try N inputs a law, and shrink.")
+    ] = 0,
+    only: OnlyLaws = None,
     backends: o.Backends = None,
     icds: o.Icds = None,
     ops: o.Ops = None,
@@ -103,11 +113,29 @@ def laws(
 ) -> None:
     """Check the declared laws."""
     options = o.backend_options(icds, loosen, timeout, require)
-    request = Request("laws", tuple(backends or ()), tuple(ops or ()), seed, options=options)
+    selectors = tuple(backends or ())
+    # Proofs are the reference's results. With no device asked for in any way, it runs alone.
+    if prove and "reference" not in selectors and (selectors or not (icds or loosen or require)):
+        selectors = ("reference", *selectors)
+    choices = LawChoices(tuple(only or ()), prove=prove, search=search)
+    request = Request("laws", selectors, tuple(ops or ()), seed, options=options, laws=choices)
     carry_out(request, as_json, report, junit, verbose)
 
 
 def gauntlet(
+    defendants: Annotated[
+        Path | None,
+        typer.Option(
+            "--defendants", metavar="FILE.py", help="Run this file, and try its defendants instead."
+        ),
+    ] = None,
+    only: OnlyLaws = None,
+    synthesize: Annotated[
+        bool, typer.Option("--synthesize", help="Ask the solver for another function that obeys the laws.")
+    ] = False,
+    redundant: Annotated[
+        bool, typer.Option("--redundant", help="List the laws that catch nothing that the others miss.")
+    ] = False,
     ops: o.Ops = None,
     seed: o.Seed = DEFAULT_SEED,
     as_json: o.Json = False,
@@ -116,4 +144,6 @@ def gauntlet(
     verbose: o.Verbose = False,
 ) -> None:
     """Try wrong references against the laws."""
-    carry_out(Request("gauntlet", ops=tuple(ops or ()), seed=seed), as_json, report, junit, verbose)
+    choices = LawChoices(tuple(only or ()), defendants=defendants, synthesize=synthesize, redundant=redundant)
+    request = Request("gauntlet", ops=tuple(ops or ()), seed=seed, laws=choices)
+    carry_out(request, as_json, report, junit, verbose)

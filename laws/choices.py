@@ -1,0 +1,50 @@
+"""What a user asks of `laws` and `gauntlet`, beyond which ops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from conformance.laws.declared import laws_of
+from conformance.laws.law import Law
+from conformance.ops.errors import UsageError, did_you_mean, quoted
+from conformance.ops.ir import Op
+
+MAX_SEARCH = 1_000_000
+_FLAGS = ("prove", "synthesize", "redundant")
+
+
+@dataclass(frozen=True)
+class LawChoices:
+    only: tuple[str, ...] = ()
+    prove: bool = False
+    search: int = 0  # Hypothesis examples for each law
+    defendants: Path | None = None
+    synthesize: bool = False
+    redundant: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.search <= MAX_SEARCH:
+            raise UsageError(f"--search takes a whole number from 0 to {MAX_SEARCH}, not {self.search}")
+
+    def laws_of(self, op: Op) -> list[Law]:
+        return [law for law in laws_of(op) if not self.only or law.name in self.only]
+
+    def check_names(self, ops: Sequence[Op]) -> None:
+        names = sorted({law.name for op in ops for law in laws_of(op)}) if self.only else []
+        for name in self.only:
+            if name not in names:
+                hint = did_you_mean(name, names) or "; `ops` lists them"
+                raise UsageError(f"--only-law {quoted(name)} is a law of none of the chosen ops{hint}")
+
+    def settings(self) -> dict[str, object]:
+        """As a report records them: only what was asked for."""
+        named = {"only_laws": list(self.only), "defendants": self.defendants and str(self.defendants)}
+        flags = {name: getattr(self, name) for name in ("search", *_FLAGS)}
+        return {name: value for name, value in (named | flags).items() if value}
+
+    def words(self) -> list[str]:
+        """As the command line spells them."""
+        words = [word for name in self.only for word in ("--only-law", name)]
+        words += ["--search", str(self.search)] * bool(self.search)
+        words += ["--defendants", str(self.defendants)] * bool(self.defendants)
+        return words + [f"--{flag}" for flag in _FLAGS if getattr(self, flag)]

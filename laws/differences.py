@@ -1,0 +1,151 @@
+"""Finds inputs on which a defendant differs from the reference, and aims laws at them.
+
+A difference only says where to look. It is never the verdict.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from conformance.laws.faults import Meaning
+from conformance.laws.hints import numbers_in, patterns_of
+from conformance.laws.law import Law, sample
+from conformance.laws.mutants import Mutant
+from conformance.laws.user_defendants import UserDefendant
+from conformance.ops.inputs import boundaries, operands_for
+from conformance.ops.ir import Op
+from conformance.ops.numbers import number_to_bits
+from conformance.ops.randomness import Stream
+from conformance.ops.types import BOOL, Array, Type, bits_of
+
+Inputs = tuple[Array, ...]
+
+_FEW = 256
+_BLOCK = 1 << 16
+_BATCHES = 4
+_BATCHES_FOR_A_USERS_DEFENDANT = 64
+_BATCHES_THAT_DIFFER = 3  # more would aim the laws no better
+_MAX_SHIFTED = 100
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The cases of one batch that differ. There may be none."""
+
+    searched: int
+    operands: Inputs
+    expected: Array
+    actual: Array
+
+
+class Search:
+    """Cheap batches first, and the reference's answers to them kept for the op's next defendant."""
+
+    def __init__(self, op: Op, seed: int) -> None:
+        self._op, self._seed = op, seed
+        self._known: dict[int, tuple[Inputs, Array]] = {}
+
+    def differences(self, defendant: Meaning) -> Iterator[Difference]:
+        fruitful = 0
+        for operands, expected in self._cases(defendant):
+            actual = defendant(*operands)
+            wrong = np.flatnonzero(bits_of(expected) != bits_of(actual))
+            yield Difference(len(actual), tuple(x[wrong] for x in operands), expected[wrong], actual[wrong])
+            fruitful += len(wrong) > 0
+            if fruitful == _BATCHES_THAT_DIFFER:
+                return
+
+    def _cases(self, defendant: Meaning) -> Iterator[tuple[Inputs, Array]]:
+        types, seed = self._op.operands, self._seed
+        if isinstance(defendant, Mutant) and defendant.triggers:
+            yield self._answered(defendant.triggered(thinned(sample(types, seed))))
+        yield from map(self._batch, range(_BATCHES))
+        if isinstance(defendant, UserDefendant):
+            yield from map(self._answered, _hinted_batches(types, numbers_in(defendant.function), seed))
+            yield from map(self._batch, range(_BATCHES, _BATCHES_FOR_A_USERS_DEFENDANT))
+
+    def _answered(self, operands: Inputs) -> tuple[Inputs, Array]:
+        return operands, self._op(*operands)
+
+    def _batch(self, number: int) -> tuple[Inputs, Array]:
+        if number not in self._known:
+            self._known[number] = self._answered(_batch(self._op.operands, self._seed, number))
+        return self._known[number]
+
+
+def thinned(inputs: Inputs) -> Inputs:
+    return tuple(x[:: len(x) // _FEW | 1] for x in inputs)
+
+
+@lru_cache(maxsize=16)
+def _batch(types: tuple[Type, ...], seed: int, number: int) -> Inputs:
+    if number < 2:
+        return sample(types, seed) if number else thinned(sample(types, seed))
+    block, is_landmarks = divmod(number - 2, 2)
+    return _landmark_block(types, seed, block) if is_landmarks else operands_for(types, seed, _BLOCK, block)
+
+
+def _landmarks(t: Type) -> list[int]:
+    """Powers of two and of ten, and small whole numbers, with their neighbours and negatives."""
+    if t is BOOL:
+        return [0, 1]
+    numbers = [*range(260), *(10**n for n in range(20))]
+    if t.is_float:
+        centres = [number_to_bits(n, t) for n in numbers] + [number_to_bits(n + 0.5, t) for n in range(8)]
+        centres += [1 << n for n in range(t.fraction_bits)]
+        centres += range(0, t.infinity_bits + 1, 1 << t.fraction_bits)
+    else:
+        centres = numbers + [1 << n for n in range(t.width)]
+    return _around(centres, t)
+
+
+def _around(centres: Sequence[int], t: Type) -> list[int]:
+    near = [centre + step for centre in centres for step in (0, -1, 1)]
+    opposite = [bits ^ t.sign_bit if t.is_float else -bits for bits in near]
+    return list(dict.fromkeys(bits & t.all_ones for bits in near + opposite))
+
+
+@lru_cache(maxsize=16)
+def _landmark_table(t: Type) -> Array:
+    return t.from_bits(_landmarks(t))
+
+
+def _landmark_block(types: tuple[Type, ...], seed: int, block: int) -> Inputs:
+    """Each operand is a landmark, a boundary or random. A 16-bit operand takes every value."""
+    if [t.width for t in types] == [16]:
+        return (types[0].from_bits(np.arange(1 << 16)),)
+    stream, count = Stream("landmarks", types, seed, block), _BLOCK // (1 if block else 4)
+    columns = []
+    for t in types:
+        tables = _landmark_table(t), t.from_bits(boundaries(t))
+        options = [bits_of(table)[stream.below(count, len(table))] for table in tables]
+        options += [options[0], stream.bits(count, 1 if t is BOOL else t.width).astype(t.bits_dtype)]
+        columns.append(t.from_bits(np.choose(stream.below(count, 4).astype(np.intp), options)))
+    return tuple(columns)
+
+
+def _hinted_batches(types: tuple[Type, ...], hints: Sequence[int | float], seed: int) -> Iterator[Inputs]:
+    """The hints with each other; then each operand in turn near a hint, beside the usual others."""
+    stream, usual = Stream("hints", types, seed), sample(types, seed)
+    wholes = [hint for hint in hints if isinstance(hint, int)][:_MAX_SHIFTED]
+    # A test of a field, `a >> 8 == 0x1234`, names the bits and their place apart.
+    places = {0, *(n for n in wholes if 0 <= n < 64)}
+    shifted = [*hints, *(bits << place for bits in (1, *wholes) for place in sorted(places))]
+    exact = [t.from_bits(patterns_of(hints, t)) for t in types]
+    near = [t.from_bits([0, 1] if t is BOOL else _around(patterns_of(shifted, t), t)) for t in types]
+    mixes = [
+        [(near if n == position else usual)[n] for n in range(len(types))] for position in range(len(types))
+    ]
+    for tables in (exact, near, *mixes):
+        yield tuple(table[stream.below(4 * _BLOCK, len(table))] for table in tables)
+
+
+def aimed(law: Law, suspects: Inputs, others: Inputs) -> Inputs:
+    """The law's first variables run through the suspects, and the rest keep the values of `others`."""
+    columns, types = list(others), law.subject.op.operands
+    for position, (t, values) in enumerate(zip(types, suspects, strict=True)):
+        if law.types[position : position + 1] == (t,):
+            columns[position] = np.resize(values, len(others[0]))
+    return tuple(columns)

@@ -1,0 +1,79 @@
+"""Reads a user's defendants file. It is Python, and runs with the user's own rights."""
+
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from conformance.laws.faults import Meaning
+from conformance.ops.errors import UsageError, did_you_mean, quoted
+from conformance.ops.files import read_text
+from conformance.ops.ir import Op
+from conformance.ops.registry import OPS
+from conformance.ops.types import Array
+
+DefendantsByOp = dict[Op, dict[str, Meaning]]
+
+_MODULE = "conformance_defendants"
+_FORM = '{"add.u32": {"name": function}}'
+
+
+@contextmanager
+def _users_code(path: Path, what: str) -> Iterator[None]:
+    """What it prints stays out of a JSON report, and what it raises becomes one line."""
+    try:
+        with redirect_stdout(sys.stderr), np.errstate(all="ignore"):
+            yield
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        line = frames[-1].lineno if frames else getattr(error, "lineno", None)
+        place = f"{path}:{line}" if line else str(path)
+        cause = error.msg if isinstance(error, SyntaxError) else str(error)
+        raise UsageError(f"{place}: {what} raised {type(error).__name__}: {quoted(cause, 200)}") from None
+
+
+class UserDefendant:
+    """A user's function, held to the op's result type. It gets copies, so it may write to its operands."""
+
+    def __init__(self, path: Path, op: Op, name: object, function: object) -> None:
+        self._path, self._op, self._what = path, op, f"the defendant {quoted(name)} of {op}"
+        if not isinstance(name, str) or not name or not callable(function):
+            raise UsageError(f"{path}: {self._what} must be a function, under a name that is a string")
+        self.function = function
+
+    def __call__(self, *operands: Array) -> Array:
+        with _users_code(self._path, self._what):
+            result = self.function(*[x.copy() for x in operands])
+        dtype, shape = self._op.result.dtype, operands[0].shape
+        if not isinstance(result, np.ndarray):
+            got = type(result).__name__
+        elif (result.dtype, result.shape) != (dtype, shape):
+            got = f"{result.dtype} with shape {result.shape}"
+        else:
+            return np.array(result)  # a copy: it may use its buffer again
+        wanted = f"an array of {dtype} with shape {shape}"
+        raise UsageError(f"{self._path}: {self._what} must return {wanted}, not {got}")
+
+
+def load_defendants(path: Path) -> DefendantsByOp:
+    source, module = read_text(path), ModuleType(_MODULE)
+    module.__file__ = str(path)
+    sys.modules[_MODULE] = module  # dataclasses look their module up
+    sys.path.append(str(path.resolve().parent))  # it may import the files beside it
+    with _users_code(path, "loading it"):
+        exec(compile(source, str(path), "exec"), vars(module))
+    table = vars(module).get("DEFENDANTS")
+    if not isinstance(table, Mapping) or not table:
+        raise UsageError(f"{path}: must set DEFENDANTS to a dict like {_FORM}, not {quoted(table)}")
+    by_op: DefendantsByOp = {}
+    for op_id, functions in table.items():
+        if op_id not in OPS:
+            raise UsageError(f"{path}: unknown op {quoted(op_id)}{did_you_mean(str(op_id), OPS)}")
+        if not isinstance(functions, Mapping) or not functions:
+            raise UsageError(f"{path}: DEFENDANTS[{op_id!r}] must name functions, as in {_FORM}")
+        by_op[OPS[op_id]] = {name: UserDefendant(path, OPS[op_id], name, f) for name, f in functions.items()}
+    return by_op
