@@ -29,7 +29,13 @@ class LawChoices:
     def laws_of(self, op: Op) -> list[Law]:
         return [law for law in laws_of(op) if not self.only or law.name in self.only]
 
-    def check_names(self, ops: Sequence[Op]) -> None:
+    def synthesizes(self, op: Op) -> bool:
+        return self.synthesize and op.type.is_integer and not op.result.is_float
+
+    def check_against(self, ops: Sequence[Op]) -> None:
+        """A choice that applies to no op would otherwise pass without being carried out."""
+        if self.synthesize and not any(map(self.synthesizes, ops)):
+            raise UsageError("--synthesize works on integer ops, and none was chosen")
         names = sorted({law.name for op in ops for law in laws_of(op)}) if self.only else []
         for name in self.only:
             if name not in names:

@@ -6,6 +6,7 @@ A difference only says where to look. It is never the verdict.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from math import e, pi
 
 import numpy as np
 
@@ -88,12 +89,12 @@ def _batch(types: tuple[Type, ...], seed: int, number: int) -> Inputs:
 
 
 def _landmarks(t: Type) -> list[int]:
-    """Powers of two and of ten, and small whole numbers, with their neighbours and negatives."""
+    """Powers of two and of ten, and numbers that people type, with their neighbours and negatives."""
     if t is BOOL:
         return [0, 1]
     numbers = [*range(260), *(10**n for n in range(20))]
     if t.is_float:
-        centres = [number_to_bits(n, t) for n in numbers] + [number_to_bits(n + 0.5, t) for n in range(8)]
+        centres = [number_to_bits(n, t) for n in (*numbers, pi, e, *(n / 10 for n in range(100)))]
         centres += [1 << n for n in range(t.fraction_bits)]
         centres += range(0, t.infinity_bits + 1, 1 << t.fraction_bits)
     else:

@@ -68,7 +68,7 @@ def inverse_of(undo: Relation) -> Rule:
 
 
 def zero_product(cannot_vanish: Callable[[Value], Value]) -> Rule:
-    """With a factor that neither wraps nor underflows a product, only zero gives zero."""
+    """Beside a factor too great to underflow the product, only zero gives zero."""
     return Rule("zero-product", lambda f, a, b: same(f(a, b) == 0, b == 0, cannot_vanish(a)))
 
 

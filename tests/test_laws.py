@@ -183,6 +183,7 @@ def test_a_flushing_device_breaks_gradual_underflow(cli):
     [
         (("laws", "--only-law", "comutative"), "did you mean 'commutative'"),
         (("gauntlet", "--op", "sub.u32", "--only-law", "commutative"), "none of the chosen ops"),
+        (("gauntlet", "--op", "add.f32", "--synthesize"), "works on integer ops"),
         (("laws", "--search", -1), "--search takes"),
     ],
 )

@@ -26,7 +26,7 @@ def check_gauntlet(op: Op, choices: LawChoices, users: DefendantsByOp | None, se
     results = run_gauntlet(
         op, laws, users[op] if users else defendants_of(op), seed, redundant=choices.redundant
     )
-    if choices.synthesize and op.type.is_integer and not op.result.is_float:
+    if choices.synthesizes(op):
         results.append(check_synthesis(op, laws))
     return results
 
@@ -89,13 +89,12 @@ class _Case:
         return None
 
     def _attempts(self, laws: Sequence[Law]) -> Iterator[tuple[Law, Inputs]]:
+        usual = {law: law.inputs(self._seed) for law in laws}
         for found in self._differences():
             if len(found.actual):
-                yield from (
-                    (law, aimed(law, found.operands, thinned(law.inputs(self._seed)))) for law in laws
-                )
-                yield from ((law, aimed(law, found.operands, law.inputs(self._seed))) for law in laws)
-        yield from ((law, law.inputs(self._seed)) for law in laws)
+                yield from ((law, aimed(law, found.operands, thinned(usual[law]))) for law in laws)
+                yield from ((law, aimed(law, found.operands, usual[law])) for law in laws)
+        yield from usual.items()
 
     def _escape(self, tried: Sequence[Law]) -> Fields:
         op, found = self._op, next(found for found in self._found if len(found.actual))
