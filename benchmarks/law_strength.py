@@ -19,6 +19,8 @@ def family(op: str) -> str:
     name, _, operand = op.partition(".")
     if name.startswith(("to_", "as_")):
         return "conversion"
+    if name in ("exp", "exp2", "log", "log2", "sin", "cos", "tanh", "rsqrt"):
+        return "elementary"
     return {"b": "bool", "f": "float"}.get(operand[0], "integer")
 
 

@@ -46,11 +46,17 @@ def _ask(translator: Translator, law: Law, effort: int) -> tuple[Term, Term]:
     context = translator.context
     # Sums of monomials settle the ring laws of `mul`, which no search over bits would.
     rewrite = z3.With("simplify", som=law.subject.op.name == "mul", ctx=context)
-    steps = (rewrite, "fpa2bv", "simplify", "propagate-values", "bit-blast", "aig", "sat")
-    solver = z3.Then(*steps, ctx=context).solver()
-    solver.set(rlimit=effort, ctrl_c=False)
-    solver.add(z3.Not(translator.statement(law)))
-    return solver.check(), solver
+    steps = (rewrite, "fpa2bv", "simplify", "propagate-values", "bit-blast", "aig")
+    # Z3 leaves a NaN's bits to an unknown function. `sat` is the faster at proofs, but with such a
+    # function it gives up on finding a counterexample, for the plain reason "unknown"; `smt` does not.
+    for engine in ("sat", "smt"):
+        solver = z3.Then(*steps, engine, ctx=context).solver()
+        solver.set(rlimit=effort, ctrl_c=False)
+        solver.add(z3.Not(translator.statement(law)))
+        answer = solver.check()
+        if answer != z3.unknown or solver.reason_unknown() != "unknown":
+            break
+    return answer, solver
 
 
 def _widest_proof(law: Law, effort: int) -> int | None:

@@ -55,8 +55,16 @@ def test_a_law_that_is_false_on_a_few_inputs_gives_the_least():
 
 
 def test_plus_zero_is_no_identity_of_float_addition():
-    fields = judged(kinds.identity(0.0).about(OPS["add.f32"]))
-    assert (fields["status"], fields["example"].operands[0].hex) == ("fail", "0x80000000")
+    proof = prove(kinds.identity(0.0).about(OPS["add.f32"]))
+    assert proof.verdict == "refuted"
+    assert bits_of(*proof.counterexample).tolist() == [0x80000000]
+
+
+def test_a_float_law_that_no_sample_breaks_is_refuted():
+    law = Rule("rare", lambda f, a: holds(f(a) != 1234567)).about(OPS["to_i32.f32"])
+    assert try_law(law, by_meaning, law.inputs(0))["status"] == "pass"
+    fields = judged(law)
+    assert (fields["status"], fields["example"].operands[0].decimal) == ("fail", "1234567.0")
 
 
 def test_a_timeout_is_no_proof_and_gives_the_widest_width():
