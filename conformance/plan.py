@@ -11,7 +11,7 @@ from conformance.backends.interface import Backend, Options
 from conformance.checks.audit import ARCHITECTURES, audit_of_loaded, audit_op
 from conformance.checks.bench import Bench
 from conformance.checks.determinism import check_determinism
-from conformance.checks.gauntlet import run_gauntlet
+from conformance.checks.gauntlet import check_gauntlet
 from conformance.checks.laws import check_laws
 from conformance.checks.literals import check_literals
 from conformance.checks.parity import check_parity
@@ -20,8 +20,7 @@ from conformance.checks.rewrites import check_rewrites
 from conformance.corpus.loading import Corpus, load_corpus
 from conformance.corpus.stored import StoredCase
 from conformance.evaluator import Evaluator
-from conformance.laws.declared import laws_of
-from conformance.laws.faults import defendants_of
+from conformance.laws.user_defendants import load_defendants
 from conformance.ops import ir
 from conformance.ops.registry import select_ops
 from conformance.request import Request
@@ -29,15 +28,17 @@ from conformance.results import Result, is_finding
 
 Task = Callable[[], list[Result]]
 OpCheck = Callable[[Bench, ir.Op], list[Result]]
-HostCheck = Callable[[Request, ir.Op], list[Result]]
+HostCheck = Callable[["Plan", ir.Op], list[Result]]
 
 
-def _gauntlet(request: Request, op: ir.Op) -> list[Result]:
-    results = run_gauntlet(op, laws_of(op), defendants_of(op), request.seed)
-    return _reproduced_by(results, Request("gauntlet", ops=(op.id,), seed=request.seed))
+def _gauntlet(plan: "Plan", op: ir.Op) -> list[Result]:
+    request = plan.request
+    results = check_gauntlet(op, request.laws, plan.defendants, request.seed)
+    return _reproduced_by(results, Request("gauntlet", ops=(op.id,), seed=request.seed, laws=request.laws))
 
 
-def _audit(request: Request, op: ir.Op) -> list[Result]:
+def _audit(plan: "Plan", op: ir.Op) -> list[Result]:
+    request = plan.request
     results = [audit_op(op, architecture, request.options.loosen) for architecture in ARCHITECTURES]
     return _reproduced_by(results, replace(request, ops=(op.id,)))
 
@@ -71,6 +72,10 @@ class Plan:
     def __init__(self, request: Request) -> None:
         self.request, self.command = request, COMMANDS[request.command]
         self.ops = select_ops(request.ops)
+        self.defendants = load_defendants(request.laws.defendants) if request.laws.defendants else None
+        if self.defendants:
+            self.ops = [op for op in self.ops if op in self.defendants]
+        request.laws.check_against(self.ops)
         self.corpus = load_corpus(request.paths) if self.command.replays else Corpus()
         self._programs = [case for case in self.corpus.programs if not request.ops or _uses(case, self.ops)]
         if request.paths:
@@ -78,11 +83,11 @@ class Plan:
             self.ops = [op for op in self.ops if op in stored]
 
     def host_tasks(self) -> list[Task]:
-        return [partial(check, self.request, op) for check in self.command.on_the_host for op in self.ops]
+        return [partial(check, self, op) for check in self.command.on_the_host for op in self.ops]
 
     def tasks_on(self, backend: Backend) -> list[Task]:
-        bench = Bench(Evaluator(backend, self.ops), self.request.seed, self.request.cases, self.corpus)
         request = self.request_for(backend.id)
+        bench = Bench(Evaluator(backend, self.ops), request.seed, request.cases, self.corpus, request.laws)
         checks = self.command.on_each_backend
         tasks: list[Task] = [
             partial(_check_op, request, bench, check, op) for check in checks for op in self.ops

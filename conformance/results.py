@@ -46,6 +46,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     expected_digest: str | None = None
     law: str | None = None
     strength: Literal["witnessed", "exhaustive", "proved"] | None = None
+    width: int | None = None  # in bits, where the solver worked on a narrowed op
     defendant: str | None = None
     outcome: Literal["caught", "escaped", "equivalent"] | None = None
     reason: str | None = None

@@ -1,11 +1,12 @@
 """What a check works with, and how whatever happens on a device becomes a Result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from conformance.corpus.loading import Corpus
 from conformance.evaluator import Evaluator
+from conformance.laws.choices import LawChoices
 from conformance.ops.errors import DeviceError, Unsupported
 from conformance.ops.host import require_ieee_host
 from conformance.results import Result
@@ -20,6 +21,7 @@ class Bench:
     seed: int
     cases: int
     corpus: Corpus
+    laws: LawChoices = field(default_factory=LawChoices)
 
     @property
     def is_reference(self) -> bool:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from conformance.ops.digest import digest_of_digests
 from conformance.results import Report, Result, is_finding
+from conformance.views.laws import law_notes
 from conformance.views.text import details, headline, printable, title
 
 _FINDINGS_IN_FULL = 2
@@ -66,6 +67,8 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     if by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
     _print_findings(console, report, verbose)
+    for note in law_notes(report, verbose):
+        say(console, note)
     for name, device in report.backends.items():
         flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""
         say(console, f"{name}: {device.name} ({device.kind}), {device.driver}{flags}")
@@ -117,8 +120,7 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
             row["laws held"] = _score([r for r in results if r.check == "law"])
         if "gauntlet" in checks:
             tried = [r for r in results if r.outcome in ("caught", "escaped")]
-            names = [f"{r.defendant} ESCAPED" if is_finding(r) else str(r.defendant) for r in tried]
-            row["defendants caught"] = ", ".join(names), _style_of(tried)
+            row["defendants caught"] = _score(tried)
         rows += [list(row.values())] if rows else [list(row), list(row.values())]
     print_table(console, rows)
     say(console)
