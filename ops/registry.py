@@ -1,31 +1,49 @@
-"""The table of ops, which the library's modules fill when `conformance.ops` is imported."""
+"""The tables of ops, which the library's modules fill when `conformance.ops` is imported."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from conformance.ops.errors import UsageError, did_you_mean, quoted
 from conformance.ops.ir import Op
 
+if TYPE_CHECKING:
+    from conformance.ops.arrays.op import ArrayOp
+
 OPS: dict[str, Op] = {}
+ARRAY_OPS: dict[str, ArrayOp] = {}
 
 # Steps that definitions need, and that no program may name.
 INTERNAL_OPS: dict[str, Op] = {}
 
 
-def op_named(op_id: str) -> Op:
-    if op_id not in OPS:
-        raise UsageError(f"unknown op {quoted(op_id)}{did_you_mean(op_id, OPS)}")
-    return OPS[op_id]
+def op_named(op_id: str) -> Op | ArrayOp:
+    op = OPS.get(op_id) or ARRAY_OPS.get(op_id)
+    if op is None:
+        raise UsageError(f"unknown op {quoted(op_id)}{did_you_mean(op_id, [*OPS, *ARRAY_OPS])}")
+    return op
 
 
 def select_ops(globs: Iterable[str]) -> list[Op]:
-    """The ops that match any glob, in library order. No globs means every op."""
-    chosen: set[str] = set()
+    """The scalar ops that match any glob, in library order. No globs means every one."""
+    chosen = _matching(globs)
+    return [op for op in OPS.values() if op.id in chosen]
+
+
+def select_array_ops(globs: Iterable[str]) -> list[ArrayOp]:
+    chosen = _matching(globs)
+    return [op for op in ARRAY_OPS.values() if op.id in chosen]
+
+
+def _matching(globs: Iterable[str]) -> set[str]:
+    ids, chosen = [*OPS, *ARRAY_OPS], set()
     for glob in list(globs) or ["*"]:
-        matched = {op_id for op_id in OPS if fnmatchcase(op_id, glob)}
+        matched = {op_id for op_id in ids if fnmatchcase(op_id, glob)}
         if not matched:
-            names = {op.name for op in OPS.values()}
-            hint = f"; did you mean '{glob}.*'?" if glob in names else did_you_mean(glob, OPS)
+            names = {op_id.partition(".")[0] for op_id in ids}
+            hint = f"; did you mean '{glob}.*'?" if glob in names else did_you_mean(glob, ids)
             raise UsageError(f"--op {quoted(glob)} matches no op{hint or '; `ops` lists them'}")
         chosen |= matched
-    return [op for op in OPS.values() if op.id in chosen]
+    return chosen
