@@ -13,13 +13,16 @@ from conformance.backends.reference import Reference
 from conformance.backends.selection import open_backends
 from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
 from conformance.corpus.stored import StoredCase, dump_case
-from conformance.evaluator import Evaluator
+from conformance.evaluator import Evaluator, plain_family
 from conformance.lowering import lowered
+from conformance.ops.arrays.op import ArrayOp
+from conformance.ops.arrays.passes import DEFAULT_TILE, Geometry
 from conformance.ops.digest import digest_of
 from conformance.ops.errors import BackendUnavailable, UsageError
 from conformance.ops.files import MAX_FILE_BYTES, write_atomically
+from conformance.ops.formula import plain
 from conformance.ops.ir import Program
-from conformance.ops.launch import as_array, plan_launch
+from conformance.ops.launch import DEFAULT_GROUP_SIZE, as_array, plan_launch
 from conformance.ops.registry import op_named
 from conformance.ops.types import TYPES, Array
 from conformance.request import Request
@@ -86,20 +89,40 @@ def _opened(backend: str | Backend) -> Iterator[Backend]:
             yield opened
 
 
-def apply(op: str, *operands: Any, backend: str | Backend = "reference") -> Array:
-    """An op on NumPy arrays or Python numbers, which broadcast as in NumPy."""
+def apply(
+    op: str,
+    *operands: Any,
+    backend: str | Backend = "reference",
+    group_size: int | None = None,
+    tile: int | None = None,
+) -> Array:
+    """An op on NumPy arrays or Python numbers, which broadcast as in NumPy.
+
+    An array op takes the last axes of its operands. `group_size` and `tile` change how, never the result.
+    """
     chosen = op_named(op)
     if len(operands) != len(chosen.operands):
         raise UsageError(f"{op} takes {len(chosen.operands)} operand(s) but got {len(operands)}")
     arrays = [as_array(x, chosen.operands[n], f"operand {n + 1} of {op}") for n, x in enumerate(operands)]
+    geometry = Geometry(
+        DEFAULT_GROUP_SIZE if group_size is None else group_size, DEFAULT_TILE if tile is None else tile
+    )
+    if isinstance(chosen, ArrayOp):
+        chosen.shapes(arrays)
+        with _opened(backend) as opened:
+            evaluator = Evaluator(opened, [])
+            size = group_size or evaluator.group_size
+            return evaluator.run_passes(chosen, arrays, Geometry(size, geometry.tile))
+    if tile is not None:
+        raise UsageError(f"{op} works on single elements, so it has no tile")
     try:
         arrays = list(np.broadcast_arrays(*arrays))
     except ValueError:
         raise UsageError(f"{op}: the shapes {[x.shape for x in arrays]} do not broadcast") from None
     with _opened(backend) as opened:
-        return (
-            Evaluator(opened, [chosen]).apply(chosen, *[x.ravel() for x in arrays]).reshape(arrays[0].shape)
-        )
+        columns = [x.ravel() for x in arrays]
+        result = Evaluator(opened, [chosen]).compute(plain_family, plain(chosen), columns, group_size)
+        return result.reshape(arrays[0].shape)
 
 
 def execute(

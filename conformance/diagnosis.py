@@ -1,6 +1,6 @@
 """Names a fault by matching the wrong bytes against what each known fault would have given."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -8,12 +8,26 @@ import numpy as np
 
 from conformance.laws import faults
 from conformance.ops import ir
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.evaluate import ApplyOp, by_definition
 from conformance.ops.formula import Formula
+from conformance.ops.registry import OPS
 from conformance.ops.types import Array, Type, bits_of, is_nan
 from conformance.ops.values import Value, call
 
 _SHARE_TO_NAME = 0.9  # "unknown" is better than a wrong name
+
+
+@dataclass(frozen=True)
+class Elements:
+    """Some elements of an array op's result."""
+
+    op: ArrayOp
+    positions: Array
+
+    def compute(self, operands: Sequence[Array], apply: ApplyOp) -> Array:
+        picked: Array = self.op.compute(operands, apply).ravel()[self.positions]
+        return picked
 
 
 @dataclass(frozen=True)
@@ -24,9 +38,9 @@ class Mismatches:
     expected: Array
     actual: Array
     operands: tuple[Array, ...] = ()
-    formula: Formula | None = None
+    formula: Formula | Elements | None = None
 
-    def predicted_by(self, formulas: list[Formula], applies: list[ApplyOp]) -> Array:
+    def predicted_by(self, formulas: Sequence[Formula | Elements], applies: list[ApplyOp]) -> Array:
         """Where any of these wrong ways to compute gives the actual bytes."""
         matched = np.zeros(len(self.actual), np.bool_)
         for formula, apply in product(formulas, applies):
@@ -84,7 +98,23 @@ def _contractions(formula: Formula) -> Iterator[Formula]:
         yield Formula(formula.op, formula.name, formula.operands, lambda *_, fused=fused: fused)
 
 
+def _fusing_the_other_product() -> ApplyOp:
+    """An array op's oracle spells a*b + c*d as mul_add(a, b, mul(c, d)). A compiler may fuse c*d instead."""
+    factors: list[Array] = []
+
+    def apply(op: ir.Op, *operands: Array) -> Array:
+        if op.name == "mul":
+            factors[:] = operands
+        elif op.name == "mul_add" and factors:
+            return OPS[f"fma.{op.type}"](*factors, OPS[f"mul.{op.type}"](*operands[:2]))
+        return op(*operands)
+
+    return apply
+
+
 def _contracted(wrong: Mismatches) -> Array:
+    if isinstance(wrong.formula, Elements):
+        return wrong.predicted_with(_with(faults.fused), _fusing_the_other_product())
     return wrong.predicted_by(
         list(_contractions(wrong.formula)) if wrong.formula else [], [_with(faults.fused)]
     )
@@ -124,10 +154,13 @@ DIAGNOSES: dict[str, tuple[Callable[[Mismatches], Array], str]] = {
 }
 
 
-def diagnose(wrong: Mismatches) -> tuple[str, str]:
+def diagnose(*samples: Mismatches) -> tuple[str, str]:
     """A name from DIAGNOSES or "unknown", and a sentence with the evidence."""
-    total = len(wrong.actual)
-    counts = {name: int(np.count_nonzero(matches(wrong))) for name, (matches, _) in DIAGNOSES.items()}
+    total = sum(len(wrong.actual) for wrong in samples)
+    counts = {
+        name: sum(int(np.count_nonzero(matches(wrong))) for wrong in samples)
+        for name, (matches, _) in DIAGNOSES.items()
+    }
     best = max(counts, key=lambda name: counts[name])
     if counts[best] >= _SHARE_TO_NAME * total:
         return best, f"{DIAGNOSES[best][1]} (explains {counts[best]:,} of the {total:,} examined)"

@@ -1,4 +1,4 @@
-"""Computes formulas on one backend, packed into few kernels."""
+"""Computes ops on one backend: formulas packed into few kernels, and array ops pass by pass."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,10 +7,12 @@ from functools import lru_cache
 import numpy as np
 
 from conformance.backends.interface import Backend
+from conformance.ops.arrays.op import ArrayOp
+from conformance.ops.arrays.passes import Geometry
 from conformance.ops.errors import DeviceError
 from conformance.ops.formula import Formula, Pack, plain
-from conformance.ops.ir import Op
-from conformance.ops.launch import DEFAULT_GROUP_SIZE
+from conformance.ops.ir import Op, Program
+from conformance.ops.launch import DEFAULT_GROUP_SIZE, Launch
 from conformance.ops.types import Array
 
 Family = Callable[[Op], Sequence[Formula]]  # an op's formulas of one kind: the same objects at every call
@@ -40,9 +42,10 @@ class Evaluator:
     def __init__(self, backend: Backend, ops: Sequence[Op]) -> None:
         self.backend = backend
         self.group_size = min(DEFAULT_GROUP_SIZE, backend.device.max_group_size)
+        self.geometry = Geometry(self.group_size)
         self._ops = tuple(ops)
         self._alone = backend.device.kind == "reference"  # it compiles nothing, so packs would gain nothing
-        self._failures: dict[Pack, DeviceError] = {}
+        self._failures: dict[Pack | str, DeviceError] = {}  # an array op's kernels go by their names
 
     @property
     def packs_ops(self) -> bool:
@@ -57,8 +60,13 @@ class Evaluator:
         finally:
             self._alone = before
 
-    def apply(self, op: Op, *operands: Array) -> Array:
+    def apply(self, op: Op | ArrayOp, *operands: Array) -> Array:
+        if isinstance(op, ArrayOp):
+            return self.run_passes(op, operands, self.geometry)
         return self.compute(plain_family, plain(op), np.broadcast_arrays(*operands))
+
+    def run_passes(self, op: ArrayOp, operands: Sequence[Array], geometry: Geometry) -> Array:
+        return op.run(lambda program, launch: self._run(program.name, program, launch), geometry, operands)
 
     def compute(
         self, family: Family, formula: Formula, operands: Sequence[Array], group_size: int | None = None
@@ -66,12 +74,15 @@ class Evaluator:
         shared = _packs(family, self._ops)[formula] if self.packs_ops else None
         # A shared kernel's failure has been reported once; its other ops still get verdicts of their own.
         pack = shared if shared and shared not in self._failures else _packs(family, (formula.op,))[formula]
-        if failure := self._failures.get(pack):
-            raise DeviceError(failure.reason, failure.message)
         launch, output = pack.launch(formula, operands, group_size or self.group_size)
+        return self._run(pack, pack.program, launch)[output]
+
+    def _run(self, key: Pack | str, program: Program, launch: Launch) -> dict[str, Array]:
+        if failure := self._failures.get(key):
+            raise DeviceError(failure.reason, failure.message)
         try:
-            return self.backend._run(pack.program, launch)[output]
+            return self.backend._run(program, launch)
         except DeviceError as error:
             if error.reason in _COSTLY_FAILURES:
-                self._failures[pack] = DeviceError(error.reason, error.message)
+                self._failures[key] = DeviceError(error.reason, error.message)
             raise

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from conformance.backends.interface import Backend, Options
+from conformance.checks.arrays import check_array_determinism, check_array_parity
 from conformance.checks.audit import ARCHITECTURES, audit_of_loaded, audit_op
 from conformance.checks.bench import Bench
 from conformance.checks.determinism import check_determinism
@@ -15,29 +16,31 @@ from conformance.checks.gauntlet import check_gauntlet
 from conformance.checks.laws import check_laws
 from conformance.checks.literals import check_literals
 from conformance.checks.parity import check_parity
-from conformance.checks.replay import check_pin, check_program, check_vectors
+from conformance.checks.replay import check_array_vectors, check_pin, check_program, check_vectors
 from conformance.checks.rewrites import check_rewrites
 from conformance.corpus.loading import Corpus, load_corpus
 from conformance.corpus.stored import StoredCase
 from conformance.evaluator import Evaluator
 from conformance.laws.user_defendants import load_defendants
 from conformance.ops import ir
-from conformance.ops.registry import select_ops
+from conformance.ops.arrays.op import ArrayOp
+from conformance.ops.registry import select_array_ops, select_ops
 from conformance.request import Request
 from conformance.results import Result, is_finding
 
 Task = Callable[[], list[Result]]
 OpCheck = Callable[[Bench, ir.Op], list[Result]]
-HostCheck = Callable[["Plan", ir.Op], list[Result]]
+ArrayCheck = Callable[[Bench, ArrayOp], list[Result]]
+HostCheck = Callable[["Plan", ir.Op | ArrayOp], list[Result]]
 
 
-def _gauntlet(plan: "Plan", op: ir.Op) -> list[Result]:
+def _gauntlet(plan: "Plan", op: ir.Op | ArrayOp) -> list[Result]:
     request = plan.request
     results = check_gauntlet(op, request.laws, plan.defendants, request.seed)
     return _reproduced_by(results, Request("gauntlet", ops=(op.id,), seed=request.seed, laws=request.laws))
 
 
-def _audit(plan: "Plan", op: ir.Op) -> list[Result]:
+def _audit(plan: "Plan", op: ir.Op | ArrayOp) -> list[Result]:
     request = plan.request
     results = [audit_op(op, architecture, request.options.loosen) for architecture in ARCHITECTURES]
     return _reproduced_by(results, replace(request, ops=(op.id,)))
@@ -49,18 +52,21 @@ class Command:
     on_the_host: tuple[HostCheck, ...] = ()
     replays: bool = False
     needs_a_device: bool = False
+    arrays_on_each_backend: tuple[ArrayCheck, ...] = ()
 
 
 _REPLAY = (check_vectors, check_pin)
+_ARRAY_REPLAY = (check_array_vectors, check_pin)
 COMMANDS = {
     "run": Command(
         (check_parity, check_literals, check_rewrites, check_determinism, check_laws, *_REPLAY),
         (_gauntlet,),
         replays=True,
         needs_a_device=True,
+        arrays_on_each_backend=(check_array_parity, check_array_determinism, check_laws, *_ARRAY_REPLAY),
     ),
-    "replay": Command(_REPLAY, replays=True),
-    "laws": Command((check_laws,)),
+    "replay": Command(_REPLAY, replays=True, arrays_on_each_backend=_ARRAY_REPLAY),
+    "laws": Command((check_laws,), arrays_on_each_backend=(check_laws,)),
     "gauntlet": Command(on_the_host=(_gauntlet,)),
     "audit": Command(on_the_host=(_audit,)),
 }
@@ -71,19 +77,24 @@ class Plan:
 
     def __init__(self, request: Request) -> None:
         self.request, self.command = request, COMMANDS[request.command]
-        self.ops = select_ops(request.ops)
+        self.ops, self.array_ops = select_ops(request.ops), select_array_ops(request.ops)
         self.defendants = load_defendants(request.laws.defendants) if request.laws.defendants else None
         if self.defendants:
             self.ops = [op for op in self.ops if op in self.defendants]
-        request.laws.check_against(self.ops)
+            self.array_ops = [op for op in self.array_ops if op in self.defendants]
+        request.laws.check_against(self.every_op)
         self.corpus = load_corpus(request.paths) if self.command.replays else Corpus()
         self._programs = [case for case in self.corpus.programs if not request.ops or _uses(case, self.ops)]
         if request.paths:
             stored = {vectors.op for vectors in self.corpus.vectors}
             self.ops = [op for op in self.ops if op in stored]
 
+    @property
+    def every_op(self) -> list[ir.Op | ArrayOp]:
+        return [*self.ops, *self.array_ops]
+
     def host_tasks(self) -> list[Task]:
-        return [partial(check, self, op) for check in self.command.on_the_host for op in self.ops]
+        return [partial(check, self, op) for check in self.command.on_the_host for op in self.every_op]
 
     def tasks_on(self, backend: Backend) -> list[Task]:
         request = self.request_for(backend.id)
@@ -92,10 +103,12 @@ class Plan:
         tasks: list[Task] = [
             partial(_check_op, request, bench, check, op) for check in checks for op in self.ops
         ]
+        for check in self.command.arrays_on_each_backend:
+            tasks += [partial(_check_array_op, request, bench, check, op) for op in self.array_ops]
         tasks += [partial(_check_program, request, bench, case) for case in self._programs]
         return [
             *tasks,
-            lambda: _reproduced_by(audit_of_loaded(backend, self.ops, request.options.loosen), request),
+            lambda: _reproduced_by(audit_of_loaded(backend, self.every_op, request.options.loosen), request),
         ]
 
     def request_for(self, backend_id: str) -> Request:
@@ -132,6 +145,10 @@ def _check_op(request: Request, bench: Bench, check: OpCheck, op: ir.Op) -> list
             result = msgspec.structs.replace(result, message=f"{result.message}; {note}")
         marked += _reproduced_by([result], narrow if is_finding(alone) else request)
     return marked
+
+
+def _check_array_op(request: Request, bench: Bench, check: ArrayCheck, op: ArrayOp) -> list[Result]:
+    return _reproduced_by(check(bench, op), replace(request, ops=(op.id,)))
 
 
 def _check_program(request: Request, bench: Bench, case: StoredCase) -> list[Result]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from conformance.corpus.stored import StoredCase, parse_case
-from conformance.corpus.vectors import Vectors, parse_vectors
+from conformance.corpus.vectors import ArrayVectors, Vectors, parse_vectors
 from conformance.ops.errors import UsageError
 from conformance.ops.files import read_text
 
@@ -17,6 +17,7 @@ BUILT_IN = Path(__file__).parent / "data"
 @dataclass
 class Corpus:
     vectors: list[Vectors] = field(default_factory=list)
+    array_vectors: list[ArrayVectors] = field(default_factory=list)
     programs: list[StoredCase] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)  # files and folders that hold no case
     built_in: bool = False
@@ -56,7 +57,8 @@ def _add(corpus: Corpus, file: Path, origin: str) -> None:
     text = read_text(file)
     if file.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         corpus.programs.append(parse_case(text, origin))
-    elif vectors := parse_vectors(text, origin):
-        corpus.vectors += vectors
+    elif sets := parse_vectors(text, origin):
+        corpus.vectors += [vectors for vectors in sets if isinstance(vectors, Vectors)]
+        corpus.array_vectors += [vectors for vectors in sets if isinstance(vectors, ArrayVectors)]
     else:
         corpus.empty.append(origin)

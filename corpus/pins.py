@@ -5,10 +5,12 @@
 
 import json
 from functools import cache, lru_cache
+from math import prod
 from pathlib import Path
 
 import numpy as np
 
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.digest import digest_of
 from conformance.ops.errors import ConformanceError
 from conformance.ops.exact import exactly
@@ -16,13 +18,16 @@ from conformance.ops.files import check_header, parse_json, read_text, write_ato
 from conformance.ops.host import require_ieee_host
 from conformance.ops.ir import Op
 from conformance.ops.randomness import Stream
-from conformance.ops.registry import OPS
-from conformance.ops.types import BOOL, Array, Type
+from conformance.ops.registry import ARRAY_OPS, OPS
+from conformance.ops.types import BOOL, Array, Type, bits_of
 
 FORMAT = 1
 KIND = "conformance-pins"
 PINS_FILE = Path(__file__).parent / "pins.json"
 PINNED_CASES = 8192
+_PINNED_ROWS = 6
+_PINNED_AXES = {"n": 299, "m": 9, "k": 19, "h": 7, "w": 12, "p": 3, "q": 2, "4": 4, "2": 2}
+_PINNED_BINS = 200
 
 
 @cache
@@ -58,11 +63,29 @@ def _column(t: Type, stream: Stream) -> Array:
     return t.from_bits(np.choose(stream.below(count, 4).astype(np.intp), [random, sparse, moderate, edge]))
 
 
-def derive_pin(op: Op) -> str:
+def pinned_arrays(op: ArrayOp) -> tuple[Array, ...]:
+    """One batch, frozen too. Only its last two rows keep edge values: one NaN would hide all the others."""
+    t, stream = op.type, Stream("pins", FORMAT, op.id)
+    sizes = _PINNED_AXES | ({"n": 10} if op.name == "gemm" else {})
+    arrays = []
+    for axes in op.axes[:-1]:
+        shape = (_PINNED_ROWS, *[sizes[axis] for axis in axes])
+        values = _column(t, stream)[: prod(shape)].reshape(shape)
+        if t.is_float:
+            plain = bits_of(values)[:-2]
+            field = (stream.below(plain.size, 6) + np.uint64(t.bias - 3)) << t.fraction_bits
+            plain[:] = plain & (t.all_ones ^ t.infinity_bits) | field.reshape(plain.shape)
+        arrays.append(values)
+    if op.name == "histogram":
+        return arrays[0] % np.uint32(_PINNED_BINS + 50), np.array(_PINNED_BINS, t.dtype)
+    return (arrays[0], np.abs(arrays[1])) if op.name == "rms_norm" else tuple(arrays)
+
+
+def derive_pin(op: Op | ArrayOp) -> str:
     """From exact arithmetic, and only if the op's NumPy meaning agrees on every case."""
     require_ieee_host()
-    operands = pinned_operands(op.operands)
-    digest = digest_of(exactly(op, *operands))
+    operands = pinned_arrays(op) if isinstance(op, ArrayOp) else pinned_operands(op.operands)
+    digest = digest_of(op.compute(operands, exactly) if isinstance(op, ArrayOp) else exactly(op, *operands))
     if digest != digest_of(op(*operands)):
         raise ConformanceError(
             f"{op.id}: exact arithmetic and the op's meaning disagree, so it cannot be pinned"
@@ -72,7 +95,7 @@ def derive_pin(op: Op) -> str:
 
 def add_missing_pins() -> list[str]:
     pins = pinned_digests()
-    added = {op.id: derive_pin(op) for op in OPS.values() if op.id not in pins}
+    added = {op.id: derive_pin(op) for op_id, op in (OPS | ARRAY_OPS).items() if op_id not in pins}
     document = {"kind": KIND, "format": FORMAT, "digests": dict(sorted((pins | added).items()))}
     write_atomically(PINS_FILE, json.dumps(document, indent=1).encode() + b"\n")
     return list(added)

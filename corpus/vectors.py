@@ -1,8 +1,12 @@
 """Vector files: one case a line, as `op operand... -> result`. See docs/formats.md."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from conformance.corpus.brackets import parse_array, split_items
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.errors import UsageError, quoted
 from conformance.ops.ir import Op
 from conformance.ops.numbers import parse_bits
@@ -23,33 +27,73 @@ class Vectors:
     expected: Array
 
 
-def parse_vectors(text: str, origin: str) -> list[Vectors]:
+class ArrayCase(NamedTuple):
+    line: int
+    operands: tuple[Array, ...]
+    expected: Array
+
+
+@dataclass(frozen=True)
+class ArrayVectors:
+    """The cases of one array op in one file. Each has shapes of its own."""
+
+    op: ArrayOp
+    origin: str
+    cases: tuple[ArrayCase, ...]
+
+
+def parse_vectors(text: str, origin: str) -> list[Vectors | ArrayVectors]:
     rows: dict[Op, list[tuple[int, ...]]] = {}
+    arrays: dict[ArrayOp, list[ArrayCase]] = {}
     for number, line in enumerate(_LINE_END.split(text), 1):
         # A byte-order mark turns up inside files that were joined together.
         case = line.partition("#")[0].replace(",", " ").replace("\ufeff", " ").strip()
         if case:
             try:
-                op, bits = _parse_case(case)
+                op, left, right = _split_case(case)
+                if isinstance(op, ArrayOp):
+                    arrays.setdefault(op, []).append(ArrayCase(number, *_parse_arrays(op, left, right)))
+                else:
+                    rows.setdefault(op, []).append((number, *_parse_numbers(op, left, right)))
             except (UsageError, ValueError) as error:
                 raise UsageError(f"{origin}:{number}: {error}") from None
-            rows.setdefault(op, []).append((number, *bits))
-    sets = []
+    sets: list[Vectors | ArrayVectors] = []
     for op, cases in rows.items():
         lines, *operands, expected = zip(*cases, strict=True)
         columns = tuple(t.from_bits(column) for t, column in zip(op.operands, operands, strict=True))
         sets.append(Vectors(op, origin, lines, columns, op.result.from_bits(expected)))
-    return sets
+    return sets + [ArrayVectors(op, origin, tuple(cases)) for op, cases in arrays.items()]
 
 
-def _parse_case(case: str) -> tuple[Op, list[int]]:
+def _split_case(case: str) -> tuple[Op | ArrayOp, str, str]:
     left, arrow, right = case.partition("->")
     if not arrow or not left or "->" in right:
         raise ValueError(f"a case is an op, its operands, one '->' and the result, not {quoted(case)}")
-    (name, *operands), results = left.split(), right.split()
-    op = op_named(name.lower())
+    name = left.split(maxsplit=1)[0]
+    name = name.partition("[")[0] or name
+    return op_named(name.lower()), left.removeprefix(name), right
+
+
+def _check_counts(op: Op | ArrayOp, operands: Sequence[object], results: Sequence[object]) -> None:
     if len(operands) != len(op.operands):
         raise ValueError(f"{op.id} takes {len(op.operands)} operand(s), and this line has {len(operands)}")
     if len(results) != 1:
         raise ValueError(f"one result must follow '->', and this line has {len(results)}")
-    return op, list(map(parse_bits, (*operands, *results), (*op.operands, op.result)))
+
+
+def _parse_numbers(op: Op, left: str, right: str) -> list[int]:
+    if "[" in left or "[" in right:
+        raise ValueError(f"{op.id} takes and gives single numbers, not arrays in brackets")
+    _check_counts(op, operands := left.split(), results := right.split())
+    return list(map(parse_bits, (*operands, *results), (*op.operands, op.result)))
+
+
+def _parse_arrays(op: ArrayOp, left: str, right: str) -> tuple[tuple[Array, ...], Array]:
+    _check_counts(op, items := split_items(left), results := split_items(right))
+    operands = tuple(map(parse_array, items, op.operands, map(len, op.axes)))
+    batch, shapes = op.shapes(operands)
+    shape, expected = batch + shapes[-1], parse_array(results[0], op.result)
+    if expected.shape != (shape[: shape.index(0) + 1] if 0 in shape else shape):
+        given = f"the result on this line has {list(expected.shape)}"
+        raise ValueError(f"these operands give {op.id} a result of the shape {list(shape)}, and {given}")
+    return operands, expected.reshape(shape)

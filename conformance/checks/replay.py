@@ -3,11 +3,14 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from conformance.checks.bench import Bench
-from conformance.checks.tally import Tally
-from conformance.corpus.pins import pinned_digests, pinned_operands
+from conformance.checks.tally import ArrayTally, Tally
+from conformance.corpus.pins import pinned_arrays, pinned_digests, pinned_operands
 from conformance.corpus.stored import StoredCase
-from conformance.corpus.vectors import Vectors
+from conformance.corpus.vectors import ArrayVectors, Vectors
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.errors import InvalidProgram, UsageError
 from conformance.ops.formula import plain
 from conformance.ops.ir import Buffer, Op
@@ -30,10 +33,28 @@ def check_vectors(bench: Bench, op: Op) -> list[Result]:
     ]
 
 
-def check_pin(bench: Bench, op: Op) -> list[Result]:
+def check_array_vectors(bench: Bench, op: ArrayOp) -> list[Result]:
+    def attempt(vectors: ArrayVectors) -> dict[str, Any]:
+        tally = ArrayTally(op)
+        for line, operands, expected in vectors.cases:
+            actual, place = bench.evaluator.apply(op, *operands), f"{vectors.origin}:{line}"
+            # A line is one case, even if it holds a batch.
+            as_one = [x[np.newaxis] if x.ndim else x for x in operands]
+            tally.add(as_one, expected[np.newaxis], actual[np.newaxis], lambda _: place)  # noqa: B023
+        return tally.fields()
+
+    return [
+        bench.judge("replay", op.id, "file", partial(attempt, vectors), subject=vectors.origin)
+        for vectors in bench.corpus.array_vectors
+        if vectors.op is op
+    ]
+
+
+def check_pin(bench: Bench, op: Op | ArrayOp) -> list[Result]:
     def attempt() -> dict[str, Any]:
-        operands, pinned = pinned_operands(op.operands), pinned_digests().get(op.id)
-        tally = Tally(plain(op))
+        operands = pinned_arrays(op) if isinstance(op, ArrayOp) else pinned_operands(op.operands)
+        tally = ArrayTally(op) if isinstance(op, ArrayOp) else Tally(plain(op))
+        pinned = pinned_digests().get(op.id)
         tally.add(operands, op(*operands), bench.evaluator.apply(op, *operands))
         fields = tally.fields()
         if pinned is None:

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -13,10 +13,11 @@ from conformance.backends.interface import DEFAULT_TIMEOUT
 from conformance.backends.selection import FAMILIES, open_backends
 from conformance.cli import options as o
 from conformance.corpus.stored import parse_program
+from conformance.laws.arrays.declared import array_laws
 from conformance.laws.declared import laws_of
 from conformance.lowering import lowered
 from conformance.ops.files import read_text
-from conformance.ops.registry import select_ops
+from conformance.ops.registry import select_array_ops, select_ops
 from conformance.views.terminal import print_table, say
 
 
@@ -55,17 +56,24 @@ def backends(
 
 def ops(globs: o.Ops = None, as_json: o.Json = False) -> None:
     """List each op with its signature and laws."""
-    chosen = {op: [law.name for law in laws_of(op)] for op in select_ops(globs or ())}
+    entries: list[dict[str, Any]] = [
+        {
+            "id": op.id,
+            "operands": [t.name for t in op.operands],
+            "result": op.result.name,
+            "laws": [law.name for law in laws_of(op)],
+        }
+        for op in select_ops(globs or ())
+    ]
+    for op in select_array_ops(globs or ()):
+        *operands, result = op.spelled_types
+        laws = [law.name for law in array_laws(op)]
+        entries.append({"id": op.id, "operands": operands, "result": result, "laws": laws})
     if as_json:
-        entries = [
-            {"id": op.id, "operands": [t.name for t in op.operands], "result": op.result.name, "laws": laws}
-            for op, laws in chosen.items()
-        ]
         print(json.dumps({"ops": entries}, indent=1))
     else:
         rows = [
-            [op.id, f"({', '.join(map(str, op.operands))}) -> {op.result}", ", ".join(laws)]
-            for op, laws in chosen.items()
+            [e["id"], f"({', '.join(e['operands'])}) -> {e['result']}", ", ".join(e["laws"])] for e in entries
         ]
         print_table(Console(), [["op", "signature", "laws"], *rows])
 

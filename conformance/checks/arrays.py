@@ -1,0 +1,69 @@
+"""Parity and determinism of the array ops."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from conformance.checks.bench import DEFAULT_CASES, Bench
+from conformance.checks.tally import ArrayTally
+from conformance.ops.arrays.op import ArrayOp
+from conformance.ops.arrays.passes import TILES, Geometry
+from conformance.ops.arrays.patterns import parity_batches, varied_batch
+from conformance.results import Result
+
+_REPEATS = 10
+# Beside the defaults. Drivers compile a kernel again for each group size, so most wait for a larger --cases.
+_USUAL = (24,), (32, 1024)
+_WIDER = (1, 7, 24, 32, 256), TILES
+_CHANGES = {
+    "repeat": "from one run to the next",
+    "group-size": "with the group size",
+    "tile-size": "with the tile size",
+    "batch": "with the other rows of the batch",
+}
+
+
+def check_array_parity(bench: Bench, op: ArrayOp) -> list[Result]:
+    def attempt() -> dict[str, Any]:
+        tally = ArrayTally(op)
+        for batch in parity_batches(op, bench.seed, bench.cases):
+            actual = bench.evaluator.apply(op, *batch.operands)
+            tally.add(batch.operands, op(*batch.operands), actual, batch.describe)
+        return tally.fields()
+
+    return [bench.judge("parity", op.id, "numpy", attempt)]
+
+
+def _variations(bench: Bench, count: int) -> Iterator[tuple[str, Geometry, list[int]]]:
+    usual, limit = bench.evaluator.geometry, bench.evaluator.backend.device.max_group_size
+    rows = list(range(count))
+    group_sizes, tiles = _WIDER if bench.cases > DEFAULT_CASES else _USUAL
+    # The interpreter has no scheduler that could differ between runs.
+    for _ in range(1 if bench.is_reference else _REPEATS):
+        yield "repeat", usual, rows
+    for size in group_sizes:
+        yield "group-size", replace(usual, group_size=min(size, limit)), rows
+    for tile in tiles:
+        yield "tile-size", replace(usual, tile=tile), rows
+    yield "batch", usual, rows[:1]
+    yield "batch", usual, rows[::-2]
+
+
+def check_array_determinism(bench: Bench, op: ArrayOp) -> list[Result]:
+    batch = varied_batch(op, bench.seed)
+
+    def attempt() -> dict[str, Any]:
+        first = bench.evaluator.apply(op, *batch.operands)
+        tally, causes = ArrayTally(op), []
+        for cause, geometry, rows in _variations(bench, len(first)):
+            some, before = batch.only(rows), tally.mismatches
+            actual = bench.evaluator.run_passes(op, some.operands, geometry)
+            tally.add(some.operands, first[rows], actual, lambda n: f"{some.describe(n)}, in {geometry}")  # noqa: B023
+            if tally.mismatches > before:
+                causes.append(cause)
+        fields = tally.fields()
+        if causes:
+            fields |= {"diagnosis": causes[0], "message": f"the bytes change {_CHANGES[causes[0]]}"}
+        return fields
+
+    return [bench.judge("determinism", op.id, "first-run", attempt)]
