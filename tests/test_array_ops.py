@@ -1,11 +1,13 @@
 """The oracles against the definitions written as plain loops, and the kernels against the oracles."""
 
 import math
+import re
 from fractions import Fraction
 
 import gmpy2
 import numpy as np
 import pytest
+from conftest import ROOT
 
 import conformance
 from conformance import UsageError, apply
@@ -196,6 +198,17 @@ def test_a_batch_of_more_rows_than_one_dispatch_takes(opencl):
 def test_a_misfit_is_refused_before_a_backend_starts(op, operands, options, words):
     with pytest.raises(UsageError, match=words):
         apply(op, *operands, backend="opencl:99", **options)
+
+
+def test_a_pass_with_too_many_threads_is_refused(longest_row):
+    with pytest.raises(UsageError, match="use larger tiles or smaller groups"):
+        apply("sum.f32", longest_row, group_size=1024, tile=4)
+
+
+def test_the_manuals_python_runs():
+    first, defendants = re.findall(r"```python\n(.*?)```", (ROOT / "docs/arrays.md").read_text(), re.DOTALL)
+    exec(first + defendants, names := {})
+    assert names["DEFENDANTS"].keys() <= ARRAY_OPS.keys()
 
 
 @pytest.mark.parametrize("op_id", ["sum.f64", "gemm.f32", "reduce_min.i32"])

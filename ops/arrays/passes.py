@@ -9,7 +9,7 @@ import numpy as np
 from conformance.ops.builder import Kernel
 from conformance.ops.errors import UsageError, quoted
 from conformance.ops.ir import Program
-from conformance.ops.launch import DEFAULT_GROUP_SIZE, Launch
+from conformance.ops.launch import DEFAULT_GROUP_SIZE, MAX_ELEMENTS, Launch
 from conformance.ops.types import U32, Array
 from conformance.ops.validate import MAX_GROUP_SIZE, is_count
 from conformance.ops.values import Operand, Value
@@ -55,6 +55,11 @@ class Passes:
         self, program: Program, threads: int, lengths: Mapping[str, int], **arguments: Array | int
     ) -> dict[str, Array]:
         """Buffers are passed as bits, so that one kernel serves every type of its width."""
+        if (largest := max(threads, *lengths.values())) > MAX_ELEMENTS:
+            need = f"{largest} threads or elements, and the limit is {MAX_ELEMENTS}"
+            raise UsageError(
+                f"in {self.geometry}, {program.name} needs {need}; use larger tiles or smaller groups"
+            )
         inputs = {s.name: s.type.from_bits(arguments[s.name]) for s in program.scalars}
         for buffer in program.buffers:
             if buffer.role == "input":

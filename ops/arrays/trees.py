@@ -59,7 +59,7 @@ def _sum_kernel(t: Type, *, of_products: bool = False) -> Program:
     def term(j: Value) -> Value:
         inside, at = j < tile.filled, tile.start + j
         value = k.let(inside.select(x[at], padding))
-        return value * inside.select(y[at], 0) if y else value
+        return value if y is None else value * inside.select(y[at], 0)
 
     def add(terms: list[Value], starts: list[Value]) -> Value:
         low = k.let(terms[0] + terms[1])
