@@ -11,6 +11,7 @@ run: setup
 test: setup
 	@command -v cc >/dev/null || scripts/apt-install gcc libc6-dev
 	@command -v git >/dev/null || scripts/apt-install git
+	@command -v oclgrind >/dev/null || scripts/apt-install oclgrind
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: $(VENV)/installed

@@ -155,8 +155,10 @@ class _Function:
             name, stored = buffer.name, unit.stored_type(buffer.type)
             if buffer.role == "shared":
                 arrays.append(f"{dialect.shared_array} {stored} b_{name}[{buffer.length}];")
-                first, step = dialect.indices["local_id"], dialect.indices["group_size"]
-                steps = f"i = {first}; i < {buffer.length}u; i += {step}"
+                # A run for each thread: a loop that strides by the group takes PoCL seconds to compile.
+                thread, threads = dialect.indices["local_id"], dialect.indices["group_size"]
+                run = f"run = {(buffer.length or 0) - 1}u / {threads} + 1, i = run * {thread}"
+                steps = f"{run}, end = min(i + run, {buffer.length}u); i < end; i++"
                 clearing.append(f"for ({uint} {steps}) b_{name}[i] = {unit.literal(buffer.type, 0)};")
             else:
                 const = "const " * (buffer.role == "input")

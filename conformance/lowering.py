@@ -6,6 +6,7 @@ from conformance.backends.dialects import DIALECTS
 from conformance.backends.interface import Options, check_choice
 from conformance.backends.nvrtc import DEFAULT_ARCHITECTURE, compile_cuda, nvrtc_flags
 from conformance.backends.render import render
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.formula import Pack, plain
 from conformance.ops.ir import Program
 from conformance.ops.registry import op_named
@@ -19,6 +20,12 @@ def lowered(subject: str | Program, target: str, loosen: Sequence[str] = ()) -> 
         validate(program := subject)
     else:
         op = op_named(subject)
+        if isinstance(op, ArrayOp):
+            # Each kernel is a source file of its own.
+            return "\n".join(
+                f"// {op.id}: kernel {n} of {len(op.programs)}\n{lowered(each, target, loosen)}"
+                for n, each in enumerate(op.programs, 1)
+            )
         program = Pack([plain(op)], op.id.replace(".", "_")).program
     source = render(
         program, DIALECTS["cuda" if target == "ptx" else target], contract="fma" in options.loosen

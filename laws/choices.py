@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from conformance.laws.arrays.declared import array_laws
+from conformance.laws.arrays.law import AnyLaw
 from conformance.laws.declared import laws_of
-from conformance.laws.law import Law
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.errors import UsageError, did_you_mean, quoted
 from conformance.ops.ir import Op
 
@@ -26,17 +28,18 @@ class LawChoices:
         if not 0 <= self.search <= MAX_SEARCH:
             raise UsageError(f"--search takes a whole number from 0 to {MAX_SEARCH}, not {self.search}")
 
-    def laws_of(self, op: Op) -> list[Law]:
-        return [law for law in laws_of(op) if not self.only or law.name in self.only]
+    def laws_of(self, op: Op | ArrayOp) -> list[AnyLaw]:
+        declared: Sequence[AnyLaw] = laws_of(op) if isinstance(op, Op) else array_laws(op)
+        return [law for law in declared if not self.only or law.name in self.only]
 
-    def synthesizes(self, op: Op) -> bool:
-        return self.synthesize and op.type.is_integer and not op.result.is_float
+    def synthesizes(self, op: Op | ArrayOp) -> bool:
+        return self.synthesize and isinstance(op, Op) and op.type.is_integer and not op.result.is_float
 
-    def check_against(self, ops: Sequence[Op]) -> None:
+    def check_against(self, ops: Sequence[Op | ArrayOp]) -> None:
         """A choice that applies to no op would otherwise pass without being carried out."""
         if self.synthesize and not any(map(self.synthesizes, ops)):
-            raise UsageError("--synthesize works on integer ops, and none was chosen")
-        names = sorted({law.name for op in ops for law in laws_of(op)}) if self.only else []
+            raise UsageError("--synthesize works on integer ops without arrays, and none was chosen")
+        names = sorted({law.name for op in ops for law in LawChoices().laws_of(op)}) if self.only else []
         for name in self.only:
             if name not in names:
                 hint = did_you_mean(name, names) or "; `ops` lists them"

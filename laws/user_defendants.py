@@ -10,13 +10,14 @@ from types import ModuleType
 import numpy as np
 
 from conformance.laws.faults import Meaning
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.errors import UsageError, did_you_mean, quoted
 from conformance.ops.files import read_text
 from conformance.ops.ir import Op
-from conformance.ops.registry import OPS
+from conformance.ops.registry import ARRAY_OPS, OPS
 from conformance.ops.types import Array
 
-DefendantsByOp = dict[Op, dict[str, Meaning]]
+DefendantsByOp = dict[Op | ArrayOp, dict[str, Meaning]]
 
 _MODULE = "conformance_defendants"
 _FORM = '{"add.u32": {"name": function}}'
@@ -39,17 +40,22 @@ def _users_code(path: Path, what: str) -> Iterator[None]:
 class UserDefendant:
     """A user's function, held to the op's result type. It gets copies, so it may write to its operands."""
 
-    def __init__(self, path: Path, op: Op, name: object, function: object) -> None:
+    def __init__(self, path: Path, op: Op | ArrayOp, name: object, function: object) -> None:
         self._path, self._op, self._what = path, op, f"the defendant {quoted(name)} of {op}"
         if not isinstance(name, str) or not name or not callable(function):
             raise UsageError(f"{path}: {self._what} must be a function, under a name that is a string")
         self.function = function
 
     def __call__(self, *operands: Array) -> Array:
+        if isinstance(self._op, ArrayOp):
+            return self._op.row_by_row(self._checked, operands)
+        return self._checked(operands[0].shape, *operands)
+
+    def _checked(self, shape: tuple[int, ...], *operands: Array) -> Array:
         with _users_code(self._path, self._what):
             result = self.function(*[x.copy() for x in operands])
-        dtype, shape = self._op.result.dtype, operands[0].shape
-        if not isinstance(result, np.ndarray):
+        dtype = self._op.result.dtype
+        if not isinstance(result, np.ndarray | np.generic):
             got = type(result).__name__
         elif (result.dtype, result.shape) != (dtype, shape):
             got = f"{result.dtype} with shape {result.shape}"
@@ -70,10 +76,11 @@ def load_defendants(path: Path) -> DefendantsByOp:
     if not isinstance(table, Mapping) or not table:
         raise UsageError(f"{path}: must set DEFENDANTS to a dict like {_FORM}, not {quoted(table)}")
     by_op: DefendantsByOp = {}
+    ops = OPS | ARRAY_OPS
     for op_id, functions in table.items():
-        if op_id not in OPS:
-            raise UsageError(f"{path}: unknown op {quoted(op_id)}{did_you_mean(str(op_id), OPS)}")
+        if op_id not in ops:
+            raise UsageError(f"{path}: unknown op {quoted(op_id)}{did_you_mean(str(op_id), ops)}")
         if not isinstance(functions, Mapping) or not functions:
             raise UsageError(f"{path}: DEFENDANTS[{op_id!r}] must name functions, as in {_FORM}")
-        by_op[OPS[op_id]] = {name: UserDefendant(path, OPS[op_id], name, f) for name, f in functions.items()}
+        by_op[ops[op_id]] = {name: UserDefendant(path, ops[op_id], name, f) for name, f in functions.items()}
     return by_op

@@ -1,5 +1,6 @@
 """The IR and the op library. Private: the public names are those of `conformance` itself."""
 
+from conformance.ops.arrays.library import define_array_ops
 from conformance.ops.conversions import define_conversions
 from conformance.ops.elementary import define_elementary_ops
 from conformance.ops.floats import define_float_ops
@@ -15,6 +16,7 @@ def _define_library() -> None:
         define_comparisons(t)
     define_conversions()
     define_elementary_ops()
+    define_array_ops()
 
 
 _define_library()

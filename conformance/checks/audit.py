@@ -10,6 +10,7 @@ from conformance.backends.interface import Backend
 from conformance.backends.nvrtc import compile_cuda, nvrtc_flags
 from conformance.backends.ptx.parse import parse
 from conformance.backends.render import render
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.errors import BackendUnavailable, DeviceError
 from conformance.ops.formula import Pack, plain
 from conformance.ops.ir import Op, Program
@@ -19,12 +20,12 @@ from conformance.results import Result, is_finding
 ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
 
 
-def programs_of(op: Op) -> Iterator[Program]:
+def programs_of(op: Op | ArrayOp) -> Iterator[Program]:
     """Every kernel that the op needs. Alone, so that one op's `fma` cannot excuse another's."""
-    yield Pack([plain(op)]).program
+    yield from op.programs if isinstance(op, ArrayOp) else [Pack([plain(op)]).program]
 
 
-def audit_op(op: Op, architecture: str, loosen: Sequence[str], backend: str = "nvrtc") -> Result:
+def audit_op(op: Op | ArrayOp, architecture: str, loosen: Sequence[str], backend: str = "nvrtc") -> Result:
     """A case is a distinct opcode."""
     labels: dict[str, Any] = {"backend": backend, "op": op.id, "subject": architecture}
     opcodes: set[str] = set()
@@ -40,7 +41,7 @@ def audit_op(op: Op, architecture: str, loosen: Sequence[str], backend: str = "n
     return _result(len(opcodes), list(dict.fromkeys(found)), **labels)
 
 
-def audit_of_loaded(backend: Backend, ops: Sequence[Op], loosen: Sequence[str]) -> list[Result]:
+def audit_of_loaded(backend: Backend, ops: Sequence[Op | ArrayOp], loosen: Sequence[str]) -> list[Result]:
     """What a loosened backend ran though its audit refused it, and which ops bring that in."""
     if not isinstance(backend, CudaBackend) or not (found := list(backend.findings)):
         return []

@@ -6,13 +6,19 @@ from functools import partial
 import numpy as np
 
 from conformance.checks.laws import Fields, evidence, try_law
-from conformance.checks.tally import example_of
+from conformance.checks.tally import example_of, example_of_rows
+from conformance.laws.arrays.declared import array_laws
+from conformance.laws.arrays.differences import ArraySearch
+from conformance.laws.arrays.faults import array_defendants
+from conformance.laws.arrays.law import AnyLaw, ArrayLaw
 from conformance.laws.catalogue import true_laws
 from conformance.laws.choices import LawChoices
+from conformance.laws.declared import laws_of
 from conformance.laws.differences import Difference, Inputs, Search, aimed, thinned
 from conformance.laws.faults import Meaning, defendants_of
 from conformance.laws.law import Law
 from conformance.laws.user_defendants import DefendantsByOp
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.evaluate import by_meaning
 from conformance.ops.host import require_ieee_host
 from conformance.ops.ir import Op
@@ -21,18 +27,24 @@ from conformance.results import Result
 _result = partial(Result, backend="reference", oracle="law")
 
 
-def check_gauntlet(op: Op, choices: LawChoices, users: DefendantsByOp | None, seed: int) -> list[Result]:
+def check_gauntlet(
+    op: Op | ArrayOp, choices: LawChoices, users: DefendantsByOp | None, seed: int
+) -> list[Result]:
     laws = choices.laws_of(op)
-    results = run_gauntlet(
-        op, laws, users[op] if users else defendants_of(op), seed, redundant=choices.redundant
-    )
-    if choices.synthesizes(op):
-        results.append(check_synthesis(op, laws))
+    defendants = users[op] if users else defendants_of(op) if isinstance(op, Op) else array_defendants(op)
+    results = run_gauntlet(op, laws, defendants, seed, redundant=choices.redundant)
+    if isinstance(op, Op) and choices.synthesizes(op):
+        results.append(check_synthesis(op, [law for law in laws_of(op) if law in laws]))
     return results
 
 
 def run_gauntlet(
-    op: Op, laws: Sequence[Law], defendants: Mapping[str, Meaning], seed: int, *, redundant: bool = False
+    op: Op | ArrayOp,
+    laws: Sequence[AnyLaw],
+    defendants: Mapping[str, Meaning],
+    seed: int,
+    *,
+    redundant: bool = False,
 ) -> list[Result]:
     require_ieee_host()
     # A false law would catch every defendant, the right one included.
@@ -43,7 +55,7 @@ def run_gauntlet(
         for law in laws
         if law not in sound
     ]
-    search = Search(op, seed)
+    search = Search(op, seed) if isinstance(op, Op) else ArraySearch(op, seed)
     with np.errstate(all="ignore"):
         cases = {name: _Case(op, defendant, search, seed) for name, defendant in defendants.items()}
         for name, case in cases.items():
@@ -54,7 +66,7 @@ def run_gauntlet(
 class _Case:
     """One defendant's trial. Its differences from the reference aim the laws; only the laws convict."""
 
-    def __init__(self, op: Op, defendant: Meaning, search: Search, seed: int) -> None:
+    def __init__(self, op: Op | ArrayOp, defendant: Meaning, search: Search | ArraySearch, seed: int) -> None:
         self._op, self._defendant, self._seed = op, defendant, seed
         self._found: list[Difference] = []
         self._unsearched = search.differences(defendant)
@@ -66,7 +78,7 @@ class _Case:
             self._found.append(found)
             yield found
 
-    def verdict(self, laws: Sequence[Law]) -> Fields:
+    def verdict(self, laws: Sequence[AnyLaw]) -> Fields:
         if caught := self.catch(laws):
             return {"status": "pass", "outcome": "caught", **caught}
         counts = {
@@ -77,7 +89,7 @@ class _Case:
             return {"status": "pass", "outcome": "equivalent", **counts}
         return {"status": "fail", "outcome": "escaped", **counts, **self._escape(laws)}
 
-    def catch(self, laws: Sequence[Law]) -> Fields | None:
+    def catch(self, laws: Sequence[AnyLaw]) -> Fields | None:
         """The first law that the defendant breaks, and the witness."""
         for law, inputs in self._attempts(laws):
             trial = law.try_on(lambda _, *operands: self._defendant(*operands), inputs)
@@ -88,25 +100,33 @@ class _Case:
                     return {"law": law.name, **evidence(law, inputs, trial)}
         return None
 
-    def _attempts(self, laws: Sequence[Law]) -> Iterator[tuple[Law, Inputs]]:
+    def _attempts(self, laws: Sequence[AnyLaw]) -> Iterator[tuple[AnyLaw, Inputs]]:
         usual = {law: law.inputs(self._seed) for law in laws}
+        scalar = [law for law in laws if isinstance(law, Law)]
         for found in self._differences():
             if len(found.actual):
-                yield from ((law, aimed(law, found.operands, thinned(usual[law]))) for law in laws)
-                yield from ((law, aimed(law, found.operands, usual[law])) for law in laws)
+                yield from ((law, found.operands) for law in laws if isinstance(law, ArrayLaw))
+                yield from ((law, aimed(law, found.operands, thinned(usual[law]))) for law in scalar)
+                yield from ((law, aimed(law, found.operands, usual[law])) for law in scalar)
         yield from usual.items()
 
-    def _escape(self, tried: Sequence[Law]) -> Fields:
+    def _escape(self, tried: Sequence[AnyLaw]) -> Fields:
         op, found = self._op, next(found for found in self._found if len(found.actual))
         among = np.arange(len(found.actual))
-        *_, example = example_of(found.operands, op.operands, found.expected, found.actual, op.result, among)
-        suggested = [law.name for law in true_laws(op, self._seed) if law not in tried and self.catch([law])]
+        if isinstance(op, Op):
+            *_, example = example_of(
+                found.operands, op.operands, found.expected, found.actual, op.result, among
+            )
+        else:
+            example = example_of_rows(op, found.operands[0], found.expected, found.actual, among)
+        known = true_laws(op, self._seed) if isinstance(op, Op) else array_laws(op)
+        suggested = [law.name for law in known if law not in tried and self.catch([law])]
         advice = f"these hold for {op} and would catch it: {', '.join(suggested)}"
         message = "this wrong reference obeys every law that was tried; "
         return {"example": example, "message": message + (advice if suggested else "no known law catches it")}
 
 
-def _redundant_laws(op: Op, laws: Sequence[Law], cases: Sequence[_Case]) -> list[Result]:
+def _redundant_laws(op: Op | ArrayOp, laws: Sequence[AnyLaw], cases: Sequence[_Case]) -> list[Result]:
     catchers = [[law for law in laws if case.catch([law])] for case in cases]
     return [
         _result(

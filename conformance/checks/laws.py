@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from conformance.checks.bench import Bench
-from conformance.checks.tally import example_of
+from conformance.checks.tally import example_of, example_of_rows
+from conformance.laws.arrays.law import AnyLaw, ArrayLaw
 from conformance.laws.law import Law, Trial
+from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.evaluate import ApplyOp, by_meaning
 from conformance.ops.ir import Op
 from conformance.ops.types import Array
@@ -16,18 +18,20 @@ from conformance.results import Result
 Fields = dict[str, Any]  # a part of a Result
 
 
-def evidence(law: Law, inputs: tuple[Array, ...], trial: Trial) -> Fields:
+def evidence(law: AnyLaw, inputs: tuple[Array, ...], trial: Trial) -> Fields:
     """A trial's counts, and the simplest input that broke the law, if any did."""
     broken = np.flatnonzero(trial.broken)
     fields: Fields = {"cases": int(np.count_nonzero(trial.met)), "mismatches": len(broken)}
-    if len(broken):
+    if len(broken) and isinstance(law, ArrayLaw):
+        fields["example"] = example_of_rows(law.op, inputs[0], trial.right, trial.left, broken)
+    elif len(broken) and isinstance(law, Law):
         *_, fields["example"] = example_of(
             inputs, law.types, trial.right, trial.left, law.claim.left.type, broken
         )
     return fields
 
 
-def try_law(law: Law, apply: ApplyOp, inputs: tuple[Array, ...]) -> Fields:
+def try_law(law: AnyLaw, apply: ApplyOp, inputs: tuple[Array, ...]) -> Fields:
     fields = evidence(law, inputs, law.try_on(apply, inputs))
     if fields["mismatches"]:
         return fields | _broken(law)
@@ -37,7 +41,7 @@ def try_law(law: Law, apply: ApplyOp, inputs: tuple[Array, ...]) -> Fields:
     return fields | {"status": "pass"}
 
 
-def _broken(law: Law) -> Fields:
+def _broken(law: AnyLaw) -> Fields:
     return {"status": "fail", "reason": None, "message": f"the law {law.name!r} does not hold"}
 
 
@@ -84,11 +88,14 @@ def _remembering(apply: ApplyOp) -> ApplyOp:
     return remembered
 
 
-def check_laws(bench: Bench, op: Op) -> list[Result]:
+def check_laws(bench: Bench, op: Op | ArrayOp) -> list[Result]:
     choices, apply = bench.laws, _remembering(bench.evaluator.apply)
 
-    def attempt(law: Law) -> Fields:
+    def attempt(law: AnyLaw) -> Fields:
         fields = try_law(law, apply, law.inputs(bench.seed))
+        if isinstance(law, ArrayLaw):
+            note = {"message": "a law of an array op is sampled, and neither searched nor proved"}
+            return note | fields if choices.search or choices.prove else fields
         if choices.search:
             fields = with_search(fields, law, bench.evaluator.apply, choices.search, bench.seed)
         # A proof is about the IR. Of a device, only what ran on it is known.

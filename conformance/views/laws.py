@@ -9,7 +9,8 @@ from conformance.views.text import title
 
 def _witness(result: Result) -> str:
     operands = result.example.operands if result.example else ()
-    return ", ".join(f"{number.hex} ({number.decimal})" for number in operands)
+    numbers = ", ".join(f"{number.hex} ({number.decimal})" for number in operands)
+    return ": ".join(filter(None, [result.example.where if result.example else None, numbers]))
 
 
 def law_notes(report: Report, verbose: bool) -> Iterator[str]:
