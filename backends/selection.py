@@ -26,7 +26,7 @@ class Family:
 
 def _find_reference(variant: str | None, options: Options) -> Iterator[Backend | Missing]:
     try:
-        yield Reference()
+        yield Reference(options.timeout)
     except BackendUnavailable as error:
         yield Missing("reference", error.reason, error.message)
 

@@ -1,3 +1,11 @@
-from conformance.cli import main
+from conformance import cli
+from conformance.cli.streams import harden_stdout
 
-main()
+
+def main() -> None:
+    harden_stdout()
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

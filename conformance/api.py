@@ -18,14 +18,15 @@ from conformance.lowering import lowered
 from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.arrays.passes import DEFAULT_TILE, Geometry
 from conformance.ops.digest import digest_of
-from conformance.ops.errors import BackendUnavailable, UsageError
+from conformance.ops.errors import BackendUnavailable, UsageError, quoted
 from conformance.ops.files import MAX_FILE_BYTES, write_atomically
 from conformance.ops.formula import plain
 from conformance.ops.ir import Program
 from conformance.ops.launch import DEFAULT_GROUP_SIZE, as_array, plan_launch
 from conformance.ops.registry import op_named
 from conformance.ops.types import TYPES, Array
-from conformance.request import Request
+from conformance.ops.validate import plain_int
+from conformance.request import Request, paths_of
 from conformance.results import Report
 from conformance.runner import conduct
 
@@ -33,14 +34,26 @@ Names = str | Iterable[str]
 Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 
-def _several(values: Names | Paths) -> tuple[str, ...]:
-    return (fspath(values),) if isinstance(values, str | PathLike) else tuple(fspath(v) for v in values)
+def _several(values: Names | Paths | None) -> tuple[str, ...]:
+    items = [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
+    if values is None:
+        return ()
+    if not all(isinstance(item, str | PathLike) and "\0" not in fspath(item) for item in items):
+        raise UsageError(f"expected a name or a path, or a list of them, not {quoted(values)}")
+    return tuple(fspath(item) for item in items if item is not None)
+
+
+def _narrowed(name: str, values: Names | Paths | None) -> tuple[str, ...]:
+    """None means the default. An empty list, as from a glob that found nothing, must not mean it too."""
+    if not (items := _several(values)) and values is not None:
+        raise UsageError(f"{name} is empty, so nothing would be checked; leave it out for the default")
+    return items
 
 
 def run(
     *,
-    backends: Names = (),
-    ops: Names = (),
+    backends: Names | None = None,
+    ops: Names | None = None,
     seed: int = DEFAULT_SEED,
     cases: int = DEFAULT_CASES,
     icds: Paths = (),
@@ -50,14 +63,23 @@ def run(
 ) -> Report:
     """What `python -m conformance run` does. A finding is in the report; it is not raised."""
     options = Options(_several(icds), _several(loosen), timeout, require)
-    return conduct(Request("run", _several(backends), _several(ops), seed, cases, options=options))
+    return conduct(
+        Request(
+            "run",
+            _narrowed("backends", backends),
+            _narrowed("ops", ops),
+            plain_int(seed),
+            plain_int(cases),
+            options=options,
+        )
+    )
 
 
 def replay(
-    paths: Paths = (),
+    paths: Paths | None = None,
     *,
-    backends: Names = (),
-    ops: Names = (),
+    backends: Names | None = None,
+    ops: Names | None = None,
     icds: Paths = (),
     loosen: Names = (),
     require: str | None = None,
@@ -65,8 +87,12 @@ def replay(
 ) -> Report:
     """What `python -m conformance replay` does."""
     options = Options(_several(icds), _several(loosen), timeout, require)
-    files = tuple(map(Path, _several(paths)))
-    return conduct(Request("replay", _several(backends), _several(ops), paths=files, options=options))
+    files = paths_of(_narrowed("paths", paths))
+    return conduct(
+        Request(
+            "replay", _narrowed("backends", backends), _narrowed("ops", ops), paths=files, options=options
+        )
+    )
 
 
 @contextmanager
@@ -75,7 +101,7 @@ def open_backend(
 ) -> Iterator[Backend]:
     """The first device that a selector names, kept open for many calls of `apply` and `execute`."""
     with open_backends([selector], Options(_several(icds), _several(loosen), timeout)) as selection:
-        for missing in selection.missing[:1]:
+        for missing in [missing for missing in selection.missing if not missing.optional][:1]:
             raise BackendUnavailable(missing.reason, f"{missing.backend}: {missing.message}")
         yield selection.backends[0]
 
@@ -84,9 +110,13 @@ def open_backend(
 def _opened(backend: str | Backend) -> Iterator[Backend]:
     if isinstance(backend, Backend):
         yield backend
-    else:
+    elif isinstance(backend, str):
         with open_backend(backend) as opened:
             yield opened
+    else:
+        raise UsageError(
+            f"backend is a selector, or what `with open_backend(...)` gives, not {quoted(backend)}"
+        )
 
 
 def apply(
@@ -151,6 +181,8 @@ def save_case(
     note: str = "",
 ) -> None:
     """Store a program with these inputs and the reference's outputs, for `replay`."""
+    if not isinstance(note, str):
+        raise UsageError(f"the note must be text, not {quoted(note)}")
     launch = plan_launch(program, inputs, threads=threads, lengths=lengths, group_size=group_size)
     data = dump_case(StoredCase(program, launch, Reference()._run(program, launch), note=note))
     if len(data) > MAX_FILE_BYTES:

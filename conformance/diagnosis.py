@@ -9,7 +9,7 @@ import numpy as np
 from conformance.laws import faults
 from conformance.ops import ir
 from conformance.ops.arrays.op import ArrayOp
-from conformance.ops.evaluate import ApplyOp, by_definition
+from conformance.ops.evaluate import ApplyOp, by_definition, by_meaning
 from conformance.ops.formula import Formula
 from conformance.ops.registry import OPS
 from conformance.ops.types import Array, Type, bits_of, is_nan
@@ -150,21 +150,31 @@ DIAGNOSES: dict[str, tuple[Callable[[Mismatches], Array], str]] = {
     "unfused": (_like(faults.unfused), "fma was split into a multiply and an add, and so rounded twice"),
     "signedness": (_like(faults.signedness_confused), "signed and unsigned are confused"),
     "unmasked-shift": (_like(faults.shift_unmasked), "the shift count is not taken modulo the width"),
-    "rounding": (_neighbouring, "the result is within 3 steps of the right one, but not correctly rounded"),
+    "rounding": (_neighbouring, "the result is within 3 steps of the right one"),
 }
 
 
 def diagnose(*samples: Mismatches) -> tuple[str, str]:
-    """A name from DIAGNOSES or "unknown", and a sentence with the evidence."""
+    """A fault's name or "unknown", and a sentence with the evidence."""
     total = sum(len(wrong.actual) for wrong in samples)
-    counts = {
-        name: sum(int(np.count_nonzero(matches(wrong))) for wrong in samples)
+    # Every fault that changes nothing would "predict" a right answer, so those are set apart.
+    right = np.concatenate([wrong.predicted_with(by_meaning) for wrong in samples])
+    if right.all():
+        return (
+            "expectation",
+            "the actual bytes are those of the op's meaning, so what was expected is in doubt",
+        )
+    explained = {
+        name: np.concatenate([matches(wrong) for wrong in samples]) & ~right
         for name, (matches, _) in DIAGNOSES.items()
     }
+    counts = {name: int(np.count_nonzero(where)) for name, where in explained.items()}
     best = max(counts, key=lambda name: counts[name])
+    evidence = f"explains {counts[best]:,} of the {total:,} examined"
     if counts[best] >= _SHARE_TO_NAME * total:
-        return best, f"{DIAGNOSES[best][1]} (explains {counts[best]:,} of the {total:,} examined)"
-    partial = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
-    return "unknown", f"no one known fault explains the {total:,} examined" + (
-        f" ({partial})" if partial else ""
-    )
+        return best, f"{DIAGNOSES[best][1]} ({evidence})"
+    if 2 * counts[best] > total and np.any(list(explained.values()), axis=0).sum() >= _SHARE_TO_NAME * total:
+        others = [name for name, where in explained.items() if (where & ~explained[best]).any()]
+        return best, f"{DIAGNOSES[best][1]} ({evidence}; others look like {', '.join(others)})"
+    some = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
+    return "unknown", f"no one known fault explains the {total:,} examined" + (f" ({some})" if some else "")

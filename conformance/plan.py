@@ -115,13 +115,14 @@ class Plan:
         """The request narrowed to one backend, without the options that mean nothing to it."""
         options = self.request.options
         if not backend_id.startswith("opencl"):
-            options = Options() if backend_id == "reference" else replace(options, icds=())
+            options = (
+                Options(timeout=options.timeout) if backend_id == "reference" else replace(options, icds=())
+            )
         return replace(self.request, backends=(backend_id,), options=options)
 
 
 def _uses(case: StoredCase, ops: Sequence[ir.Op]) -> bool:
-    roots = [root for statement in ir.statements(case.program.body) for root in ir.expressions(statement)]
-    return any(isinstance(node, ir.Apply) and node.op in ops for node in ir.postorder(*roots))
+    return any(isinstance(node, ir.Apply) and node.op in ops for node in ir.nodes_in(case.program.body))
 
 
 def _reproduced_by(results: list[Result], request: Request) -> list[Result]:

@@ -1,5 +1,6 @@
 """What was asked for, checked once for the command line and the Python API alike."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,19 @@ from conformance.ops.validate import is_count
 
 MAX_CASES = 1 << 40
 MAX_SEED = (1 << 64) - 1
+
+
+def paths_of(names: Sequence[str]) -> tuple[Path, ...]:
+    if "" in names:
+        raise UsageError("a path is empty; for the current folder, write '.'")
+    return tuple(map(Path, names))
+
+
+def _shell_word(word: str) -> str:
+    """A name that is not printable text is spelled by its bytes, as bash reads them."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
 
 
 @dataclass(frozen=True)
@@ -64,4 +78,5 @@ class Request:
         }
         paths = [f"./{path}" if str(path).startswith("-") else str(path) for path in self.paths]
         words = [word for flag, values in flags.items() for value in values for word in (flag, str(value))]
-        return shlex.join(["python", "-m", "conformance", self.command, *paths, *words, *self.laws.words()])
+        arguments = [self.command, *paths, *words, *self.laws.words()]
+        return " ".join(["python -m conformance", *map(_shell_word, arguments)])

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import nullcontext
+from fnmatch import fnmatchcase
 
 from conformance import __version__
 from conformance.backends.interface import Missing
@@ -117,6 +118,10 @@ def _unchecked(plan: Plan, selection: Selection, results: tuple[Result, ...]) ->
             yield f"{missing.backend} was asked for and is unavailable"
     for origin in plan.corpus.empty:
         yield f"{origin} holds no case"
+    checked = {result.op for result in results}
+    for glob in plan.request.ops if results else ():
+        if not any(fnmatchcase(op, glob) for op in checked):
+            yield f"nothing was checked for --op {glob}"
     for result in results:
         if result.status == "pass" and not result.cases:
             yield f"{result.subject or result.op} compared nothing on {result.backend}"

@@ -12,6 +12,7 @@ from conformance.ops.errors import UsageError
 from conformance.ops.files import read_text
 
 BUILT_IN = Path(__file__).parent / "data"
+CASE_SUFFIXES = (".vec", ".json")
 
 
 @dataclass
@@ -49,7 +50,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
         inner = (name for name in folders if not name.startswith("."))
         folders[:] = sorted(name for name in inner if os.path.realpath(Path(parent, name)) not in visited)
         for name in sorted(names):
-            if name.lower().endswith((".vec", ".json")) and not name.startswith("."):
+            if name.lower().endswith(CASE_SUFFIXES) and not name.startswith("."):
                 yield Path(parent, name)
 
 

@@ -134,6 +134,8 @@ def test_icd_names_the_only_driver(cli, tmp_path, no_driver):
         ("run --junit .", "it is a folder"),
         ("run --report same --junit same", "named twice"),
         ("replay bad.vec --report bad.vec", "named twice"),
+        ("replay . --report r.json", "inside a folder of cases"),
+        ("replay ''", "a path is empty"),
         ("replay missing.vec", "missing.vec: cannot be read"),
         ("replay bad.vec", "bad.vec:2: add.u32 takes 2"),
         ("lower add.u33", "did you mean 'add.u32'"),
@@ -142,7 +144,7 @@ def test_icd_names_the_only_driver(cli, tmp_path, no_driver):
 )
 def test_bad_usage_gets_one_message_and_status_2(cli, tmp_path, arguments, words):
     (tmp_path / "bad.vec").write_text("\nadd.u32 1 -> 2\n")
-    done = cli(*arguments.split())
+    done = cli(*shlex.split(arguments))
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
     assert words in done.stderr
 
@@ -225,3 +227,14 @@ def test_a_driver_that_does_not_load_is_told_of_and_if_named_is_not_a_pass(cli, 
     named = cli("run", *QUICK, *DEVICE, "--icd", "vendors/a.icd", "--icd", "vendors/b.icd")
     assert (found.returncode, named.returncode) == (0, 3)
     assert "libdead.so.1" in found.stdout and "libdead.so.1" in named.stdout
+
+
+@pytest.mark.parametrize(("redirection", "status"), [("| true", 3), (">&-", 3), (">/dev/full", 2), ("", 3)])
+def test_trouble_with_standard_output_is_not_a_finding(tmp_path, redirection, status):
+    (tmp_path / "\u65e5.vec").write_text("")
+    command = shlex.join(
+        [sys.executable, "-m", "conformance", "replay", str(tmp_path), "--backend", "reference"]
+    )
+    script = f"set -o pipefail; PYTHONIOENCODING=ascii {command} {redirection}"
+    done = subprocess.run(["bash", "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (status, status == 2)

@@ -89,6 +89,7 @@ def test_one_wrong_bit_fails_and_is_placed(tmp_path):
     (result,) = report.results
     assert (report.verdict, result.cases, result.mismatches) == ("fail", 2, 1)
     assert result.example.where.endswith("cases.vec:2")
+    assert result.diagnosis == "expectation"
 
 
 def test_nothing_to_replay_is_not_a_pass(tmp_path):
@@ -97,6 +98,11 @@ def test_nothing_to_replay_is_not_a_pass(tmp_path):
     assert replay(tmp_path, "", "empty.vec").verdict == "incomplete"
     assert replay(tmp_path, "# only a comment\n", "empty.vec").verdict == "incomplete"
     assert replay(tmp_path, CASES, ops="xor.*").verdict == "incomplete"
+    assert replay(tmp_path, CASES, ops=["lt.i32", "xor.*"]).unchecked == (
+        "nothing was checked for --op xor.*",
+    )
+    with pytest.raises(UsageError, match="paths is empty"):
+        conformance.replay([])
     beside_good_cases = conformance.replay(tmp_path, backends="reference")
     assert beside_good_cases.verdict == "incomplete"
     assert [result.status for result in beside_good_cases.results] == ["pass"] * 3

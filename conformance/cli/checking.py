@@ -1,5 +1,6 @@
 """The commands that give a report and a verdict."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -10,10 +11,11 @@ from rich.console import Console
 from conformance.backends.interface import DEFAULT_TIMEOUT
 from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
 from conformance.cli import options as o
+from conformance.corpus.loading import CASE_SUFFIXES
 from conformance.laws.choices import LawChoices
 from conformance.ops.errors import UsageError
 from conformance.ops.files import check_writable, write_atomically
-from conformance.request import Request
+from conformance.request import Request, paths_of
 from conformance.runner import conduct
 from conformance.views.junit import to_junit
 from conformance.views.terminal import print_report, progress_bars, say
@@ -23,15 +25,23 @@ OnlyLaws = Annotated[
 ]
 
 
+def _check_destinations(request: Request, destinations: list[Path]) -> None:
+    sources = [*request.paths, *filter(None, [request.laws.defendants])]
+    taken = {Path(os.path.realpath(path)) for path in sources}
+    for path in destinations:
+        check_writable(path)
+        real = Path(os.path.realpath(path))
+        if real in taken:
+            raise UsageError(f"{path}: is named twice, and saving a report there would overwrite the other")
+        if real.suffix.lower() in CASE_SUFFIXES and taken.intersection(real.parents):
+            raise UsageError(f"{path}: is inside a folder of cases, where it would be taken for one")
+        taken.add(real)
+
+
 def carry_out(
     request: Request, as_json: bool, saved: Path | None, junit: Path | None, verbose: bool
 ) -> NoReturn:
-    taken = {path.resolve() for path in (*request.paths, request.laws.defendants) if path}
-    for path in filter(None, (saved, junit)):
-        check_writable(path)
-        if path.resolve() in taken:
-            raise UsageError(f"{path}: is named twice, and saving a report there would overwrite the other")
-        taken.add(path.resolve())
+    _check_destinations(request, [path for path in (saved, junit) if path])
     with progress_bars(Console(stderr=True)) as progress:
         report = conduct(request, progress)
     try:
@@ -72,7 +82,7 @@ def run(
 
 def replay(
     paths: Annotated[
-        list[Path] | None, typer.Argument(help="Files or folders. Default: the built-in corpus.")
+        list[str] | None, typer.Argument(help="Files or folders. Default: the built-in corpus.")
     ] = None,
     backends: o.Backends = None,
     icds: o.Icds = None,
@@ -88,7 +98,7 @@ def replay(
     """Replay vector files and stored programs."""
     options = o.backend_options(icds, loosen, timeout, require)
     request = Request(
-        "replay", tuple(backends or ()), tuple(ops or ()), paths=tuple(paths or ()), options=options
+        "replay", tuple(backends or ()), tuple(ops or ()), paths=paths_of(paths or ()), options=options
     )
     carry_out(request, as_json, report, junit, verbose)
 

@@ -50,7 +50,8 @@ def backends(
             say(console, f"{absent.backend}: unavailable: {absent.message}", "yellow")
     if any(absent.broken for absent in missing):
         raise typer.Exit(1)
-    if (selectors and missing) or (require and not any(device.is_real for device in devices.values())):
+    asked_for = [m for m in missing if not m.optional and (selectors or (icds and m.backend == "opencl"))]
+    if asked_for or (require and not any(device.is_real for device in devices.values())):
         raise typer.Exit(3)
 
 
