@@ -22,8 +22,8 @@ class _Output(io.FileIO):
 
 
 def harden_stdout() -> None:
-    if sys.stdout is None:
+    if (original := sys.__stdout__) is None:
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115 - for the life of the process
-    elif sys.stdout is sys.__stdout__:
-        raw = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
-        sys.stdout = io.TextIOWrapper(raw, sys.stdout.encoding, "backslashreplace", line_buffering=True)
+    elif sys.stdout is original:
+        raw = io.BufferedWriter(_Output(original.fileno(), "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(raw, original.encoding, "backslashreplace", line_buffering=True)
