@@ -10,6 +10,7 @@ from typing import Any
 
 from conformance.backends.guards import Dispatch, run_guarded
 from conformance.backends.interface import Device, Driver
+from conformance.backends.tuning import tune_process
 from conformance.ops.errors import ConformanceError, DeviceError
 
 
@@ -42,6 +43,7 @@ def serve() -> None:
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    tune_process()
     service = _Service()
     while True:
         try:
