@@ -3,12 +3,16 @@
 An op's template is found by its id, then by `name.kind` of its type, then by its name alone. In it, {a} {b}
 {c} are operands, {T} is their type, {U} its unsigned twin and {R} the result's type. A template that uses
 an operand twice, or has a `return`, becomes a function.
+
+In a vector template those types are vectors, and {M} is the mask that selects between results. A bool is a
+32-bit lane of all ones or all zeros.
 """
 
 from dataclasses import dataclass
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
-_INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_INFIX |= _COMPARISONS
 
 _COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in _INFIX.items()} | {
     # Signed overflow is undefined in C, so signed arithmetic is done unsigned.
@@ -33,6 +37,23 @@ _COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in _INFIX.items()} |
 _MATH = {"sqrt": "{a}", "floor": "{a}", "ceil": "{a}", "trunc": "{a}", "rint": "{a}", "fma": "{a}, {b}, {c}"}
 _COMMON |= {name: f"{name}({operands})" for name, operands in _MATH.items()}
 
+# OpenCL C forbids casts between vectors, and a comparison's mask is as wide as its operands.
+_OPENCL_VECTORS: dict[str, str | None] = {
+    **{name: f"convert_{{R}}({{a}} {symbol} {{b}})" for name, symbol in _COMPARISONS.items()},
+    **{
+        f"{name}.signed": f"as_{{T}}(as_{{U}}({{a}}) {_INFIX[name]} as_{{U}}({{b}}))"
+        for name in ("add", "sub", "mul")
+    },
+    # Both arms of a vector `?:` are computed, so it cannot guard a division by zero.
+    **dict.fromkeys(("div.signed", "rem.signed", "div.unsigned", "rem.unsigned")),
+    "neg": "as_{T}(({U})0 - as_{U}({a}))",
+    "shl": "as_{T}(as_{U}({a}) << as_{U}({b} & {top_bit}))",
+    "select": "(convert_{M}({a}) ? {b} : {c})",
+    "cast": "convert_{R}({a})",
+    "saturate": "convert_{M}({a} != {a}) ? ({R})0 : convert_{M}({a} >= {high}) ? {highest} "
+    ": convert_{M}({a} <= {low}) ? {lowest} : convert_{R}({a})",
+}
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -50,6 +71,7 @@ class Dialect:
     shared_pointer: str
     shared_array: str
     barrier: str
+    vector_ops: dict[str, str | None] | None = None  # where they differ; None is "cannot be said"
 
 
 OPENCL = Dialect(
@@ -86,6 +108,7 @@ OPENCL = Dialect(
     shared_pointer="__local ",
     shared_array="__local",
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
+    vector_ops=_OPENCL_VECTORS,
 )
 
 CUDA = Dialect(

@@ -1,6 +1,7 @@
 """The one renderer: a Program as C, in either dialect.
 
 A kernel takes each buffer that is not shared as a pointer and a length, in order, then the scalars.
+At a width above 1, each work-item runs that many consecutive threads as the lanes of vectors.
 """
 
 from collections.abc import Iterator
@@ -8,11 +9,13 @@ from itertools import count
 
 from conformance.backends.dialects import Dialect
 from conformance.backends.nan_flow import NanFlow
+from conformance.backends.widths import check_width
 from conformance.ops import ir
+from conformance.ops.errors import Unsupported
 from conformance.ops.numbers import format_hex, number_to_bits
 from conformance.ops.registry import INTERNAL_OPS, OPS
 from conformance.ops.sharing import name_shared_parts
-from conformance.ops.types import BOOL, U32, Type
+from conformance.ops.types import BOOL, I32, U32, Type
 
 _INDENT = "    "
 
@@ -21,8 +24,9 @@ def entry_name(program: ir.Program) -> str:
     return f"k_{program.name}"
 
 
-def render(program: ir.Program, dialect: Dialect, *, contract: bool = False) -> str:
-    unit = _Unit(dialect)
+def render(program: ir.Program, dialect: Dialect, *, contract: bool = False, width: int = 1) -> str:
+    check_width(program, dialect, width)
+    unit = _Unit(dialect, width)
     kernel = _Function(unit, program.scalars, program.body, program.buffers).kernel(program)
     header = [dialect.contraction_line.format("ON" if contract else "OFF")]
     header += [
@@ -38,24 +42,37 @@ def _braced(head: str, lines: list[str]) -> str:
 class _Unit:
     """One source file: the functions and tables that its kernel needs, each before its first use."""
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
+    def __init__(self, dialect: Dialect, width: int) -> None:
+        self.dialect, self.width = dialect, width
+        self._templates = {**dialect.ops, **(dialect.vector_ops or {})} if width > 1 else dialect.ops
         self.definitions: dict[str, str] = {}
         self._spellings: dict[ir.Op, str] = {}
         self._tables: dict[tuple[Type, tuple[int, ...]], str] = {}
 
-    def type(self, t: Type) -> str:
+    def lane_type(self, t: Type) -> str:
         return self.dialect.types[t.name]
 
+    def type(self, t: Type) -> str:
+        return f"{self.lane_type(I32 if t is BOOL else t)}{self.width}" if self.width > 1 else self.lane_type(t)
+
+    def spread(self, t: Type, scalar: str) -> str:
+        """One value in every lane."""
+        if self.width == 1:
+            return scalar
+        return f"({self.type(t)})({f'-(int){scalar}' if t is BOOL else scalar})"
+
     def stored_type(self, t: Type) -> str:
-        return "unsigned char" if t is BOOL else self.type(t)
+        return "unsigned char" if t is BOOL else self.lane_type(t)
 
     def literal(self, t: Type, bits: int) -> str:
+        return self.spread(t, self._lane_literal(t, bits))
+
+    def _lane_literal(self, t: Type, bits: int) -> str:
         if t is BOOL:
             return "true" if bits else "false"
         if t.name in self.dialect.literals:
             return self.dialect.literals[t.name].format(format_hex(bits, t) if t.is_float else hex(bits))
-        return f"({self.type(t)}){self.literal(t.unsigned, bits)}"
+        return f"({self.lane_type(t)}){self._lane_literal(t.unsigned, bits)}"
 
     def function(self, name: str, result: str, parameters: str, lines: list[str]) -> str:
         if name not in self.definitions:
@@ -91,15 +108,16 @@ class _Unit:
             family = "reinterpret" if op.type.width == op.result.width else "cast"
         elif op.name.startswith("to_"):
             family = "saturate" if op.type.is_float and op.result.is_integer else "cast"
-        return next(
-            self.dialect.ops[k] for k in (op.id, f"{family}.{op.type.kind}", family) if k in self.dialect.ops
-        )
+        keys = (op.id, f"{family}.{op.type.kind}", family)
+        if template := next(self._templates[key] for key in keys if key in self._templates):
+            return template
+        raise Unsupported("unsupported-width", f"{op.id} is lowered only at width 1")
 
     def _fill(self, template: str, op: ir.Op, operands: list[str]) -> str:
         t, result = op.type, op.result
         fields = dict(zip(ir.OPERAND_NAMES, operands, strict=False))
         fields |= {"T": self.type(t), "U": self.type(t.unsigned), "R": self.type(result)}
-        fields |= {"top_bit": str(t.width - 1), "ll": "ll" * (t.width == 64)}
+        fields |= {"top_bit": str(t.width - 1), "ll": "ll" * (t.width == 64), "M": self.type(result.signed)}
         if t.kind == "float" and result.is_integer:
             limits = {"high": (t, result.max + 1), "low": (t, result.min)}
             limits |= {"highest": (result, result.max), "lowest": (result, result.min)}
@@ -111,10 +129,14 @@ class _Unit:
         t, dialect, shared = buffer.type, self.dialect, buffer.role == "shared"
         name = f"{access}_{'shared' if shared else 'global'}_{t}"
         pointer = f"{dialect.shared_pointer if shared else dialect.global_pointer}{self.stored_type(t)}"
-        rest = f"*p, {self.type(U32)} n, {self.type(U32)} i"
+        rest = f"*p, {self.lane_type(U32)} n, {self.type(U32)} i"
         if access == "load":
             line = f"return i < n ? p[i] : {self.literal(t, 0)};"
             return self.function(name, self.type(t), f"const {pointer} {rest}", [line])
+        if self.width > 1:
+            lanes, mask = [f".s{lane:x}" for lane in range(self.width)], " & 1" * (t is BOOL)
+            lines = [f"if (i{lane} < n) p[i{lane}] = v{lane}{mask};" for lane in lanes]
+            return self.function(name, "void", f"{pointer} {rest}, {self.type(t)} v", lines)
         action = "p[i] = v"
         if access != "store":
             template = dialect.atomics.get(f"{access}.{t.width}") or dialect.atomics[str(t.width)]
@@ -147,9 +169,11 @@ class _Function:
         self.unit, self.dialect = unit, unit.dialect
         self.buffers = {buffer.name: buffer for buffer in buffers}
         self.nans = NanFlow(parameters, body)
+        self.scalars: set[str] = set()  # the variables that are not vectors at any width
 
     def kernel(self, program: ir.Program) -> str:
-        unit, dialect, uint = self.unit, self.dialect, self.unit.type(U32)
+        unit, dialect, uint = self.unit, self.dialect, self.unit.lane_type(U32)
+        self.scalars.update(scalar.name for scalar in program.scalars)
         parameters, arrays, clearing = [], [], []
         for buffer in program.buffers:
             name, stored = buffer.name, unit.stored_type(buffer.type)
@@ -189,8 +213,11 @@ class _Function:
                         yield from self.indented(otherwise)
                     yield "}"
                 case ir.Loop(name, turns, bound, body):
-                    end = self.unit.call(OPS["min.u32"], self.expr(turns), f"{bound}u")
-                    start = f"{self.unit.type(U32)} v_{name} = 0, n_{name} = {end}"
+                    end = self.unit.call(OPS["min.u32"], self.expr(turns), self.unit.spread(U32, f"{bound}u"))
+                    if self.unit.width > 1:
+                        end += ".s0"
+                    self.scalars.add(name)
+                    start = f"{self.unit.lane_type(U32)} v_{name} = 0, n_{name} = {end}"
                     yield f"for ({start}; v_{name} < n_{name}; v_{name}++) {{"
                     yield from self.indented(body)
                     yield "}"
@@ -205,8 +232,11 @@ class _Function:
         return (_INDENT + line for line in self.block(block))
 
     def access(self, access: str, name: str, *operands: ir.Expr) -> str:
-        arguments = [f"b_{name}", self.expr(ir.Length(name)), *(self.expr(x, exact=True) for x in operands)]
+        arguments = [f"b_{name}", self.length(name), *(self.expr(x, exact=True) for x in operands)]
         return f"{self.unit.accessor(access, self.buffers[name])}({', '.join(arguments)})"
+
+    def length(self, name: str) -> str:
+        return f"{length}u" if (length := self.buffers[name].length) else f"n_{name}"
 
     def expr(self, expr: ir.Expr, *, exact: bool = False) -> str:
         """`exact` asks for the right NaN bits too."""
@@ -216,14 +246,17 @@ class _Function:
             case ir.Apply(op, operands):
                 shows_bits = op.moves_bits and not self.nans.is_loose(expr)
                 return self.unit.call(op, *[self.expr(operand, exact=shows_bits) for operand in operands])
-            case ir.Var(name):
-                return f"v_{name}"
+            case ir.Var(name, t):
+                return self.unit.spread(t, f"v_{name}") if name in self.scalars else f"v_{name}"
             case ir.Const(t, bits):
                 return self.unit.literal(t, bits)
+            case ir.Index(kind) if (width := self.unit.width) > 1:
+                lanes = self.unit.spread(U32, ", ".join(map(str, range(width))))
+                return f"({self.dialect.indices[kind]} * {width}u + {lanes})"
             case ir.Index(kind):
                 return self.dialect.indices[kind]
             case ir.Length(name):
-                return f"{length}u" if (length := self.buffers[name].length) else f"n_{name}"
+                return self.unit.spread(U32, self.length(name))
             case ir.Lookup(t, table, index):
                 return f"{self.unit.lookup(t, table)}({self.expr(index)})"
             case ir.Load(name, _, index):

@@ -12,8 +12,9 @@ from conformance.backends.guards import BufferArgument, Dispatch
 from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.process import WorkerProcess
 from conformance.backends.render import entry_name, render
+from conformance.backends.widths import WIDTHS
 from conformance.ops.builder import Kernel
-from conformance.ops.errors import BackendUnavailable, DeviceError
+from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported
 from conformance.ops.ir import Program
 from conformance.ops.launch import Launch, plan_launch
 from conformance.ops.types import U32, Array
@@ -33,7 +34,7 @@ class DriverSpec:
 class WorkerBackend(Backend):
     def __init__(self, backend_id: str, spec: DriverSpec, options: Options) -> None:
         self.id, self._spec, self._options = backend_id, spec, options
-        self._built: dict[int, Program] = {}  # by id(), least recently used first
+        self._built: dict[int, Program] = {}  # by id() and width, least recently used first
         self._deaths_in_a_row = 0
         self._hopeless: DeviceError | None = None
         self.device, self.device_count = self._start()
@@ -77,9 +78,9 @@ class WorkerBackend(Backend):
     def _attempt(self, program: Program, launch: Launch) -> dict[str, Array]:
         if not self._process.is_open:
             self._restart()
-        key = id(program)
+        key = id(program) * max(WIDTHS) + launch.width
         if self._built.pop(key, None) is None:
-            self._build(key, program)
+            self._build(key, program, launch.width)
         self._built[key] = program
         if len(self._built) > _KERNELS_KEPT:
             del self._built[oldest := next(iter(self._built))]
@@ -87,8 +88,8 @@ class WorkerBackend(Backend):
         outputs: dict[str, Array] = self._call("run", key, _dispatch_of(program, launch))
         return outputs
 
-    def _build(self, key: int, program: Program) -> None:
-        source = render(program, self._spec.dialect, contract="fma" in self._options.loosen)
+    def _build(self, key: int, program: Program, width: int) -> None:
+        source = render(program, self._spec.dialect, contract="fma" in self._options.loosen, width=width)
         self._call("build", key, source, entry_name(program))
 
     def _restart(self) -> None:
@@ -105,6 +106,9 @@ class WorkerBackend(Backend):
 
 
 def _dispatch_of(program: Program, launch: Launch) -> Dispatch:
+    if launch.group_size % launch.width:
+        cause = f"a group of {launch.group_size} threads does not fill vectors of {launch.width}"
+        raise Unsupported("unsupported-width", cause)
     arguments: list[BufferArgument | bytes] = []
     for buffer in program.buffers:
         if buffer.role != "shared":
@@ -115,7 +119,7 @@ def _dispatch_of(program: Program, launch: Launch) -> Dispatch:
             )
             arguments.append(length.to_bytes(4, sys.byteorder))
     arguments += [launch.inputs[scalar.name].tobytes() for scalar in program.scalars]
-    return Dispatch(arguments, launch.group_count, launch.group_size)
+    return Dispatch(arguments, launch.group_count, launch.group_size // launch.width)
 
 
 @cache
