@@ -1,0 +1,95 @@
+"""The work that is done beside a device, here or on a cluster's worker."""
+
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conformance.backends.interface import Backend
+from conformance.checks.tally import Tally, shown
+from conformance.ops.evaluate import meaning_on_range
+from conformance.ops.formula import plain
+from conformance.ops.inputs import patterns_between
+from conformance.ops.ir import Program
+from conformance.ops.launch import Launch
+from conformance.ops.registry import OPS
+from conformance.ops.types import U32, Array, bits_of
+from conformance.results import Example
+from conformance.sweep.folding import BLOCK, fold, spelled
+from conformance.sweep.kernels import folding_kernel, storing_kernel
+
+LEAST_DISPATCH, MOST_DISPATCH = 1 << 16, 1 << 26  # inputs
+_SECONDS_A_DISPATCH = 0.2  # a display's watchdog allows 2
+_READ_AT_ONCE = 1 << 18
+_GROUP_SIZE = 256
+
+
+@dataclass
+class Pace:
+    """How many inputs a dispatch takes: a power of two, which follows the device's speed."""
+
+    size: int = LEAST_DISPATCH
+
+    def adjust(self, count: int, seconds: float) -> None:
+        fitting = int(count * _SECONDS_A_DISPATCH / max(seconds, 1e-6)) | 1
+        size = min(1 << (fitting.bit_length() - 1), 8 * self.size)
+        self.size = max(LEAST_DISPATCH, min(size, MOST_DISPATCH))
+
+
+@lru_cache(maxsize=64)
+def _pace_of(backend: Backend, op_id: str, width: int) -> Pace:
+    return Pace()
+
+
+def _run(backend: Backend, program: Program, threads: int, width: int, **scalars: int) -> list[Array]:
+    inputs = {name: U32.from_bits(value) for name, value in scalars.items()}
+    lengths = {buffer.name: threads for buffer in program.outputs}
+    group_size = min(_GROUP_SIZE, backend.device.max_group_size)
+    outputs = backend._run(program, Launch(inputs, lengths, threads, group_size, width))
+    return [outputs[name] for name in lengths]
+
+
+def digest_blocks(backend: Backend, op_id: str, width: int, blocks: range) -> list[str]:
+    program, pace = folding_kernel(OPS[op_id]), _pace_of(backend, op_id, width)
+    most_threads = 1 << (14 if backend.device.kind == "cpu" else 16)
+    start, stop = blocks.start * BLOCK, blocks.stop * BLOCK
+    parts: dict[int, list[Array]] = {block: [] for block in blocks}
+    while start < stop:
+        # A power of two that is whole blocks, or lies within one.
+        room = -start % BLOCK or stop - start
+        count = min(pace.size, 1 << (room.bit_length() - 1))
+        threads, began = min(count, most_threads), time.monotonic()
+        words = _run(backend, program, threads, width, start=start, turns=count // threads)
+        pace.adjust(count, time.monotonic() - began)
+        sums = np.reshape(words, (2, max(count // BLOCK, 1), -1)).sum(axis=2, dtype=np.uint32)
+        for block, part in enumerate(sums.T, start // BLOCK):
+            parts[block].append(part)
+        start += count
+    return [spelled(np.array(parts[block])) for block in blocks]
+
+
+class ReadBack(NamedTuple):
+    digest: str
+    expected_digest: str
+    fields: dict[str, Any]  # of a Result; the example is the first wrong input
+
+
+def read_back(backend: Backend, op_id: str, width: int, inputs: range) -> ReadBack:
+    """Compare each output of a block, or of a part of one, with the op's meaning."""
+    op = OPS[op_id]
+    tally, first = Tally(plain(op)), {}
+    sums, expected_sums = [], []
+    for start in inputs[::_READ_AT_ONCE]:
+        stop = min(start + _READ_AT_ONCE, inputs.stop)
+        (actual,) = _run(backend, storing_kernel(op), stop - start, width, start=start)
+        operand, expected = patterns_between(op.type, start, stop), meaning_on_range(op, start, stop)
+        tally.add([operand], expected, actual)
+        sums.append(fold(start, actual))
+        expected_sums.append(fold(start, expected))
+        if tally.mismatches and not first:
+            at = int((bits_of(actual) != bits_of(expected)).argmax())
+            outputs = shown(expected, at, op.result), shown(actual, at, op.result)
+            first["example"] = Example((shown(operand, at, op.type),), *outputs, "the first wrong input")
+    return ReadBack(spelled(np.array(sums)), spelled(np.array(expected_sums)), tally.fields() | first)
