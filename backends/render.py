@@ -53,7 +53,9 @@ class _Unit:
         return self.dialect.types[t.name]
 
     def type(self, t: Type) -> str:
-        return f"{self.lane_type(I32 if t is BOOL else t)}{self.width}" if self.width > 1 else self.lane_type(t)
+        return (
+            f"{self.lane_type(I32 if t is BOOL else t)}{self.width}" if self.width > 1 else self.lane_type(t)
+        )
 
     def spread(self, t: Type, scalar: str) -> str:
         """One value in every lane."""

@@ -13,7 +13,9 @@ def check_width(program: ir.Program, dialect: Dialect, width: int) -> None:
     if width == 1:
         return
     if dialect.vector_ops is None:
-        raise Unsupported("unsupported-width", "its language has no vector arithmetic, so the width must be 1")
+        raise Unsupported(
+            "unsupported-width", "its language has no vector arithmetic, so the width must be 1"
+        )
     for obstacle in _obstacles(program):
         raise Unsupported("unsupported-width", f"a program with {obstacle} is lowered only at width 1")
 

@@ -29,11 +29,13 @@ class DriverSpec:
     dialect: Dialect
     arguments: Mapping[str, Any] = field(default_factory=dict)
     environment: Callable[[], Mapping[str, str]] = os.environ.copy
+    libraries: tuple[str, ...] = ()  # the driver's own files, where they are known
 
 
 class WorkerBackend(Backend):
     def __init__(self, backend_id: str, spec: DriverSpec, options: Options) -> None:
         self.id, self._spec, self._options = backend_id, spec, options
+        self.libraries = spec.libraries
         self._built: dict[int, Program] = {}  # by id() and width, least recently used first
         self._deaths_in_a_row = 0
         self._hopeless: DeviceError | None = None

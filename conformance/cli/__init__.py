@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import auditing, checking, listing
+from conformance.cli import auditing, checking, listing, sweeping
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 
@@ -29,6 +29,7 @@ for _command in (
     checking.laws,
     checking.gauntlet,
     auditing.audit,
+    sweeping.sweep,
 ):
     app.command()(_command)
 

@@ -33,6 +33,9 @@ Require = Annotated[
     Option("--require", metavar="gpu|cpu", help="A device of another class counts as unavailable."),
 ]
 Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="For one build or dispatch.")]
+Scheduler = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Use the devices of a Dask cluster's workers.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
 ReportFile = Annotated[Path | None, Option("--report", metavar="FILE", help="Save the report as JSON.")]
 JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Save the report as JUnit XML.")]

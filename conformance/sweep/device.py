@@ -43,7 +43,15 @@ def _pace_of(backend: Backend, op_id: str, width: int) -> Pace:
     return Pace()
 
 
-def _run(backend: Backend, program: Program, threads: int, width: int, **scalars: int) -> list[Array]:
+def usual_width(backend: Backend) -> int:
+    return 16 if backend.device.kind == "cpu" else 1
+
+
+def most_threads(backend: Backend) -> int:
+    return 1 << (14 if backend.device.kind == "cpu" else 16)
+
+
+def run(backend: Backend, program: Program, threads: int, width: int, **scalars: int) -> list[Array]:
     inputs = {name: U32.from_bits(value) for name, value in scalars.items()}
     lengths = {buffer.name: threads for buffer in program.outputs}
     group_size = min(_GROUP_SIZE, backend.device.max_group_size)
@@ -51,17 +59,16 @@ def _run(backend: Backend, program: Program, threads: int, width: int, **scalars
     return [outputs[name] for name in lengths]
 
 
-def digest_blocks(backend: Backend, op_id: str, width: int, blocks: range) -> list[str]:
+def digest_blocks(backend: Backend, blocks: range, op_id: str, width: int) -> list[str]:
     program, pace = folding_kernel(OPS[op_id]), _pace_of(backend, op_id, width)
-    most_threads = 1 << (14 if backend.device.kind == "cpu" else 16)
     start, stop = blocks.start * BLOCK, blocks.stop * BLOCK
     parts: dict[int, list[Array]] = {block: [] for block in blocks}
     while start < stop:
         # A power of two that is whole blocks, or lies within one.
         room = -start % BLOCK or stop - start
         count = min(pace.size, 1 << (room.bit_length() - 1))
-        threads, began = min(count, most_threads), time.monotonic()
-        words = _run(backend, program, threads, width, start=start, turns=count // threads)
+        threads, began = min(count, most_threads(backend)), time.monotonic()
+        words = run(backend, program, threads, width, start=start, turns=count // threads)
         pace.adjust(count, time.monotonic() - began)
         sums = np.reshape(words, (2, max(count // BLOCK, 1), -1)).sum(axis=2, dtype=np.uint32)
         for block, part in enumerate(sums.T, start // BLOCK):
@@ -76,14 +83,14 @@ class ReadBack(NamedTuple):
     fields: dict[str, Any]  # of a Result; the example is the first wrong input
 
 
-def read_back(backend: Backend, op_id: str, width: int, inputs: range) -> ReadBack:
+def read_back(backend: Backend, inputs: range, op_id: str, width: int) -> ReadBack:
     """Compare each output of a block, or of a part of one, with the op's meaning."""
     op = OPS[op_id]
-    tally, first = Tally(plain(op)), {}
+    tally, first = Tally(plain(op)), dict[str, Example]()
     sums, expected_sums = [], []
     for start in inputs[::_READ_AT_ONCE]:
         stop = min(start + _READ_AT_ONCE, inputs.stop)
-        (actual,) = _run(backend, storing_kernel(op), stop - start, width, start=start)
+        (actual,) = run(backend, storing_kernel(op), stop - start, width, start=start)
         operand, expected = patterns_between(op.type, start, stop), meaning_on_range(op, start, stop)
         tally.add([operand], expected, actual)
         sums.append(fold(start, actual))

@@ -1,18 +1,19 @@
 """The two kernels of a sweep. Both make their own inputs: one folds the outputs, and one stores them."""
 
+from collections.abc import Callable
 from functools import cache
 
 from conformance.ops.builder import Kernel
 from conformance.ops.ir import Op, Program
 from conformance.ops.types import U32
-from conformance.ops.values import apply_op, from_bits
+from conformance.ops.values import Value, apply_op, from_bits
 from conformance.sweep.folding import KEY_STEP, key_of, words_of
 
 MAX_TURNS = 1 << 12
 
 
 @cache
-def folding_kernel(op: Op) -> Program:
+def folding_kernel(op: Op, words: Callable[[Value, Value], tuple[Value, Value]] = words_of) -> Program:
     """Each thread sums the words of `turns` consecutive inputs."""
     k = Kernel("fold")
     outputs = k.output("first", U32), k.output("second", U32)
@@ -21,7 +22,7 @@ def folding_kernel(op: Op) -> Program:
     key, sums = k.local(U32, key_of(bits.value)), [k.local(U32, 0) for _ in outputs]
     with k.loop(turns, bound=MAX_TURNS):
         output = k.let(apply_op(op, from_bits(bits.value, op.type)))
-        for total, word in zip(sums, words_of(output, key.value), strict=True):
+        for total, word in zip(sums, words(output, key.value), strict=True):
             total.value += word
         bits.value += 1
         key.value += KEY_STEP

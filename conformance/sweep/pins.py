@@ -27,7 +27,7 @@ _AT_ONCE = 1 << 15  # stays in the cache
 
 def sweepable_ops(globs: Sequence[str] = ()) -> list[Op]:
     def matching(globs: Sequence[str]) -> list[Op]:
-        return [op for op in select_ops(globs) if isinstance(op, Op) and [t.width for t in op.operands] == [32]]
+        return [op for op in select_ops(globs) if [t.width for t in op.operands] == [32]]
 
     for glob in globs:
         if not matching([glob]):
