@@ -63,9 +63,7 @@ def main() -> None:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         print(f"{backend.device.name}, {backend.device.driver}")
         baseline = "Khronos" if asked.test_bruteforce else "read-back"
-        print(
-            f"{'op':9} {'sweep':>8} {'MiB':>4} {baseline:>9} {'faster':>7} {'kernel':>8} {'no digest':>9} rate kept"
-        )
+        print(f"op           sweep  MiB {baseline:>9}  faster   kernel no digest rate kept")
         for op in asked.op or KHRONOS_NAMES:
             sweep = conformance("sweep", "--backend", "opencl:0", "--op", op, "--fresh")
             measure([*sweep, "--range", f"0:{32 * BLOCK}"], cache)

@@ -207,7 +207,9 @@ def _muster(client: Any, selectors: Sequence[str], options: Options) -> Selectio
         except (UsageError, ImportError) as error:
             raise UsageError(f"the worker {worker}: {error}") from None
         except DeviceError:
-            found, missing = [], [Missing("worker", "worker-lost", "it went before it named its devices")]
+            raise BackendUnavailable(
+                "no-cluster", f"the worker {worker} went before it named its devices"
+            ) from None
         selection.missing += [replace(m, message=f"on {worker}: {m.message}") for m in missing]
         for selector, model in found:
             if model not in fleets:

@@ -104,7 +104,7 @@ def test_regenerating_writes_a_missing_pin_and_never_changes_one(monkeypatch, tm
         pins.pinned_blocks(OPS["not.i32"])
 
 
-# One of each kind of result and of vector template. .ci/run sweeps them all.
+# One of each kind of result and of vector template. .ci/run sweeps a part of every op.
 @pytest.mark.parametrize("op", ["is_nan.f32", "to_f16.f32", "to_i64.f32", "ctz.i32", "to_f64.u32"])
 def test_every_backend_folds_to_the_pin(backend, op):
     width, block = 4 if backend.device.kind == "cpu" else 1, 0x7F800000 // BLOCK
