@@ -25,8 +25,8 @@ class CudaBackend(WorkerBackend):
         self.architecture = "sm_" + self.device.flags[0].rpartition("_")[2]
         self.findings: dict[str, None] = {}  # refused opcodes that ran anyway, because of --loosen
 
-    def _build(self, key: int, program: Program) -> None:
-        super()._build(key, program)
+    def _build(self, key: int, program: Program, width: int) -> None:
+        super()._build(key, program, width)
         found = refused(self._call("inspect", key, "opcodes"), program)
         if found and not self._options.loosen:
             self._call("release", key)

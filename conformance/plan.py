@@ -75,8 +75,8 @@ COMMANDS = {
 class Plan:
     """Reads the request's globs and files at once, so that a slip in them is found before any work."""
 
-    def __init__(self, request: Request) -> None:
-        self.request, self.command = request, COMMANDS[request.command]
+    def __init__(self, request: Request, command: Command | None = None) -> None:
+        self.request, self.command = request, command or COMMANDS[request.command]
         self.ops, self.array_ops = select_ops(request.ops), select_array_ops(request.ops)
         self.defendants = load_defendants(request.laws.defendants) if request.laws.defendants else None
         if self.defendants:
@@ -106,7 +106,7 @@ class Plan:
         for check in self.command.arrays_on_each_backend:
             tasks += [partial(_check_array_op, request, bench, check, op) for op in self.array_ops]
         tasks += [partial(_check_program, request, bench, case) for case in self._programs]
-        return [
+        return [  # a cluster counts on the audit being last
             *tasks,
             lambda: _reproduced_by(audit_of_loaded(backend, self.every_op, request.options.loosen), request),
         ]

@@ -47,6 +47,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     law: str | None = None
     strength: Literal["witnessed", "exhaustive", "proved"] | None = None
     width: int | None = None  # in bits, where the solver worked on a narrowed op
+    vector_width: int | None = None
     defendant: str | None = None
     outcome: Literal["caught", "escaped", "equivalent"] | None = None
     reason: str | None = None

@@ -2,13 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
 
 from conformance import __version__
-from conformance.backends.interface import Missing
+from conformance.backends.interface import Missing, Options
 from conformance.backends.selection import Selection, open_backends
 from conformance.ops.errors import BackendUnavailable
 from conformance.ops.host import require_ieee_host
@@ -17,10 +17,17 @@ from conformance.request import Request
 from conformance.results import FORMAT, Report, Result, verdict_of
 
 Progress = Callable[[str, int, int], None]  # a backend or "host", its tasks done, and its tasks in all
+Opener = Callable[[Sequence[str], Options], AbstractContextManager[Selection]]
 
 
-def conduct(request: Request, progress: Progress | None = None) -> Report:
-    plan = Plan(request)
+def conduct(
+    request: Request,
+    progress: Progress | None = None,
+    *,
+    plan: Plan | None = None,
+    opener: Opener = open_backends,
+) -> Report:
+    plan = plan or Plan(request)
     try:
         require_ieee_host()
     except BackendUnavailable as error:
@@ -29,11 +36,7 @@ def conduct(request: Request, progress: Progress | None = None) -> Report:
             plan, Selection(missing=[Missing("reference", error.reason, error.message)], named=True)
         )
     wants_backends = plan.command.on_each_backend
-    with (
-        open_backends(request.backends, request.options)
-        if wants_backends
-        else nullcontext(Selection()) as found
-    ):
+    with opener(request.backends, request.options) if wants_backends else nullcontext(Selection()) as found:
         return conduct_on(plan, found, progress)
 
 

@@ -24,6 +24,7 @@ class Launch:
     lengths: Mapping[str, int]  # of the outputs
     threads: int
     group_size: int
+    width: int = 1  # threads to a vector; it changes the lowering, never the result
 
     @property
     def group_count(self) -> int:

@@ -2,7 +2,7 @@
 
 Each polynomial interpolates its function at Chebyshev's nodes. The nodes are spread a little further at each
 attempt, until the op's own IR is right on all of corpus/data/elementary.vec. That is a screen, not a proof:
-scripts/check_every_input.py is the proof.
+`python -m conformance sweep` is the proof.
 """
 
 from collections.abc import Callable

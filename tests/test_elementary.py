@@ -19,7 +19,7 @@ from conformance.ops.numbers import number_to_bits, parse_bits
 from conformance.ops.registry import OPS
 from conformance.ops.types import F32, U32, bits_of, canonical
 from conformance.ops.values import expr_of, variable
-from scripts import check_every_input, derive_elementary, find_hard_cases
+from scripts import derive_elementary, find_hard_cases
 
 each_function = pytest.mark.parametrize("name", DEFINITIONS)
 HARD = {cases.op.name: cases for cases in load_corpus([find_hard_cases.HARD_CASES]).vectors}
@@ -169,25 +169,6 @@ def test_the_search_finds_a_committed_hard_case_again():
     hardest, *_ = find_hard_cases.hard_lines("sin", 0x46100000, 0x46200000)
     assert hardest.startswith("sin.f32 0x46199998")
     assert hardest in find_hard_cases.HARD_CASES.read_text()
-
-
-def test_the_check_of_every_input_reports_a_range_as_a_part(capsys):
-    assert check_every_input.main(["--op", "log.f32", "--range", "0x3f700000:0x3f800005"]) == 0
-    assert "0 of 1,048,581 wrong (only 0x3f700000:0x3f800005)" in capsys.readouterr().out
-
-
-def test_the_check_of_every_input_finds_a_flush(capsys):
-    assert check_every_input.main(["--op", "log.f32", "--range", "1:1000", "--loosen", "ftz"]) == 1
-    assert "999 of 999 wrong" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("option", "value"),
-    [("--range", "5"), ("--range", "9:9"), ("--range", "0:0x100000001"), ("--op", "add.f32")],
-)
-def test_the_check_of_every_input_refuses_bad_usage(capsys, option, value):
-    assert check_every_input.main([option, value]) == 2
-    assert option in capsys.readouterr().err
 
 
 def test_enclosures_and_known_answers_are_counted_apart(cli):

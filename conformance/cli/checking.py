@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -11,11 +13,13 @@ from rich.console import Console
 from conformance.backends.interface import DEFAULT_TIMEOUT
 from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
 from conformance.cli import options as o
+from conformance.cluster import conduct_across
 from conformance.corpus.loading import CASE_SUFFIXES
 from conformance.laws.choices import LawChoices
 from conformance.ops.errors import UsageError
 from conformance.ops.files import check_writable, write_atomically
 from conformance.request import Request, paths_of
+from conformance.results import Report
 from conformance.runner import conduct
 from conformance.views.junit import to_junit
 from conformance.views.terminal import print_report, progress_bars, say
@@ -38,12 +42,23 @@ def _check_destinations(request: Request, destinations: list[Path]) -> None:
         taken.add(real)
 
 
+def _conduct(request: Request, scheduler: str | None = None) -> Report:
+    with progress_bars(Console(stderr=True)) as progress:
+        if scheduler is None:
+            return conduct(request, progress)
+        return conduct_across(scheduler, request, progress)
+
+
 def carry_out(
-    request: Request, as_json: bool, saved: Path | None, junit: Path | None, verbose: bool
+    request: Request,
+    as_json: bool,
+    saved: Path | None,
+    junit: Path | None,
+    verbose: bool,
+    conductor: Callable[[], Report] | None = None,
 ) -> NoReturn:
     _check_destinations(request, [path for path in (saved, junit) if path])
-    with progress_bars(Console(stderr=True)) as progress:
-        report = conduct(request, progress)
+    report = conductor() if conductor else _conduct(request)
     try:
         if saved:
             write_atomically(saved, report.to_json().encode())
@@ -69,6 +84,7 @@ def run(
     loosen: o.Loosen = None,
     require: o.Require = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
+    scheduler: o.Scheduler = None,
     as_json: o.Json = False,
     report: o.ReportFile = None,
     junit: o.JunitFile = None,
@@ -77,7 +93,7 @@ def run(
     """Check parity, determinism, laws, gauntlet and corpus."""
     options = o.backend_options(icds, loosen, timeout, require)
     request = Request("run", tuple(backends or ()), tuple(ops or ()), seed, cases, options=options)
-    carry_out(request, as_json, report, junit, verbose)
+    carry_out(request, as_json, report, junit, verbose, partial(_conduct, request, scheduler))
 
 
 def replay(

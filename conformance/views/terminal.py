@@ -11,6 +11,7 @@ from rich.text import Text
 from conformance.ops.digest import digest_of_digests
 from conformance.results import Report, Result, is_finding
 from conformance.views.laws import law_notes
+from conformance.views.sweeps import sweep_rows
 from conformance.views.text import details, headline, printable, title
 
 _FINDINGS_IN_FULL = 2
@@ -64,7 +65,10 @@ def progress_bars(console: Console) -> Iterator[Callable[[str, int, int], None] 
 
 def print_report(console: Console, report: Report, *, verbose: bool = False) -> None:
     by_op = _grouped(report.results, lambda result: result.op)
-    if by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
+    if by_op and report.command == "sweep":
+        print_table(console, list(sweep_rows(report)))
+        say(console)
+    elif by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
     _print_findings(console, report, verbose)
     for note in law_notes(report, verbose):
@@ -185,6 +189,8 @@ def _verdict_line(report: Report) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     notes = [counts] if counts else []
     notes += report.unchecked
+    if part := report.settings.get("range"):
+        notes.append(f"only a part of the inputs, {part}")
     if list(report.backends) == ["reference"]:
         notes.append("only the reference ran")
     notes += dict.fromkeys(f"{r.backend}: {r.message}" for r in report.results if r.status == "unsupported")
