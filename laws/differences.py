@@ -10,9 +10,10 @@ from math import e, pi
 
 import numpy as np
 
+from conformance.laws.elementary import ESTIMATES
 from conformance.laws.faults import Meaning
 from conformance.laws.hints import numbers_in, patterns_of
-from conformance.laws.law import Law, sample
+from conformance.laws.law import Law, are_few, every_input, sample
 from conformance.laws.mutants import Mutant
 from conformance.laws.user_defendants import UserDefendant
 from conformance.ops.inputs import boundaries, operands_for
@@ -29,6 +30,8 @@ _BATCHES = 4
 _BATCHES_FOR_A_USERS_DEFENDANT = 64
 _BATCHES_THAT_DIFFER = 3  # more would aim the laws no better
 _MAX_SHIFTED = 100
+_BISECTIONS = 1 << 13
+_ELEMENTARY_BATCHES = 512
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Difference:
     operands: Inputs
     expected: Array
     actual: Array
+    batch: Inputs = ()  # all that were searched, if some differ
 
 
 class Search:
@@ -53,19 +57,25 @@ class Search:
         for operands, expected in self._cases(defendant):
             actual = defendant(*operands)
             wrong = np.flatnonzero(bits_of(expected) != bits_of(actual))
-            yield Difference(len(actual), tuple(x[wrong] for x in operands), expected[wrong], actual[wrong])
+            suspects = tuple(x[wrong] for x in operands)
+            yield Difference(len(actual), suspects, expected[wrong], actual[wrong], operands if len(wrong) else ())
             fruitful += len(wrong) > 0
             if fruitful == _BATCHES_THAT_DIFFER:
                 return
 
     def _cases(self, defendant: Meaning) -> Iterator[tuple[Inputs, Array]]:
         types, seed = self._op.operands, self._seed
+        if are_few(types):
+            yield self._answered(every_input(types))
+            return
         if isinstance(defendant, Mutant) and defendant.triggers:
             yield self._answered(defendant.triggered(thinned(sample(types, seed))))
         yield from map(self._batch, range(_BATCHES))
         if isinstance(defendant, UserDefendant):
-            yield from map(self._answered, _hinted_batches(types, numbers_in(defendant.function), seed))
+            yield from map(self._answered, _hinted_batches(self._op, numbers_in(defendant.function), seed))
             yield from map(self._batch, range(_BATCHES, _BATCHES_FOR_A_USERS_DEFENDANT))
+            if self._op.name in ESTIMATES:
+                yield from map(self._answered, _elementary_batches(self._op.type, seed))
 
     def _answered(self, operands: Inputs) -> tuple[Inputs, Array]:
         return operands, self._op(*operands)
@@ -114,9 +124,7 @@ def _landmark_table(t: Type) -> Array:
 
 
 def _landmark_block(types: tuple[Type, ...], seed: int, block: int) -> Inputs:
-    """Each operand is a landmark, a boundary or random. A 16-bit operand takes every value."""
-    if [t.width for t in types] == [16]:
-        return (types[0].from_bits(np.arange(1 << 16)),)
+    """Each operand is a landmark, a boundary or random."""
     stream, count = Stream("landmarks", types, seed, block), _BLOCK // (1 if block else 4)
     columns = []
     for t in types:
@@ -127,20 +135,53 @@ def _landmark_block(types: tuple[Type, ...], seed: int, block: int) -> Inputs:
     return tuple(columns)
 
 
-def _hinted_batches(types: tuple[Type, ...], hints: Sequence[int | float], seed: int) -> Iterator[Inputs]:
-    """The hints with each other; then each operand in turn near a hint, beside the usual others."""
+def _elementary_batches(t: Type, seed: int) -> Iterator[Inputs]:
+    """An approximation that is nearly good enough is wrong on one input in millions."""
+    stream = Stream("elementary", seed)
+    low, high = (number_to_bits(2.0**exponent, t) for exponent in (-13, 8))
+    for _ in range(_ELEMENTARY_BATCHES // 2):
+        yield (t.from_bits(stream.below(_BLOCK, t.infinity_bits)),)
+        yield (t.from_bits(stream.below(_BLOCK, high - low) + low | stream.bits(_BLOCK, 1) * t.sign_bit),)
+
+
+def _preimages(op: Op, results: Array, position: int, stream: Stream, usual: Inputs) -> Inputs:
+    """Bisects one operand for where the result's bits cross each of `results`."""
+    t, wanted = op.operands[position], np.resize(bits_of(results), _BISECTIONS)
+    others = [x[stream.below(_BISECTIONS, len(x))] for x in usual]
+
+    def with_operand(bits: Array) -> Inputs:
+        return (*others[:position], t.from_bits(bits), *others[position + 1 :])
+
+    short, reached = bits_of(others[position]), np.roll(bits_of(others[position]), 1)
+    for _ in range(t.width):
+        middle = (short & reached) + ((short ^ reached) >> 1)
+        falls_short = bits_of(op(*with_operand(middle))) < wanted
+        short, reached = np.where(falls_short, middle, short), np.where(falls_short, reached, middle)
+    return with_operand(reached)
+
+
+def _hinted_batches(op: Op, hints: Sequence[int | float], seed: int) -> Iterator[Inputs]:
+    """The hints with each other; as each operand in turn, beside the usual others; and as results."""
+    types = op.operands
     stream, usual = Stream("hints", types, seed), sample(types, seed)
     wholes = [hint for hint in hints if isinstance(hint, int)][:_MAX_SHIFTED]
     # A test of a field, `a >> 8 == 0x1234`, names the bits and their place apart.
     places = {0, *(n for n in wholes if 0 <= n < 64)}
     shifted = [*hints, *(bits << place for bits in (1, *wholes) for place in sorted(places))]
+    halves = [n for n in wholes if 64 < n < 1 << 32]
+    joined = [high << 32 | low for high in halves for low in halves]
     exact = [t.from_bits(patterns_of(hints, t)) for t in types]
     near = [t.from_bits([0, 1] if t is BOOL else _around(patterns_of(shifted, t), t)) for t in types]
+    pairs = [t.from_bits(patterns_of([*hints, *joined], t)) for t in types]
     mixes = [
-        [(near if n == position else usual)[n] for n in range(len(types))] for position in range(len(types))
+        [*usual[:n], tables[n], *usual[n + 1 :]] for tables in (near, pairs) for n in range(len(types))
     ]
-    for tables in (exact, near, *mixes):
+    for tables in (exact, near, pairs, *mixes):
         yield tuple(table[stream.below(4 * _BLOCK, len(table))] for table in tables)
+    results = op.result.from_bits(patterns_of([*hints, *joined], op.result))
+    if types == (op.result,):
+        yield (op(results),)  # an involution need not be monotone
+    yield from (_preimages(op, results, n, stream, usual) for n, t in enumerate(types) if t is not BOOL)
 
 
 def aimed(law: Law, suspects: Inputs, others: Inputs) -> Inputs:

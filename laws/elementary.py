@@ -2,41 +2,58 @@
 
 Algebra cannot pin their last bit, so most have an *enclosure*: an estimate in f64, by a method that neither
 the definition nor the oracle uses, and a bound on its error. That leaves two answers for about one input in
-40,000, and *known answers* settle the likeliest of those to be met.
+ten million, and *known answers* settle every one of those.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from fractions import Fraction
 from math import inf, nan
 
 from conformance.laws.kinds import MONOTONE, is_number
 from conformance.laws.law import Claim, Rule, Subject, holds, same
+from conformance.laws.open_cases import OPEN_CASES
+from conformance.ops.numbers import round_to_bits
 from conformance.ops.types import F32, F64, I64, U32, U64
 from conformance.ops.values import Value, const, from_bits, lookup, to_bits
 
-ERROR_BOUND = 2.0**-40  # relative, of every estimate
+ERROR_BOUND = 2.0**-48  # relative, of every estimate
 _LN_2 = 0.6931471805599453
+_E = Fraction(sum((1 << 80) // math.factorial(n) for n in range(30)), 1 << 80)
+_SATURATED = 160  # either exponential has overflowed or underflowed
 _PI_PLACES = 320
 
 
 def _exponential(x: Value) -> Value:
-    """Taylor's series on a 1,024th of |x|, then e^2y - 1 = (e^y - 1)(e^y + 1) ten times."""
-    y, ratio = abs(x).min(128) / 1024, const(F64, 1)
+    """Taylor's series on a 16th of |x|, then e^2y - 1 = (e^y - 1)(e^y + 1) four times."""
+    y, ratio = abs(x) / 16, const(F64, 1)
     for n in range(11, 1, -1):
         ratio = 1 + ratio * y / n
     excess = ratio * y
-    for _ in range(10):
+    for _ in range(4):
         excess = excess * (excess + 2)
     return (x < 0).select(1 / (1 + excess), 1 + excess)
 
 
+def _power(base: Fraction, logarithm: float, a: Value) -> Value:
+    """base^a. The whole part of `a` comes from a table, since doubling would magnify the series' error."""
+    x = a.to(F64).min(_SATURATED).max(-_SATURATED)
+    powers = [round_to_bits(base**n, False, F64) for n in range(-_SATURATED, _SATURATED + 1)]
+    whole = from_bits(lookup(U64, powers, (x.trunc() + _SATURATED).to(U32)), F64)
+    return whole * _exponential((x - x.trunc()) * logarithm)
+
+
 def _logarithm(x: Value) -> Value:
-    """Briggs's repeated roots: the mean (x - 1) / ln x is that of sqrt x, times (1 + sqrt x) / 2."""
-    root, mean = x, const(F64, 1)
-    for _ in range(16):
+    """Briggs's repeated roots bring the significand near 1, and Mercator's series does the rest."""
+    exponent = (to_bits(x * math.sqrt(2)).to(I64) >> F64.fraction_bits) - F64.bias
+    root = from_bits((to_bits(x).to(I64) - (exponent << F64.fraction_bits)).to(U64), F64)
+    excess, ratio = root - 1, const(F64, 0)
+    for _ in range(2):
         root = root.sqrt()
-        mean = mean * (1 + root) / 2
-    return (x - 1) / (mean * (1 + 4 * root.sqrt() + root) / 6)
+        excess = excess / (1 + root)
+    for n in range(17, 0, -1):
+        ratio = 1 / n - ratio * excess
+    return exponent.to(F64) * _LN_2 + 4 * excess * ratio
 
 
 def _hyperbolic_tangent(x: Value) -> Value:
@@ -93,8 +110,8 @@ def _is_positive(a: Value) -> Value:
 
 # Each function's estimate, and where that holds.
 ESTIMATES: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]] = {
-    "exp": (lambda a: _exponential(a.to(F64)), is_number),
-    "exp2": (lambda a: _exponential(a.to(F64) * _LN_2), is_number),
+    "exp": (lambda a: _power(_E, 1, a), is_number),
+    "exp2": (lambda a: _power(Fraction(2), _LN_2, a), is_number),
     "log": (lambda a: _logarithm(a.to(F64)), _is_positive),
     "log2": (lambda a: _logarithm(a.to(F64)) / _LN_2, _is_positive),
     "sin": (_sine, _is_finite),
@@ -102,46 +119,28 @@ ESTIMATES: dict[str, tuple[Callable[[Value], Value], Callable[[Value], Value]]] 
     "tanh": (lambda a: _hyperbolic_tangent(a.to(F64)), is_number),
 }
 
-# From MPFR, as bits: plain inputs that the enclosure leaves open, and the hardest of all.
-KNOWN_ANSWERS: dict[str, Mapping[int, int]] = {
-    "exp": {
-        0x337FFFFF: 0x3F800000,
-        0x33800000: 0x3F800001,
-        0x33800001: 0x3F800001,
-        0xB2FFFFFE: 0x3F800000,
-        0xB2FFFFFF: 0x3F800000,
-        0xB3000000: 0x3F800000,
-        0xB3000001: 0x3F7FFFFF,
-        0xC16912CD: 0x34FD331B,
-        0xBBF0EDF1: 0x3F7E1FE9,
-        0xBAE0E25C: 0x3F7F8FA7,
-    },
-    "exp2": {0xC3160000: 0x00000000, 0xB52D1F9A: 0x3F7FFFF8, 0xBCF3A937: 0x3F7AC6B1},
-    "log": {0x3F7FFFFE: 0xB4000001, 0x65D890D3: 0x4254D1F9, 0x4C5D65A5: 0x418F034B, 0x4D604EBE: 0x419A352C},
-    "log2": {0x3EA07AB9: 0xBFD63DA2, 0x002452A4: 0xC2FFA268, 0x7F114A90: 0x42FE5D98},
-    "sin": {0x73243F06: 0x3E943A84, 0x46199998: 0xBEB1FA5D, 0x55CAFB2A: 0xBF7E7A17},
-    "cos": {
-        0x397FFFFF: 0x3F800000,
-        0x39800000: 0x3F800000,
-        0x39800001: 0x3F7FFFFF,
-        0xB97FFFFF: 0x3F800000,
-        0xB9800000: 0x3F800000,
-        0xB9800001: 0x3F7FFFFF,
-        0x6115CB11: 0x3F78142F,
-        0x5F18B878: 0x3F7F14BB,
-        0x59443C0A: 0x3F425F62,
-    },
-    "tanh": {0x3AC37DE2: 0x3AC37DD9, 0x3EEE0566: 0x3EDE3CBE, 0x40ACB4D0: 0x3F7FFD50},
-}
+
+def _known_answers(name: str) -> dict[int, int]:
+    answers = {int(pair[:8], 16): int(pair[9:], 16) for pair in OPEN_CASES[name].split()}
+    flip = {"sin": F32.sign_bit, "tanh": F32.sign_bit, "cos": 0}.get(name)
+    return answers if flip is None else answers | {a | F32.sign_bit: y ^ flip for a, y in answers.items()}
+
+
+# From MPFR, as bits: every input that the enclosure leaves open.
+KNOWN_ANSWERS = {name: _known_answers(name) for name in ESTIMATES}
+
+
+def enclosure(name: str, a: Value) -> tuple[Value, Value]:
+    """The answers nearest to zero and furthest from it that the estimate allows."""
+    estimate = ESTIMATES[name][0](a)
+    return (estimate * (1 - ERROR_BOUND)).to(F32), (estimate * (1 + ERROR_BOUND)).to(F32)
 
 
 def _pinning(name: str) -> list[Rule]:
-    estimate_of, domain = ESTIMATES[name]
-    answers = KNOWN_ANSWERS[name]
+    domain, answers = ESTIMATES[name][1], KNOWN_ANSWERS[name]
 
     def encloses(f: Subject, a: Value) -> Claim:
-        result, estimate = f(a), estimate_of(a)
-        inner, outer = ((estimate * factor).to(F32) for factor in (1 - ERROR_BOUND, 1 + ERROR_BOUND))
+        result, (inner, outer) = f(a), enclosure(name, a)
         return same(result, (result == outer).select(outer, inner), domain(a))
 
     def knows(f: Subject, a: Value) -> Claim:

@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from conformance.laws.misrounding import MODES, misrounded, rounded_first, through_other_format
+from conformance.laws.misrounding import (
+MODES, misrounded, overflows_before_rounding, rounded_first, rounds_subnormals_twice, sticky_bit_missed, through_other_format, wide_reciprocal)
 from conformance.laws.mutants import mutants_of
 from conformance.ops.ir import Op
 from conformance.ops.registry import OPS
@@ -184,6 +185,10 @@ FAULTS: dict[str, Fault] = {
     **{name: partial(misrounded, moves) for name, moves in MODES.items()},
     **{f"converts-by-{name}": partial(rounded_first, name) for name in ("floor", "ceil", "rint", "round")},
     "rounds-through-another-format": through_other_format,
+    "rounds-subnormals-twice": rounds_subnormals_twice,
+    "overflows-before-rounding": overflows_before_rounding,
+    "sticky-bit-missed": sticky_bit_missed,
+    "reciprocal-in-f64": wide_reciprocal,
     "approximate-reciprocal": approximate_reciprocal,
     "nan-payload-kept": nan_payload_kept,
     "zero-sign-lost": zero_sign_lost,

@@ -1,6 +1,6 @@
 """The numbers that a user's function can reach. One of them may be the single input that it gets wrong."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -23,6 +23,12 @@ def _names_in(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
+def _readings(text: str) -> Iterator[int | float]:
+    for read in (float, float.fromhex, *(partial(int, base=base) for base in (0, 2, 10, 16))):
+        with suppress(ValueError, OverflowError):
+            yield read(text)
+
+
 def _parts(thing: object) -> Iterable[object]:
     match thing:
         case CodeType():
@@ -41,9 +47,10 @@ def _parts(thing: object) -> Iterable[object]:
         case np.ndarray() | np.generic() if thing.dtype.kind in "iuf" and thing.itemsize in (2, 4, 8):
             values = np.ravel(thing)[:64]
             return [*values.tolist(), *bits_of(values).tolist()]
-        case str() if len(thing) < 40:
-            with suppress(ValueError, OverflowError):
-                return (float.fromhex(thing) if "0x" in thing else float(thing),)
+        case str() if len(thing) < 80:
+            return _readings(thing)
+        case bytes() if len(thing) <= 8:
+            return int.from_bytes(thing, "little"), int.from_bytes(thing, "big")
         case dict():
             return [*thing, *thing.values()]
         case tuple() | list() | set() | frozenset():

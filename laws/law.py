@@ -27,8 +27,13 @@ def _value_count(t: Type) -> int:
     return 2 if t is BOOL else 1 << t.width
 
 
+def are_few(types: tuple[Type, ...]) -> bool:
+    """Whether every input can be tried."""
+    return prod(map(_value_count, types)) <= _EXHAUSTIVE_CASES
+
+
 @cache
-def _every_input(types: tuple[Type, ...]) -> tuple[Array, ...]:
+def every_input(types: tuple[Type, ...]) -> tuple[Array, ...]:
     grids = np.meshgrid(*[np.arange(_value_count(t)) for t in types])
     return tuple(t.from_bits(grid.ravel()) for t, grid in zip(types, grids, strict=True))
 
@@ -107,11 +112,11 @@ class Law:
 
     @cached_property
     def is_exhaustible(self) -> bool:
-        return prod(map(_value_count, self.types)) <= _EXHAUSTIVE_CASES
+        return are_few(self.types)
 
     def inputs(self, seed: int) -> tuple[Array, ...]:
         """Every input if there are few enough, and otherwise a sample."""
-        return _every_input(self.types) if self.is_exhaustible else sample(self.types, seed)
+        return every_input(self.types) if self.is_exhaustible else sample(self.types, seed)
 
     def try_on(self, apply: ApplyOp, inputs: tuple[Array, ...]) -> Trial:
         """`apply(op, *arrays)` is the implementation under test: the reference, a device or a defendant."""

@@ -101,6 +101,53 @@ def through_other_format(op: Op) -> Callable[..., Array] | None:
     return lambda a: OPS[f"{op.name}.{middle}"](OPS[f"to_{middle}.{op.type}"](a))
 
 
+def rounds_subnormals_twice(op: Op) -> Callable[..., Array] | None:
+    """Normal results are right. Not for f64 results, whose error underflows here."""
+    t, wrong = op.result, misrounded(_twice(F64.precision - F32.precision if op.name == "fma" else 11), op)
+    if wrong is None or t is F64 or not op.type.is_float or op.name in ("add", "sub", "sqrt", "mul_add"):
+        return None
+
+    def meaning(*operands: Array) -> Array:
+        result = op(*operands)
+        return np.where(bits_of(result) & t.infinity_bits == 0, wrong(*operands), result)
+
+    return meaning
+
+
+def overflows_before_rounding(op: Op) -> Callable[..., Array] | None:
+    """Anything above the greatest number is infinite, though it should round down to it."""
+    t, error_of = op.result, _error_of(op)
+    if error_of is None or not op.type.is_float or op.name in ("sqrt", "div"):  # no quotient lies there
+        return None
+
+    def meaning(*operands: Array) -> Array:
+        bits = bits_of(op(*operands))
+        result = _real(t.from_bits(bits), t)
+        beyond = error_of(result, *operands) * np.sign(result) > 0
+        return t.from_bits(bits + (beyond & (bits & t.sign_bit - 1 == t.infinity_bits - 1)))
+
+    return meaning
+
+
+def sticky_bit_missed(op: Op) -> Callable[..., Array] | None:
+    """A narrowing that overlooks one low bit, where that bit can only break a tie."""
+    t = op.type
+    if not op.name.startswith("to_") or _error_of(op) is None:
+        return None
+
+    def meaning(a: Array) -> Array:
+        bits = bits_of(a)
+        is_long = np.isfinite(a) if t.is_float else np.abs(_real(a, t)) > 2.0 ** (op.result.precision + 5)
+        return op(t.from_bits(np.where(is_long, bits & (t.all_ones ^ 8), bits)))
+
+    return meaning
+
+
+def wide_reciprocal(op: Op) -> Callable[..., Array] | None:
+    """Right but for exact ties, which only subnormal quotients have."""
+    return (lambda a, b: OPS["to_f32.f64"](a * (1 / _real(b, F32)))) if op.id == "div.f32" else None
+
+
 def rounded_first(name: str, op: Op) -> Callable[..., Array] | None:
     """A conversion to an integer that rounds by the op `name`, and not toward zero."""
     fits = op.name.startswith("to_") and op.type.is_float and op.result.is_integer

@@ -1,5 +1,8 @@
 """Reads a user's defendants file. It is Python, and runs with the user's own rights."""
 
+import ast
+import ctypes
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -15,7 +18,7 @@ from conformance.ops.errors import UsageError, did_you_mean, quoted
 from conformance.ops.files import read_text
 from conformance.ops.ir import Op
 from conformance.ops.registry import ARRAY_OPS, OPS
-from conformance.ops.types import Array
+from conformance.ops.types import Array, bits_of
 
 DefendantsByOp = dict[Op | ArrayOp, dict[str, Meaning]]
 
@@ -23,11 +26,32 @@ _MODULE = "conformance_defendants"
 _FORM = '{"add.u32": {"name": function}}'
 
 
+def _flush_stdout() -> None:
+    if sys.__stdout__:
+        sys.__stdout__.flush()
+    ctypes.CDLL(None).fflush(None)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """The descriptor too, for C code and child processes."""
+    _flush_stdout()
+    saved = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _flush_stdout()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
 @contextmanager
 def _users_code(path: Path, what: str) -> Iterator[None]:
     """What it prints stays out of a JSON report, and what it raises becomes one line."""
     try:
-        with redirect_stdout(sys.stderr), np.errstate(all="ignore"):
+        with _stdout_to_stderr(), np.errstate(all="ignore"):
             yield
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
@@ -64,6 +88,26 @@ class UserDefendant:
         wanted = f"an array of {dtype} with shape {shape}"
         raise UsageError(f"{self._path}: {self._what} must return {wanted}, not {got}")
 
+    def require_elementwise(self, operands: tuple[Array, ...], answers: Array) -> None:
+        """No law can be blamed for missing a wrong answer that is not given again."""
+        count = len(answers)
+        for length in (1, count, count + 1, 1 << 13) if count else ():
+            again = self(*[np.resize(x, length) for x in operands])
+            if (bits_of(again) != bits_of(np.resize(answers, length))).any():
+                cause = "the same operands gave another answer in another array"
+                raise UsageError(f"{self._path}: {self._what} is not elementwise: {cause}")
+
+
+def _refuse_repeated_keys(path: Path, tree: ast.AST) -> None:
+    """Python keeps the last, and the defendants under the others would go untried."""
+    for literal in (node for node in ast.walk(tree) if isinstance(node, ast.Dict)):
+        seen = set()
+        for key in literal.keys:
+            if isinstance(key, ast.Constant) and isinstance(key.value, str):
+                if key.value in seen:
+                    raise UsageError(f"{path}:{key.lineno}: the key {quoted(key.value)} is repeated")
+                seen.add(key.value)
+
 
 def load_defendants(path: Path) -> DefendantsByOp:
     source, module = read_text(path), ModuleType(_MODULE)
@@ -71,7 +115,9 @@ def load_defendants(path: Path) -> DefendantsByOp:
     sys.modules[_MODULE] = module  # dataclasses look their module up
     sys.path.append(str(path.resolve().parent))  # it may import the files beside it
     with _users_code(path, "loading it"):
-        exec(compile(source, str(path), "exec"), vars(module))
+        tree = ast.parse(source, str(path))
+        exec(compile(tree, str(path), "exec"), vars(module))
+    _refuse_repeated_keys(path, tree)
     table = vars(module).get("DEFENDANTS")
     if not isinstance(table, Mapping) or not table:
         raise UsageError(f"{path}: must set DEFENDANTS to a dict like {_FORM}, not {quoted(table)}")

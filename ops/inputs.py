@@ -6,6 +6,7 @@ from math import pi, prod
 
 import numpy as np
 
+from conformance.ops.near_ties import near_ties
 from conformance.ops.numbers import number_to_bits
 from conformance.ops.randomness import Stream
 from conformance.ops.types import BOOL, F32, Array, Type, bits_of
@@ -56,11 +57,12 @@ def operands_for(types: tuple[Type, ...], seed: int, count: int, block: int = 0)
     """`count` cases, as one read-only array for each type. Each block of a seed has other cases."""
     stream = Stream("operands", types, seed, count, block)
     parts = [_crossed_boundaries(types, count // 3 if block == 0 else 0)]
+    parts += near_ties(types, stream, count // (6 if len(types) == 1 else 5))
     families: list[Callable[[Type, Stream, int], Array]] = [_random, _bit_runs, _ties, _everyday, _mixed]
     if types == (F32,):
         families.append(_landmarks)
     relations = [_neighbours, _cancelling, _half_a_place_apart, _near_underflow]
-    share = -(-(count - len(parts[0][0])) // (len(families) + len(relations)))
+    share = -(-(count - sum(len(part[0]) for part in parts)) // (len(families) + len(relations)))
     parts += [[family(t, stream, share) for t in types] for family in families]
     parts += [relation(types, stream, share) for relation in relations]
     columns = []

@@ -16,8 +16,8 @@ from conformance.laws.choices import LawChoices
 from conformance.laws.declared import laws_of
 from conformance.laws.differences import Difference, Inputs, Search, aimed, thinned
 from conformance.laws.faults import Meaning, defendants_of
-from conformance.laws.law import Law
-from conformance.laws.user_defendants import DefendantsByOp
+from conformance.laws.law import Law, are_few
+from conformance.laws.user_defendants import DefendantsByOp, UserDefendant
 from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.evaluate import by_meaning
 from conformance.ops.host import require_ieee_host
@@ -86,7 +86,11 @@ class _Case:
             "mismatches": sum(len(found.actual) for found in self._found),
         }
         if not counts["mismatches"]:
-            return {"status": "pass", "outcome": "equivalent", **counts}
+            strength = "exhaustive" if isinstance(self._op, Op) and are_few(self._op.operands) else None
+            return {"status": "pass", "outcome": "equivalent", "strength": strength, **counts}
+        if isinstance(self._op, Op) and isinstance(self._defendant, UserDefendant):
+            for found in self._found:
+                self._defendant.require_elementwise(found.operands, found.actual)
         return {"status": "fail", "outcome": "escaped", **counts, **self._escape(laws)}
 
     def catch(self, laws: Sequence[AnyLaw]) -> Fields | None:
@@ -109,6 +113,10 @@ class _Case:
                 yield from ((law, aimed(law, found.operands, thinned(usual[law]))) for law in scalar)
                 yield from ((law, aimed(law, found.operands, usual[law])) for law in scalar)
         yield from usual.items()
+        # The fault may depend on an element's place in the array, or on the array's length.
+        for batch in (found.batch for found in self._found if found.batch):
+            for law in scalar:
+                yield law, aimed(law, batch, tuple(np.resize(x, len(batch[0])) for x in usual[law]))
 
     def _escape(self, tried: Sequence[AnyLaw]) -> Fields:
         op, found = self._op, next(found for found in self._found if len(found.actual))

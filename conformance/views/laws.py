@@ -24,7 +24,8 @@ def law_notes(report: Report, verbose: bool) -> Iterator[str]:
         ):
             yield f"{title(result)}: caught by {result.law} at {_witness(result)}"
         elif result.outcome == "equivalent" and asked.get("defendants"):
-            yield f"{title(result)}: equivalent on the {result.cases:,} inputs searched"
+            extent = "on all {:,} inputs" if result.strength == "exhaustive" else "in {:,} trials"
+            yield f"{title(result)}: equivalent {extent.format(result.cases)}"
         elif result.check == "redundancy":
             yield f"{title(result)}: {result.message}"
         elif result.check == "law" and result.message:

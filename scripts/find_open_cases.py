@@ -1,0 +1,48 @@
+"""Writes laws/open_cases.py: every input for which an elementary function's enclosure allows two answers.
+
+Run `python -m scripts.find_open_cases` in a checkout after any change to an enclosure. It takes a few minutes.
+"""
+
+import textwrap
+from pathlib import Path
+
+from conformance.laws import open_cases
+from conformance.laws.elementary import ESTIMATES, enclosure
+from conformance.ops.elementary.oracle import by_mpfr
+from conformance.ops.evaluate import evaluate
+from conformance.ops.files import write_atomically
+from conformance.ops.host import require_ieee_host
+from conformance.ops.types import F32, Array, bits_of
+from conformance.ops.values import expr_of, variable
+from scripts.find_hard_cases import SEARCHED, doubtful_inputs
+
+HEADING = '''"""Written by scripts/find_open_cases.py: the bits of each input and of MPFR's answer.
+
+`sin`, `cos` and `tanh` list their positive inputs only.
+"""
+
+OPEN_CASES = {
+'''
+
+
+def open_pairs(name: str, x: Array) -> list[str]:
+    """Those of `x` that are open. The oracle doubts them all, as its bound is far wider than the law's."""
+    inner, outer = (evaluate(expr_of(end), {"a": x}) for end in enclosure(name, variable("a", F32)))
+    x, answers = x[inner != outer], by_mpfr(name, x)
+    if not ((answers == inner) | (answers == outer)).all():
+        raise ValueError(f"the enclosure of {name} leaves out a right answer")
+    return [f"{a:08x}:{y:08x}" for a, y in zip(bits_of(x), bits_of(answers[inner != outer]), strict=True)]
+
+
+def main() -> None:
+    require_ieee_host()
+    text = HEADING
+    for name in ESTIMATES:
+        pairs = open_pairs(name, doubtful_inputs(name, *SEARCHED.get(name, (0, F32.infinity_bits))))
+        print(f"{name}.f32: {len(pairs)} cases", flush=True)
+        text += f'    "{name}": """\n{textwrap.fill(" ".join(pairs), 110)}\n""",\n'
+    write_atomically(Path(open_cases.__file__), (text + "}\n").encode())
+
+
+if __name__ == "__main__":
+    main()
