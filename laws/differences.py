@@ -58,7 +58,9 @@ class Search:
             actual = defendant(*operands)
             wrong = np.flatnonzero(bits_of(expected) != bits_of(actual))
             suspects = tuple(x[wrong] for x in operands)
-            yield Difference(len(actual), suspects, expected[wrong], actual[wrong], operands if len(wrong) else ())
+            yield Difference(
+                len(actual), suspects, expected[wrong], actual[wrong], operands if len(wrong) else ()
+            )
             fruitful += len(wrong) > 0
             if fruitful == _BATCHES_THAT_DIFFER:
                 return
@@ -173,9 +175,7 @@ def _hinted_batches(op: Op, hints: Sequence[int | float], seed: int) -> Iterator
     exact = [t.from_bits(patterns_of(hints, t)) for t in types]
     near = [t.from_bits([0, 1] if t is BOOL else _around(patterns_of(shifted, t), t)) for t in types]
     pairs = [t.from_bits(patterns_of([*hints, *joined], t)) for t in types]
-    mixes = [
-        [*usual[:n], tables[n], *usual[n + 1 :]] for tables in (near, pairs) for n in range(len(types))
-    ]
+    mixes = [[*usual[:n], tables[n], *usual[n + 1 :]] for tables in (near, pairs) for n in range(len(types))]
     for tables in (exact, near, pairs, *mixes):
         yield tuple(table[stream.below(4 * _BLOCK, len(table))] for table in tables)
     results = op.result.from_bits(patterns_of([*hints, *joined], op.result))

@@ -9,7 +9,15 @@ from functools import partial
 import numpy as np
 
 from conformance.laws.misrounding import (
-MODES, misrounded, overflows_before_rounding, rounded_first, rounds_subnormals_twice, sticky_bit_missed, through_other_format, wide_reciprocal)
+    MODES,
+    misrounded,
+    overflows_before_rounding,
+    rounded_first,
+    rounds_subnormals_twice,
+    sticky_bit_missed,
+    through_other_format,
+    wide_reciprocal,
+)
 from conformance.laws.mutants import mutants_of
 from conformance.ops.ir import Op
 from conformance.ops.registry import OPS

@@ -1,6 +1,6 @@
 """The numbers that a user's function can reach. One of them may be the single input that it gets wrong."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -24,7 +24,8 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 def _readings(text: str) -> Iterator[int | float]:
-    for read in (float, float.fromhex, *(partial(int, base=base) for base in (0, 2, 10, 16))):
+    readers: list[Callable[[str], int | float]] = [partial(int, base=base) for base in (0, 2, 10, 16)]
+    for read in (*readers, float, float.fromhex):
         with suppress(ValueError, OverflowError):
             yield read(text)
 

@@ -64,11 +64,12 @@ class _Draw:
         return drawn
 
     def one_of(self, *options: Array | int) -> Array:
-        picked: Array = np.choose(self.between(0, len(options) - 1), options)
+        picked: Array = np.choose(self.between(0, len(options) - 1), list(map(np.asarray, options)))
         return picked
 
     def sign(self) -> Array:
-        return self.between(0, 1) * 2 - 1
+        sign: Array = self.between(0, 1) * 2 - 1
+        return sign
 
     def whole(self, length: Array | int) -> Array:
         """Of exactly that many bits."""
@@ -217,7 +218,8 @@ Family = Callable[[_Draw], list[Array]]
 
 def _families(t: Type, arity: int) -> list[Family]:
     if t.is_integer:
-        return [[_tied_integer], [_whole_quotient, _product_about_to_carry], []][arity - 1]
+        by_arity: list[list[Family]] = [[_tied_integer], [_whole_quotient, _product_about_to_carry], []]
+        return by_arity[arity - 1]
     if t.kind != "float":
         return []
     unary: list[Family] = [_tied_root, lambda draw: _narrowed(draw, F16)]

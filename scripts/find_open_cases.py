@@ -1,6 +1,6 @@
 """Writes laws/open_cases.py: every input for which an elementary function's enclosure allows two answers.
 
-Run `python -m scripts.find_open_cases` in a checkout after any change to an enclosure. It takes a few minutes.
+Run `python -m scripts.find_open_cases` in a checkout after changing an enclosure. It takes a few minutes.
 """
 
 import textwrap

@@ -51,7 +51,43 @@ def clamped(op, *operands):
     return np.where(overflowed, np.nextafter(result, 0), result)
 
 
+def fma_mending_normal_ties(a, b, c):
+    """Through f64, with a tie mended only where a normal result would have it."""
+    wide = a.astype(F64) * b + c
+    return np.where(
+        wide.view(U64) & 0x1FFFFFFF == 0x10000000, apply("fma.f32", a, b, c), canonical(wide.astype(F32))
+    )
+
+
+def fma_overflowing_in_f64(a, b, c):
+    twice = (a.astype(F64) * b + c).astype(F32)
+    return np.where(np.isinf(twice), twice, apply("fma.f32", a, b, c))
+
+
+def exp_of_degree(degree, a):
+    x = np.clip(a.astype(F64), -200, 200)
+    whole = np.nan_to_num(np.rint(x / np.log(2)))
+    rest, series = x - whole * np.log(2), 1.0
+    for n in range(degree, 0, -1):
+        series = 1 + series * rest / n
+    return canonical(np.ldexp(series, whole.astype(int)).astype(F32))
+
+
+def joined(high, low):
+    return lambda a, b: a == U64(high) << U64(32) | U64(low)
+
+
 DEFENDANTS = {
+    "exp.f32": {f"degree-{n}": partial(exp_of_degree, n) for n in (10, 11)},
+    "log.f32": {"through-f64": lambda a: canonical(np.log(a.astype(F64)).astype(F32))},
+    "sqrt.f64": {"one-result": damaged("sqrt.f64", lambda a: np.sqrt(a) == 1234.5)},
+    "reverse_bits.u32": {
+        "one-result": damaged("reverse_bits.u32", lambda a: apply("reverse_bits.u32", a) == UNLUCKY)
+    },
+    "sub.u64": {
+        "hex-text": damaged("sub.u64", lambda a, b: a == int("CAFEF00DDEADBEEF", 16)),
+        "two-halves": damaged("sub.u64", joined(0xCAFEF00D, 0x5BD1E995)),
+    },
     "neg.u32": {"right": lambda a: ~a + U32(1)},
     "add.u32": {
         "one-pair": damaged("add.u32", at(0x1234ABCD, 0x0BADF00D)),
@@ -74,6 +110,8 @@ DEFENDANTS = {
     "div.f64": {"one-exponent": damaged("div.f64", lambda a, b: np.frexp(b)[1] == -777)},
     "fma.f32": {
         "through-f64": lambda a, b, c: canonical((a.astype(F64) * b + c).astype(F32)),
+        "mends-normal-ties": fma_mending_normal_ties,
+        "overflows-in-f64": fma_overflowing_in_f64,
         "one-triple": damaged("fma.f32", at(F32(0.1), F32(3.7), F32(-11.3))),
     },
     "sqrt.f32": {"plus-zero": lambda a: canonical(np.sqrt(a + F32(0)))},
