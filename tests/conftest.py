@@ -41,6 +41,19 @@ def backend(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture
+def icd(monkeypatch):
+    """The .icd file of one of the further drivers, by name, for tests marked `drivers`."""
+    monkeypatch.setenv("RUSTICL_ENABLE", "llvmpipe")
+
+    def named(name):
+        path = Path(os.environ["CONFORMANCE_TEST_DRIVERS"], f"{name}.icd")
+        assert path.is_file(), f"{path} is missing; scripts/test-drivers installs it"
+        return str(path)
+
+    return named
+
+
 class Outcome(subprocess.CompletedProcess):
     @property
     def json(self):
