@@ -135,6 +135,10 @@ def test_no_group_size_or_tile_changes_a_byte(backend, op_id):
         assert_same_bytes(apply(op_id, *operands, backend=backend, group_size=size, tile=tile), op(*operands))
 
 
+def test_a_group_size_or_tile_may_be_a_numpy_integer():
+    assert apply("sum.u32", range(9), group_size=np.int64(3), tile=np.int32(4)) == 36
+
+
 @pytest.fixture(scope="module")
 def longest_row():
     return np.random.default_rng(2).standard_normal(1 << 24, f32)

@@ -11,7 +11,7 @@ from conformance.ops.errors import UsageError, quoted
 from conformance.ops.ir import Program
 from conformance.ops.launch import DEFAULT_GROUP_SIZE, MAX_ELEMENTS, Launch
 from conformance.ops.types import U32, Array
-from conformance.ops.validate import MAX_GROUP_SIZE, is_count
+from conformance.ops.validate import MAX_GROUP_SIZE, is_count, plain_int
 from conformance.ops.values import Operand, Value
 
 MIN_TILE, DEFAULT_TILE, MAX_TILE = 4, 256, 1024
@@ -28,6 +28,7 @@ class Geometry:
     tile: int = DEFAULT_TILE  # the elements of a row that one group takes
 
     def __post_init__(self) -> None:
+        vars(self).update(group_size=plain_int(self.group_size), tile=plain_int(self.tile))
         if not is_count(self.group_size, 1, MAX_GROUP_SIZE):
             raise UsageError(f"a group has 1 to {MAX_GROUP_SIZE} threads, not {quoted(self.group_size)}")
         if type(self.tile) is not int or self.tile not in TILES:
