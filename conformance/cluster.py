@@ -3,22 +3,26 @@
 Like devices under like drivers form a fleet, which stands where a local backend would.
 """
 
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache, partial
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
-from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from conformance.backends.interface import Backend, Device, Missing, Options
-from conformance.backends.selection import Selection, open_backends, parse_selector
-from conformance.ops.digest import digest_of_digests
+from conformance.backends.interface import Backend, Missing, Options
+from conformance.backends.selection import Selection, parse_selector
+from conformance.cluster_worker import (
+    Model,
+    Terms,
+    close_session,
+    code_digest,
+    on_a_device,
+    open_session,
+    run_batch,
+)
 from conformance.ops.errors import BackendUnavailable, DeviceError, UsageError, quoted
 from conformance.ops.ir import Program
 from conformance.ops.launch import Launch
@@ -30,77 +34,10 @@ from conformance.runner import Progress, conduct
 
 _Item = TypeVar("_Item")
 _Answer = TypeVar("_Answer")
-Model = tuple[str, Device]  # the backend's family, and the device with its driver and flags
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_ROLL_CALLS = 0.5
 _TASKS_IN_A_BATCH = 16  # neighbours share a kernel, which each worker must build
-
-
-@dataclass
-class _Session:
-    """What a worker keeps open for one client."""
-
-    cleanup: ExitStack = field(default_factory=ExitStack)
-    idle: dict[Model, SimpleQueue[Backend]] = field(default_factory=dict)
-    backends: list[Backend] = field(default_factory=list)
-    tasks: dict[Backend, list[Task]] = field(default_factory=dict)
-
-
-_SESSIONS: dict[str, _Session] = {}  # by client
-
-
-@cache
-def _code_digest() -> str:
-    """A version number would not tell two checkouts apart."""
-    walk = sorted(os.walk(Path(__file__).parent, followlinks=True))
-    files = [Path(at, name) for at, _, names in walk for name in sorted(names) if name.endswith(".py")]
-    return digest_of_digests([file.read_text("utf-8") for file in files])
-
-
-def _open_session(
-    client: str, clients: list[str], code: str, selectors: Sequence[str], options: Options
-) -> tuple[list[tuple[str, Model]], list[Missing]]:
-    if code != _code_digest():
-        raise UsageError("it has other code than this machine; install the same release on both")
-    for gone in _SESSIONS.keys() - set(clients):
-        _close_session(gone)
-    session = _SESSIONS[client] = _Session()
-    selection = session.cleanup.enter_context(open_backends(selectors, options))
-    session.backends = selection.backends
-    found = [(b.id, (b.id.partition(":")[0], b.device)) for b in selection.backends]
-    for backend, (_, model) in zip(selection.backends, found, strict=True):
-        session.idle.setdefault(model, SimpleQueue()).put(backend)
-    return found, selection.missing
-
-
-def _close_session(client: str) -> None:
-    if session := _SESSIONS.pop(client, None):
-        for backend in session.backends:
-            backend._interrupt()
-        session.cleanup.close()
-
-
-def _on_a_device(client: str, model: Model, work: Callable[[Backend, Any], _Answer], item: Any) -> _Answer:
-    if client not in _SESSIONS:
-        raise DeviceError("worker-lost", "a worker was started again, and no longer has its device open")
-    idle = _SESSIONS[client].idle[model]
-    backend = idle.get()
-    try:
-        return work(backend, item)
-    finally:
-        idle.put(backend)
-
-
-def _run_batch(client: str, request: Request, backend: Backend, batch: range) -> list[Result]:
-    known = _SESSIONS[client].tasks
-    if backend not in known:
-        known[backend] = Plan(request).tasks_on(backend)
-    *tasks, audit_of_loaded = known[backend]
-    refused = len(getattr(backend, "findings", ()))
-    results = [result for number in batch for result in tasks[number]()]
-    # What a backend loaded is known only here, and would die with this worker.
-    return results + (audit_of_loaded() if len(getattr(backend, "findings", ())) > refused else [])
 
 
 def _answer(client: Any, future: Any, workers: Iterable[str], stopped: threading.Event) -> Any:
@@ -122,15 +59,15 @@ def _answer(client: Any, future: Any, workers: Iterable[str], stopped: threading
 
 
 class Fleet(Backend):
-    def __init__(self, client: Any, name: str, selector: str, model: Model) -> None:
-        self.id, self.selector, self.device = name, selector, model[1]
+    def __init__(self, client: Any, terms: Terms, name: str, selector: str, model: Model) -> None:
+        self.id, self.selector, self.model, self.device = name, selector, model, model.device
         self.client, self.workers = client, set[str]()
-        self._model, self._stopped = model, threading.Event()
+        self._terms, self._stopped = terms, threading.Event()
 
     def spread(
         self, work: Callable[[Backend, _Item], _Answer], items: Sequence[_Item]
     ) -> Generator[_Answer, None, None]:
-        task, workers = partial(_on_a_device, self.client.id, self._model, work), sorted(self.workers)
+        task, workers = partial(on_a_device, self._terms, self.model, work), sorted(self.workers)
         if self.client.status != "running":
             raise DeviceError("worker-lost", "the scheduler has gone")
         futures = self.client.map(task, items, workers=workers, pure=False)
@@ -165,19 +102,38 @@ def selector_of(backend: Backend) -> str:
     return backend.selector if isinstance(backend, Fleet) else backend.id
 
 
+async def _knock(address: str) -> None:
+    """Ask who is there. A Client that fails to start holds up Python's exit, and then prints a traceback."""
+    from distributed import Security, rpc
+    from distributed.comm import get_address_host_port
+
+    if not address.strip():
+        raise ValueError("it is empty")
+    if not 0 < get_address_host_port(address)[1] < 1 << 16:
+        raise ValueError("there is no such port")
+    arguments = Security().get_connection_args("client")
+    async with rpc(address, timeout=_SECONDS_TO_CONNECT, connection_args=arguments) as peer:
+        if (role := (await peer.identity())["type"]) != "Scheduler":
+            raise ConnectionError(f"a Dask {role} is there")
+
+
 def _connect(address: str) -> Any:
+    import asyncio
+
     try:
         from distributed import Client
     except ImportError:
         raise UsageError("--scheduler needs Dask: `pip install 'conformance[cluster]'`") from None
     try:
-        if not address.strip():
-            raise ValueError("it is empty")
+        asyncio.run(asyncio.wait_for(_knock(address), 2 * _SECONDS_TO_CONNECT))
         return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, NotImplementedError) as error:
         raise UsageError(f"--scheduler {quoted(address)} is not like tcp://HOST:8786: {error}") from None
-    except (OSError, RuntimeError) as error:
-        raise BackendUnavailable("no-cluster", f"--scheduler {quoted(address)}: {error}") from None
+    except Exception as error:
+        # Dask takes the first bytes of any other service for a length.
+        cause = "another service, such as its dashboard, does" if isinstance(error, MemoryError) else error
+        message = f"--scheduler {quoted(address)}: no Dask scheduler answers there: {cause}"
+        raise BackendUnavailable("no-cluster", message.rstrip(": ")) from None
 
 
 @contextmanager
@@ -191,31 +147,38 @@ def open_fleets(address: str, selectors: Sequence[str], options: Options) -> Ite
         finally:
             if client.status == "running":
                 with suppress(OSError):
-                    client.run(_close_session, client.id, on_error="ignore")
+                    client.run(close_session, client.id, on_error="ignore")
 
 
 def _muster(client: Any, selectors: Sequence[str], options: Options) -> Selection:
     if not (workers := sorted(client.nthreads())):
         raise BackendUnavailable("no-cluster", "the cluster has no worker")
     clients = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.clients))
-    opening = partial(_open_session, client.id, clients, _code_digest(), selectors, options)
+    terms = Terms(client.id, code_digest(), tuple(selectors), options)
+    opening = partial(open_session, terms, clients)
     futures = [client.submit(opening, workers=[worker], pure=False) for worker in workers]
     selection, fleets = Selection(named=bool(selectors)), dict[Model, Fleet]()
     for worker, future in zip(workers, futures, strict=True):
         try:
             found, missing = _answer(client, future, [worker], threading.Event())
-        except (UsageError, ImportError) as error:
-            raise UsageError(f"the worker {worker}: {error}") from None
+        except UsageError as error:
+            raise UsageError(f"on {worker}: {error}") from None
+        except (ImportError, AttributeError, RuntimeError) as error:
+            advice = "install the same release there and on the scheduler's machine"
+            raise UsageError(f"{worker} cannot load this package; {advice}: {quoted(error, 200)}") from None
         except DeviceError:
-            raise BackendUnavailable(
-                "no-cluster", f"the worker {worker} went before it named its devices"
-            ) from None
+            # As if it had gone a moment sooner, but for this note.
+            note = f"the worker {worker} went before it named its devices"
+            selection.missing.append(Missing("cluster", "worker-lost", note, optional=True))
+            continue
+        finally:
+            future.release()
         selection.missing += [replace(m, message=f"on {worker}: {m.message}") for m in missing]
-        for selector, model in found:
+        for selector, model in found.items():
             if model not in fleets:
                 names = (selector if number == 1 else f"{selector}#{number}" for number in count(1))
                 name = next(name for name in names if all(name != other.id for other in fleets.values()))
-                fleets[model] = Fleet(client, name, selector, model)
+                fleets[model] = Fleet(client, terms, name, selector, model)
             fleets[model].workers.add(worker)
     selection.backends += fleets.values()
     return selection
@@ -235,7 +198,7 @@ class ClusterPlan(Plan):
         """Each batch's results, and then those of the whole fleet."""
         last: dict[str, Result] = {}
         try:
-            for answer in fleet.spread(partial(_run_batch, fleet.client.id, self.request), batches):
+            for answer in fleet.spread(partial(run_batch, fleet.client.id, self.request), batches):
                 results = [replace(result, backend=fleet.id) for result in answer]
                 last |= {result.op: result for result in results if result.check == "audit"}
                 yield [result for result in results if result.check != "audit"]

@@ -1,22 +1,29 @@
 """`--scheduler`, against a real Dask scheduler and worker processes on loopback."""
 
+import importlib
 import json
 import os
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from copy import copy
 
 import pytest
 from conftest import ROOT
 from distributed import Client
 
-from conformance import cluster
+from conformance import cluster, cluster_worker
 from conformance.backends.interface import Options
+from conformance.backends.selection import Selection
 from conformance.ops.errors import BackendUnavailable, UsageError
+from conformance.ops.registry import OPS
 from conformance.request import Request
 from conformance.sweep.folding import BLOCK
+from conformance.sweep.journal import Journal
 from conformance.sweep.plan import conduct_sweep
 from conformance.sweep.request import SweepRequest
 
@@ -110,9 +117,67 @@ def test_a_backend_that_the_workers_lack_is_not_a_pass(pair):
 
 
 def test_a_worker_with_other_code_is_refused(pair, monkeypatch):
-    monkeypatch.setattr(cluster, "_code_digest", lambda: "another")
+    monkeypatch.setattr(cluster, "code_digest", lambda: "another")
     with pytest.raises(UsageError, match="same release"):
         conduct_sweep(SWEEP, pair.address)
+
+
+@pytest.mark.parametrize("name", ["op.py", "cases.vec", "pins.json"])
+def test_cases_and_pins_count_as_code(tmp_path, name):
+    before = cluster_worker.code_digest.__wrapped__(tmp_path)
+    (tmp_path / name).write_text("1")
+    assert cluster_worker.code_digest.__wrapped__(tmp_path) != before
+
+
+class NotInstalled:
+    def __call__(self):
+        pass
+
+    def __reduce__(self):
+        return importlib.import_module, ("not_installed",)
+
+
+def test_a_cluster_without_the_package_is_refused(pair, monkeypatch):
+    monkeypatch.setattr(cluster, "open_session", NotInstalled())
+    with pytest.raises(UsageError, match="same release"):
+        conduct_sweep(SWEEP, pair.address)
+
+
+def test_a_model_is_one_build_of_a_driver_wherever_that_lies(reference, tmp_path, monkeypatch):
+    backends = [copy(reference) for _ in range(3)]
+    for number, (backend, build) in enumerate(zip(backends, ["same", "same", "other"], strict=True)):
+        (library := tmp_path / f"lib{number}.so").write_text(build)
+        backend.id, backend.libraries = f"opencl:{number}", (str(library),)
+    monkeypatch.setattr(cluster_worker, "_SESSIONS", {})
+    monkeypatch.setattr(cluster_worker, "open_backends", lambda *_: nullcontext(Selection(backends)))
+    terms = cluster_worker.Terms("client", cluster_worker.code_digest(), (), Options())
+    models, _ = cluster_worker.open_session(terms, ["client"])
+    assert models["opencl:0"] == models["opencl:1"] != models["opencl:2"]
+
+
+def test_a_local_sweep_does_not_resume_a_clusters(pair, reference):
+    with cluster.open_fleets(pair.address, ("reference",), Options()) as found:
+        there, again, here = (
+            Journal(backend, Options(), OPS["not.u32"], 1, range(BLOCK))
+            for backend in (*found.backends * 2, reference)
+        )
+    there.add(range(1), ["0" * 16])
+    there.save()
+    again.resume()
+    here.resume()
+    assert (len(again.digests), len(here.digests)) == (1, 0)
+
+
+def test_a_worker_that_was_started_again_opens_its_device_again(pair):
+    def forget():
+        sessions = importlib.import_module("conformance.cluster_worker")._SESSIONS
+        while sessions:
+            sessions.popitem()[1].cleanup.close()
+
+    with cluster.open_fleets(pair.address, ("reference",), Options()) as found:
+        (fleet,) = found.backends
+        fleet.client.run(forget)
+        assert list(fleet.spread(getattr, ["id"] * 4)) == ["reference"] * 4
 
 
 def test_unlike_devices_each_do_all_of_it(empty, local):
@@ -139,6 +204,17 @@ def test_a_killed_worker_loses_nothing_and_the_last_ones_death_is_an_error(empty
     assert (result.status, result.reason) == ("error", "worker-lost")
 
 
+def test_a_worker_that_goes_before_it_names_its_devices_is_noted(empty, local, monkeypatch):
+    empty.workers({"DOOMED": "1"}, {})
+    opening = cluster.open_session
+    monkeypatch.setattr(
+        cluster, "open_session", lambda *terms: os._exit(1) if "DOOMED" in os.environ else opening(*terms)
+    )
+    report = conduct_sweep(SWEEP, empty.address)
+    assert (report.verdict, report.results) == ("pass", local.results)
+    assert [missing.reason for missing in report.unavailable] == ["worker-lost"]
+
+
 @pytest.mark.parametrize("victim", ["worker", "scheduler"])
 def test_a_run_that_loses_its_cluster_fails(empty, victim):
     (worker,) = empty.workers({})
@@ -160,7 +236,30 @@ def test_no_worker_or_no_scheduler_is_unavailable(empty, monkeypatch):
         conduct_sweep(SWEEP, f"tcp://127.0.0.1:{closed.getsockname()[1]}")
 
 
-@pytest.mark.parametrize("address", ["", "nonsense://127.0.0.1:1", "tcp://127.0.0.1:port"])
-def test_a_bad_address_is_bad_usage(address):
+def test_a_workers_address_is_not_a_schedulers(pair):
+    with Client(pair.address, set_as_default=False) as client:
+        worker = min(client.nthreads())
+    with pytest.raises(BackendUnavailable, match="a Dask Worker is there"):
+        conduct_sweep(SWEEP, worker)
+
+
+class WebServer(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        self.rfile.read()
+
+
+@pytest.mark.parametrize(("scheme", "status"), [("tcp", 3), ("http", 2)])
+def test_a_dashboards_address_gives_one_line(cli, scheme, status):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), WebServer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        done = cli("sweep", "--scheduler", f"{scheme}://127.0.0.1:{server.server_address[1]}")
+        server.shutdown()
+    assert (done.returncode, len(done.stderr.splitlines())) == (status, 1)
+
+
+@pytest.mark.parametrize("address", ["", "nonsense://127.0.0.1:1", "tcp://127.0.0.1:port", "127.0.0.1:99999"])
+def test_a_bad_address_is_bad_usage(address, monkeypatch):
+    monkeypatch.setattr("distributed.rpc", lambda *_, **__: pytest.fail("it tried to connect"))
     with pytest.raises(UsageError, match="--scheduler"):
         conduct_sweep(SWEEP, address)

@@ -6,13 +6,16 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from conformance.backends.dialects import DIALECTS
-from conformance.backends.interface import Backend, Options
+from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.render import render
+from conformance.cluster import Fleet
 from conformance.ops.digest import digest_of_digests
 from conformance.ops.errors import UsageError
 from conformance.ops.files import write_atomically
@@ -21,6 +24,7 @@ from conformance.sweep.kernels import folding_kernel
 
 FORMAT = 1
 _SECONDS_BETWEEN_SAVES = 1
+_Digests = dict[int, Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$", max_length=16)]]
 
 
 def _folder() -> Path:
@@ -28,7 +32,10 @@ def _folder() -> Path:
 
 
 def _identity(backend: Backend, options: Options, op: Op, width: int, inputs: range) -> Iterator[object]:
-    yield from (FORMAT, platform.node(), backend.id, backend.device, sorted(options.loosen), width, inputs)
+    yield from (FORMAT, platform.node(), backend.id, backend.device, width, inputs)
+    yield replace(options, loosen=tuple(sorted(options.loosen)), timeout=DEFAULT_TIMEOUT, require=None)
+    # What other machines computed says nothing of a like device here.
+    yield backend.model if isinstance(backend, Fleet) else None
     for dialect in DIALECTS.values():
         yield render(folding_kernel(op), dialect, width=width if dialect.vector_ops else 1)
     # A driver under development is rebuilt without a new version number.
@@ -48,8 +55,8 @@ class Journal:
         self.trouble: str | None = None
 
     def resume(self) -> None:
-        with suppress(OSError, msgspec.DecodeError):
-            self.digests = msgspec.json.decode(self._path.read_bytes(), type=dict[int, str])
+        with suppress(OSError, msgspec.DecodeError, UnicodeError):
+            self.digests = msgspec.json.decode(self._path.read_bytes(), type=_Digests)
 
     def add(self, blocks: range, digests: list[str]) -> None:
         self.digests.update(zip(blocks, digests, strict=True))
