@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from conftest import ROOT
@@ -16,9 +17,10 @@ from rich.console import Console
 
 from conformance.backends.interface import Options
 from conformance.backends.selection import Selection
+from conformance.ops.errors import Unsupported
 from conformance.ops.registry import OPS
 from conformance.runner import conduct
-from conformance.sweep import journal, pins
+from conformance.sweep import device, journal, pins
 from conformance.sweep.folding import BLOCK
 from conformance.sweep.kernels import folding_kernel
 from conformance.sweep.plan import SweepPlan
@@ -98,6 +100,18 @@ def test_a_wrong_digest_fails_even_if_its_block_reads_back_right():
     assert "comes and goes" in result.message
 
 
+def test_a_wrong_digest_fails_even_if_its_block_cannot_be_read_back(monkeypatch):
+    def refuse(op):
+        raise Unsupported("unsupported-size", "too large")
+
+    monkeypatch.setattr(device, "storing_kernel", refuse)
+    with lying_backend(lie="flip") as backend:
+        result = swept(backend, range(BLOCK + 1))
+        assert swept(backend, range(1)).status == "unsupported"
+    assert (result.status, result.cases, result.mismatches) == ("fail", BLOCK, 1)
+    assert result.message.endswith("could not be read back: too large")
+
+
 @pytest.mark.parametrize(("lie", "reason"), [("skip", "unwritten"), ("crash", "crash")])
 def test_a_driver_that_does_nothing_cannot_pass(lie, reason):
     with lying_backend(lie=lie) as backend:
@@ -130,6 +144,18 @@ def test_unnamed_backends_are_the_real_devices(cli):
     done = cli(*SQRT[:3], "--range", "5:9")
     assert (done.returncode, "emulated)" in done.stdout, "reference" in done.stdout) == (0, False, False)
     assert "PASS" in done.stdout.splitlines()[-1] and "only a part" in done.stdout.splitlines()[-1]
+
+
+def test_an_emulator_that_icd_names_is_not_passed_over(cli, opencl):
+    icds = ("--icd", *opencl.libraries, "--icd", "/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+    done = cli("sweep", "--op", "not.u32", "--range", "5:9", *icds)
+    assert done.returncode == 3
+    assert "--backend opencl:1" in done.stdout
+
+
+def test_only_opencl_gets_vectors_unasked(opencl):
+    assert device.usual_width(opencl) == 16
+    assert device.usual_width(SimpleNamespace(id="webgpu:0", device=opencl.device)) == 1
 
 
 def test_a_width_that_cuda_lacks_is_not_a_pass(cli):
@@ -171,12 +197,21 @@ def test_a_resumed_sweep_keeps_its_findings():
         assert swept(backend, range(BLOCK), fresh=True).status == "pass"
 
 
+def test_what_fresh_set_aside_is_never_resumed(opencl):
+    assert swept(opencl, range(BLOCK)).status == "pass"
+    with lying_backend(lie="crash") as rebuilt:
+        assert swept(rebuilt, range(BLOCK), fresh=True).reason == "crash"
+        assert swept(rebuilt, range(BLOCK)).reason == "crash"
+
+
 def test_only_the_same_driver_flags_and_kernels_resume(opencl, monkeypatch, tmp_path):
     def resumes(backend=opencl, **choices):
         return "resumed" in (swept(backend, range(BLOCK), **choices).message or "")
 
     assert [resumes(), resumes()] == [False, True]
+    assert resumes(options=Options(timeout=600))
     assert not resumes(widths=(2,))
+    assert not resumes(options=Options(icds=("libother.so",)))
     assert not resumes(options=Options(loosen=("fma",)))
     for claims in ({"driver": "newer"}, {"flags": ("-w",)}):
         with lying_backend(claims=claims) as other:
@@ -194,9 +229,10 @@ def test_only_the_same_driver_flags_and_kernels_resume(opencl, monkeypatch, tmp_
 def test_a_damaged_or_unwritable_journal_costs_only_the_resumption(opencl, journals, monkeypatch):
     swept(opencl, range(BLOCK))
     (file,) = journals.iterdir()
-    file.write_text('{"0": ')
-    result = swept(opencl, range(BLOCK))
-    assert (result.status, result.message) == ("pass", None)
+    for damaged in (b'{"0": ', b'{"0": "\xff"}', b'{"0": "0123"}'):
+        file.write_bytes(damaged)
+        result = swept(opencl, range(BLOCK))
+        assert (result.status, result.message) == ("pass", None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(file))
     result = swept(opencl, range(BLOCK))
     assert result.status == "pass"

@@ -22,7 +22,7 @@ Widths = Annotated[
     Option(
         "--width",
         metavar="N",
-        help="Vector width: 1, 2, 4, 8 or 16. Repeatable. Default: 16 on a CPU, else 1.",
+        help="Vector width: 1, 2, 4, 8 or 16. Repeatable. Default: 16 on an OpenCL CPU, else 1.",
     ),
 ]
 Fresh = Annotated[bool, Option("--fresh", help="Do not resume an unfinished sweep.")]

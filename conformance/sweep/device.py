@@ -44,7 +44,8 @@ def _pace_of(backend: Backend, op_id: str, width: int) -> Pace:
 
 
 def usual_width(backend: Backend) -> int:
-    return 16 if backend.device.kind == "cpu" else 1
+    """Only OpenCL C has vectors, and only a CPU gains by them."""
+    return 16 if backend.device.kind == "cpu" and backend.id.partition(":")[0] == "opencl" else 1
 
 
 def most_threads(backend: Backend) -> int:

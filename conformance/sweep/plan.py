@@ -9,12 +9,13 @@ from typing import Any
 
 import msgspec
 
-from conformance.backends.interface import Backend, Options
+from conformance.backends.interface import Backend, Missing, Options
 from conformance.backends.selection import Selection, open_backends
 from conformance.checks.bench import Bench
 from conformance.cluster import open_fleets, selector_of, spread
 from conformance.evaluator import Evaluator
 from conformance.ops.digest import digest_of_digests
+from conformance.ops.errors import DeviceError
 from conformance.ops.ir import Op
 from conformance.plan import Command, Plan, Task
 from conformance.results import Report, Result, is_finding
@@ -45,7 +46,16 @@ def conduct_sweep(request: SweepRequest, scheduler: str | None, progress: Progre
 def _real_devices(opener: Opener, _: Sequence[str], options: Options) -> Iterator[Selection]:
     """The reference and the emulators would take hours, so they sweep only when named."""
     with opener(("opencl", "cuda"), options) as found:
-        yield Selection([backend for backend in found.backends if backend.device.is_real], found.missing)
+        selection = Selection(missing=list(found.missing))
+        for backend in found.backends:
+            if backend.device.is_real:
+                selection.backends.append(backend)
+            else:
+                note = f"{backend.device.name} sweeps only if named, as --backend {selector_of(backend)}"
+                selection.missing.append(
+                    Missing("opencl", "device-mismatch", note, optional=not options.icds)
+                )
+        yield selection
 
 
 class SweepPlan(Plan):
@@ -124,8 +134,13 @@ class _Sweep:
         pins, digests = pinned_blocks(self._op), self._digests()
         wrong = [block for block in self.blocks if digests[block] != pins[block]]
         stretches = sorted([*self._ends, *map(_inputs_of, wrong[:BLOCKS_READ_BACK])], key=lambda r: r.start)
-        answers = spread(self._backend, partial(read_back, op_id=self._op.id, width=self._width), stretches)
-        read = dict(zip(stretches, answers, strict=True))
+        try:
+            work = partial(read_back, op_id=self._op.id, width=self._width)
+            read = dict(zip(stretches, spread(self._backend, work, stretches), strict=True))
+        except DeviceError as error:
+            if not wrong:
+                raise
+            return self._unread(wrong, error)
         self._advance(sum(map(len, self._ends)))
         actual = [digests[block] for block in self.blocks] + [read[end].digest for end in self._ends]
         expected = [pins[block] for block in self.blocks] + [read[end].expected_digest for end in self._ends]
@@ -143,7 +158,9 @@ class _Sweep:
     def _digests(self) -> dict[int, str]:
         backend, request = self._backend, self._request
         journal = self.journal = Journal(backend, request.options, self._op, self._width, request.inputs)
-        if not request.fresh:
+        if request.fresh:
+            journal.discard()  # at once, or a driver that now dies at its start would leave it to be resumed
+        else:
             journal.resume()
         left = [block for block in self.blocks if block not in journal.digests]
         if resumed := len(self.blocks) - len(left):
@@ -161,6 +178,18 @@ class _Sweep:
         self._notes += filter(None, [journal.trouble])
         return journal.digests
 
+    def _unread(self, wrong: list[int], error: DeviceError) -> dict[str, Any]:
+        """A device that cannot read back, or calls that unsupported, has still given wrong digests."""
+        self.suspect = _inputs_of(wrong[0])
+        found = f"{len(wrong):,} of {len(self.blocks):,} blocks are wrong, and count as one input each"
+        return {
+            "status": "fail",
+            "cases": len(self.blocks) * BLOCK,
+            "mismatches": len(wrong),
+            "diagnosis": "unknown",
+            "message": "; ".join([found, *self._notes, f"they could not be read back: {error}"]),
+        }
+
     def _failure(self, read: dict[range, ReadBack], wrong: list[int], pins: list[str]) -> dict[str, Any]:
         """A wrong digest stands, whatever reading back shows, and counts for at least one input."""
         located = {inputs: back.fields for inputs, back in read.items() if back.fields["mismatches"]}
@@ -170,7 +199,7 @@ class _Sweep:
         fields = located.get(self.suspect) or {
             "diagnosis": "unknown",
             "message": "a block's digest is wrong but its outputs read back right, "
-            "so the fault comes and goes or is in the folding kernel alone",
+            "so the fault comes and goes, is in the folding kernel alone, or is in one device of a fleet",
         }
         if any(read[_inputs_of(block)].expected_digest != pins[block] for block in examined):
             fields = {"diagnosis": "changed", "message": "the op's meaning no longer gives the pinned digest"}
