@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from conformance.ops import ir
 from conformance.ops.errors import InvalidProgram
+from conformance.ops.registry import OPS
 from conformance.ops.sharing import name_shared_parts
 from conformance.ops.types import BOOL, U32, Type
 from conformance.ops.validate import plain_int, validate
@@ -26,6 +27,7 @@ class Kernel:
 
     def __init__(self, name: str, *, group_size: int | None = None) -> None:
         self._name, self._required_group_size = name, plain_int(group_size)
+        self._ops = OPS  # those that it may name
         self._buffers: list[ir.Buffer] = []
         self._scalars: list[ir.Var] = []
         self._open_blocks: list[list[ir.Statement]] = [[]]
@@ -117,7 +119,7 @@ class Kernel:
                 and node.name.kernel is not self._identity
             ):
                 raise InvalidProgram("scope", f"program {self._name!r}", "uses a value of another Kernel")
-        validate(program, self._origins)
+        validate(program, self._origins, self._ops)
         return program
 
     def _declare(self, buffer: ir.Buffer) -> Memory:

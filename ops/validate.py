@@ -26,12 +26,14 @@ _PARAMETER_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _LOCAL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 
 
-def validate(program: ir.Program, origins: Mapping[int, str] | None = None) -> None:
+def validate(
+    program: ir.Program, origins: Mapping[int, str] | None = None, ops: Mapping[str, ir.Op] = OPS
+) -> None:
     """Raise InvalidProgram at the first fault. `origins` has the source line of a statement, by its id()."""
     if not isinstance(program, ir.Program):
         raise UsageError(f"{quoted(program)} is not a Program: get one from Kernel.build() or loads()")
     if "is_valid" not in vars(program):
-        _Validator(program, origins or {}).check()
+        _Validator(program, origins or {}, ops).check()
         vars(program)["is_valid"] = True  # a Program is frozen, so once is enough
 
 
@@ -45,8 +47,8 @@ def is_count(value: object, low: int, high: int) -> bool:
 
 
 class _Validator:
-    def __init__(self, program: ir.Program, origins: Mapping[int, str]) -> None:
-        self.program, self.origins = program, origins
+    def __init__(self, program: ir.Program, origins: Mapping[int, str], ops: Mapping[str, ir.Op]) -> None:
+        self.program, self.origins, self.ops = program, origins, ops
         self.statement: ir.Statement | None = None
         self.place = "name"
         self.names: set[str] = set()
@@ -185,7 +187,7 @@ class _Validator:
             self.refuse("types", f"{user} needs {wanted} but got {expr.type}")
         match expr:
             case ir.Apply(op, operands):
-                if OPS.get(op.id) is not op:
+                if self.ops.get(op.id) is not op:
                     self.refuse("unknown-op", f"{op.id} is not in the library")
                 if len(operands) != len(op.operands):
                     self.refuse("types", f"{op.id} takes {len(op.operands)} operands but got {len(operands)}")

@@ -1,52 +1,37 @@
 """The two kernels of a sweep. Both make their own inputs: one folds the outputs, and one stores them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cache
 
 from conformance.ops.builder import Kernel
-from conformance.ops.ir import Block, Let, Loop, Op, Program, Statement
+from conformance.ops.ir import Op, Program
+from conformance.ops.registry import INTERNAL_OPS, OPS
 from conformance.ops.types import U32
-from conformance.ops.values import Value, apply_op, const, expr_of, from_bits, to_bits
+from conformance.ops.values import Value, apply_op, from_bits, to_bits
 from conformance.sweep.folding import KEY_STEP, key_of, words_of
 
 MAX_TURNS = 1 << 12
-_STAND_IN = const(U32, 0)
 
 
 @cache
 def folding_kernel(op: Op, words: Callable[[Value, Value], tuple[Value, Value]] = words_of) -> Program:
     """Each thread sums the words of `turns` consecutive inputs."""
     k = Kernel("fold")
+    k._ops = OPS | INTERNAL_OPS  # for a half's bits: widening it would hide a NaN's payload
     outputs = k.output("first", U32), k.output("second", U32)
     start, turns = k.scalar("start", U32), k.scalar("turns", U32)
     bits = k.local(U32, start + k.global_id * turns)
     key, sums = k.local(U32, key_of(bits.value)), [k.local(U32, 0) for _ in outputs]
     with k.loop(turns, bound=MAX_TURNS):
         result = apply_op(op, from_bits(bits.value, op.type))
-        output = k.let(_STAND_IN if op.result.kind == "half" else result)
+        output = k.let(to_bits(result) if op.result.kind == "half" else result)
         for total, word in zip(sums, words(output, key.value), strict=True):
             total.value += word
         bits.value += 1
         key.value += KEY_STEP
     for buffer, total in zip(outputs, sums, strict=True):
         buffer[k.global_id] = total.value
-    return _filled_in(k.build(), to_bits(result)) if op.result.kind == "half" else k.build()
-
-
-def _filled_in(program: Program, value: Value) -> Program:
-    """No program may name a half's bits, and widening it instead would hide a NaN's payload."""
-
-    def fill(block: Block) -> Iterator[Statement]:
-        for statement in block:
-            if isinstance(statement, Loop):
-                yield replace(statement, body=tuple(fill(statement.body)))
-            elif isinstance(statement, Let) and statement.value is expr_of(_STAND_IN):
-                yield replace(statement, value=expr_of(value))
-            else:
-                yield statement
-
-    return replace(program, body=tuple(fill(program.body)))
+    return k.build()
 
 
 @cache
