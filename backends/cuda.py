@@ -7,7 +7,7 @@ from typing import Any
 from conformance.backends.audit import explain, refused
 from conformance.backends.dialects import CUDA
 from conformance.backends.interface import Backend, Missing, Options
-from conformance.backends.nvrtc import DEFAULT_ARCHITECTURE
+from conformance.backends.nvrtc import DEFAULT_ARCHITECTURE, UNOPTIMISED
 from conformance.backends.worker import DriverSpec, WorkerBackend
 from conformance.ops.errors import BackendUnavailable, DeviceError
 from conformance.ops.ir import Program
@@ -20,7 +20,8 @@ class CudaBackend(WorkerBackend):
     """Audits each kernel between its build and its first launch, which is when the driver loads it."""
 
     def __init__(self, backend_id: str, factory: str, arguments: dict[str, Any], options: Options) -> None:
-        spec = DriverSpec(factory, CUDA, arguments | {"loosen": options.loosen})
+        unoptimised = {"loosen": (*options.loosen, UNOPTIMISED)}
+        spec = DriverSpec(factory, CUDA, arguments | {"loosen": options.loosen}, unoptimised=unoptimised)
         super().__init__(backend_id, spec, options)
         self.architecture = "sm_" + self.device.flags[0].rpartition("_")[2]
         self.findings: dict[str, None] = {}  # refused opcodes that ran anyway, because of --loosen

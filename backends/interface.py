@@ -54,6 +54,7 @@ class Options:
     loosen: tuple[str, ...] = ()
     timeout: float = DEFAULT_TIMEOUT
     require: str | None = None
+    optimise: bool = True  # False turns the compiler's optimiser off, which must change no byte
 
     def __post_init__(self) -> None:
         for loosening in self.loosen:

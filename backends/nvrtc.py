@@ -7,12 +7,15 @@ from conformance.backends.interface import Span
 from conformance.ops.errors import BackendUnavailable, DeviceError
 
 DEFAULT_ARCHITECTURE = "sm_90"
+# Given beside the loosenings. It acts on the assembler, so the PTX that is audited and emulated is the same.
+UNOPTIMISED = "unoptimised"
 
 _STRICT = {"fmad": "false", "ftz": "false", "prec-div": "true", "prec-sqrt": "true"}
 _LOOSE = {
     "fma": {"fmad": "true"},
     "ftz": {"ftz": "true"},
     "fast-math": {"fmad": "true", "ftz": "true", "prec-div": "false", "prec-sqrt": "false"},
+    UNOPTIMISED: {"ptxas-options": "-O0"},
 }
 
 

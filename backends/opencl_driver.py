@@ -28,7 +28,7 @@ _CLAIMS = {
 
 
 class OpenCLDriver:
-    def __init__(self, index: int, loosen: Sequence[str]) -> None:
+    def __init__(self, index: int, loosen: Sequence[str], optimise: bool = True) -> None:
         devices = _devices()
         if index >= len(devices):
             raise BackendUnavailable(
@@ -38,7 +38,7 @@ class OpenCLDriver:
         self._device = devices[index]
         self._context = cl.Context([self._device])
         self._queue = cl.CommandQueue(self._context)
-        self.device = _describe(self._device, loosen)
+        self.device = _describe(self._device, loosen, optimise)
 
     def build(self, source: str, entry: str) -> Any:
         try:
@@ -89,13 +89,15 @@ def _devices() -> list[cl.Device]:
     return devices
 
 
-def _describe(device: cl.Device, loosen: Sequence[str]) -> Device:
+def _describe(device: cl.Device, loosen: Sequence[str], optimise: bool) -> Device:
     extensions = set(device.extensions.split())
     claims = tuple(name for name, bit in _CLAIMS.items() if device.single_fp_config & bit)
     flags = [flag for name, flag in _LOOSE_FLAGS.items() if name in loosen]
     # Without it a GPU may be 2.5 ulp off in division. Asking a device that lacks it fails the build.
     if "f32-correctly-rounded-div-sqrt" in claims and "fast-math" not in loosen:
         flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if not optimise:
+        flags.append("-cl-opt-disable")
     classes = [name for bit, name in _CLASSES.items() if device.type & bit]
     return Device(
         name=device.name.strip(),

@@ -30,6 +30,8 @@ class DriverSpec:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     environment: Callable[[], Mapping[str, str]] = os.environ.copy
     libraries: tuple[str, ...] = ()  # the driver's own files, where they are known
+    # The further arguments that turn its optimiser off.
+    unoptimised: Mapping[str, Any] = field(default_factory=lambda: {"optimise": False})
 
 
 class WorkerBackend(Backend):
@@ -47,7 +49,8 @@ class WorkerBackend(Backend):
         try:
             # Starting Python is not the driver's time, so a short --timeout does not count against it.
             limit = max(self._options.timeout, DEFAULT_TIMEOUT / 4)
-            return self._process.call("open", self._spec.factory, dict(self._spec.arguments), timeout=limit)
+            arguments = {**self._spec.arguments, **({} if self._options.optimise else self._spec.unoptimised)}
+            return self._process.call("open", self._spec.factory, arguments, timeout=limit)
         except BaseException:
             self._process.close()
             raise
