@@ -3,20 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, Self, get_args
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import msgspec
 
-from conformance.ops.errors import Unsupported, UsageError, did_you_mean, quoted
+from conformance.backends.option_table import OPTIONS
+from conformance.backends.option_table import check_choice as check_choice
+from conformance.backends.receipts import Receipt
+from conformance.ops.errors import Unsupported
 from conformance.ops.ir import Program
 from conformance.ops.launch import Launch
 from conformance.ops.types import Array
 
-Loosening = Literal["fma", "ftz", "fast-math"]
 DeviceClass = Literal["reference", "cpu", "gpu", "accelerator", "emulated", "unknown"]
 
-DEFAULT_TIMEOUT = 120.0
-MAX_TIMEOUT = 7 * 24 * 3600
+DEFAULT_TIMEOUT: float = OPTIONS["timeout"].default
 ALL_FEATURES = ("f64", "atomics64")
 
 
@@ -50,25 +51,15 @@ class Missing(msgspec.Struct, frozen=True, omit_defaults=True):
 class Options:
     """How backends are found and how they build."""
 
-    icds: tuple[str, ...] = ()
-    loosen: tuple[str, ...] = ()
+    icds: tuple[str, ...] = OPTIONS["icds"].default
+    loosen: tuple[str, ...] = OPTIONS["loosen"].default
     timeout: float = DEFAULT_TIMEOUT
-    require: str | None = None
-    optimise: bool = True  # False turns the compiler's optimiser off, which must change no byte
+    require: str | None = OPTIONS["require"].default
+    optimise: bool = OPTIONS["optimise"].default
 
     def __post_init__(self) -> None:
-        for loosening in self.loosen:
-            check_choice("--loosen", loosening, get_args(Loosening))
-        if self.require is not None:
-            check_choice("--require", self.require, ("gpu", "cpu"))
-        if not isinstance(self.timeout, int | float) or not 0 < self.timeout <= MAX_TIMEOUT:
-            raise UsageError(f"--timeout takes seconds, above 0 and up to a week, not {quoted(self.timeout)}")
-
-
-def check_choice(option: str, word: str, choices: Sequence[str]) -> None:
-    if word not in choices:
-        hint = did_you_mean(str(word), choices)
-        raise UsageError(f"{option} takes {' or '.join(choices)}, not {quoted(word)}{hint}")
+        for name, row in OPTIONS.items():
+            row.check(getattr(self, name))
 
 
 class Backend(ABC):
@@ -88,6 +79,10 @@ class Backend(ABC):
 
     @abstractmethod
     def _dispatch(self, program: Program, launch: Launch) -> dict[str, Array]: ...
+
+    def _take_receipts(self) -> tuple[Receipt, ...]:
+        """Of the dispatches since the last call. A backend with no driver has none."""
+        return ()
 
     def _interrupt(self) -> None:  # noqa: B027 - only a backend that can block has anything to do
         """From another thread: end the dispatch in progress, and refuse later ones."""
@@ -110,7 +105,11 @@ class Span(NamedTuple):
 
 
 class Driver(Protocol):
-    """The thin layer over a vendor's API. It lives in a worker process, and may raise DeviceError."""
+    """The thin layer over a vendor's API. It lives in a worker process, and may raise DeviceError.
+
+    Receipts are made from `device` as it is after each launch. Where the API can say more, add a method
+    `testify(kernel)` that gives the last launch's Provenance and the SHA-256 of the kernel's source.
+    """
 
     device: Device
     device_count: int  # of the driver that this device belongs to

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from conformance.backends.interface import Device, DeviceClass, Span
+from conformance.backends.receipts import Provenance
+from conformance.backends.witness import source_hash
 from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported
 from conformance.ops.types import Array
 
@@ -27,6 +31,11 @@ _CLAIMS = {
 }
 
 
+class _Built(NamedTuple):
+    kernel: cl.Kernel
+    program: cl.Program  # kept, since some drivers will not give it back through the kernel
+
+
 class OpenCLDriver:
     def __init__(self, index: int, loosen: Sequence[str], optimise: bool = True) -> None:
         devices = _devices()
@@ -40,14 +49,15 @@ class OpenCLDriver:
         self._queue = cl.CommandQueue(self._context)
         self.device = _describe(self._device, loosen, optimise)
 
-    def build(self, source: str, entry: str) -> Any:
+    def build(self, source: str, entry: str) -> _Built:
         try:
-            return cl.Kernel(cl.Program(self._context, source).build(list(self.device.flags)), entry)
+            program = cl.Program(self._context, source).build(list(self.device.flags))
+            return _Built(cl.Kernel(program, entry), program)
         except cl.Error as error:
             raise DeviceError("build-failed", f"the kernel did not build: {error}") from None
 
     def launch(
-        self, kernel: Any, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
+        self, built: _Built, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
     ) -> None:
         if memory.nbytes > (limit := self._device.max_mem_alloc_size):
             raise Unsupported(
@@ -63,9 +73,12 @@ class OpenCLDriver:
                 parts[span] = whole.get_sub_region(span.offset, max(span.size, 1))  # size 0 is an error
                 cleanup.callback(parts[span].release)
             for position, argument in enumerate(arguments):
-                kernel.set_arg(position, parts.get(argument, argument))
-            self._run(kernel, group_count, group_size)
+                built.kernel.set_arg(position, parts.get(argument, argument))
+            self._run(built.kernel, group_count, group_size)
             cl.enqueue_copy(self._queue, memory, whole)
+
+    def testify(self, built: _Built) -> tuple[Provenance, str]:
+        return _testimony(built.program, self._queue.device)
 
     def _run(self, kernel: Any, group_count: int, group_size: int) -> None:
         try:
@@ -77,6 +90,23 @@ class OpenCLDriver:
                 raise
             cause = f"this kernel runs in groups of up to {limit}, not {group_size}"
             raise Unsupported("unsupported-size", cause) from None
+
+
+@lru_cache(maxsize=16)
+def _testimony(program: cl.Program, device: cl.Device) -> tuple[Provenance, str]:
+    """A program cannot be built again while it has a kernel, so the answers hold for every launch."""
+    described = _describe(device, (), optimise=True)
+    flags = program.get_build_info(device, cl.program_build_info.OPTIONS)
+    provenance = Provenance(
+        backend="opencl",
+        kind=described.kind,
+        device=described.name,
+        driver=described.driver,
+        compiler=device.opencl_c_version.strip(),
+        # PyOpenCL adds the folder of its headers, whose path is no business of a report's reader.
+        flags=tuple(flags.replace(str(Path(cl.__file__).parent), "<pyopencl>").split()),
+    )
+    return provenance, source_hash(program.get_info(cl.program_info.SOURCE))
 
 
 def _devices() -> list[cl.Device]:

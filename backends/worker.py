@@ -11,6 +11,7 @@ from conformance.backends.dialects import Dialect
 from conformance.backends.guards import BufferArgument, Dispatch
 from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.process import WorkerProcess
+from conformance.backends.receipts import KernelUse, Ledger, Receipt, discrepancies
 from conformance.backends.render import entry_name, render
 from conformance.backends.widths import WIDTHS
 from conformance.ops.builder import Kernel
@@ -19,6 +20,7 @@ from conformance.ops.ir import Program
 from conformance.ops.launch import Launch, plan_launch
 from conformance.ops.types import U32, Array
 
+_WITNESS = "conformance.backends.witness:Witness"
 _KERNELS_KEPT = 128
 _DEATHS_BEFORE_PROBE = 2
 
@@ -39,6 +41,8 @@ class WorkerBackend(Backend):
         self.id, self._spec, self._options = backend_id, spec, options
         self.libraries = spec.libraries
         self._built: dict[int, Program] = {}  # by id() and width, least recently used first
+        self._ledger = Ledger()
+        self._vouched: dict[int, tuple[Receipt, KernelUse]] = {}  # for each kernel that has run
         self._deaths_in_a_row = 0
         self._hopeless: DeviceError | None = None
         self.device, self.device_count = self._start()
@@ -50,7 +54,8 @@ class WorkerBackend(Backend):
             # Starting Python is not the driver's time, so a short --timeout does not count against it.
             limit = max(self._options.timeout, DEFAULT_TIMEOUT / 4)
             arguments = {**self._spec.arguments, **({} if self._options.optimise else self._spec.unoptimised)}
-            return self._process.call("open", self._spec.factory, arguments, timeout=limit)
+            watched = {"factory": self._spec.factory, "arguments": arguments}
+            return self._process.call("open", _WITNESS, watched, timeout=limit)
         except BaseException:
             self._process.close()
             raise
@@ -85,13 +90,36 @@ class WorkerBackend(Backend):
             self._restart()
         key = id(program) * max(WIDTHS) + launch.width
         if self._built.pop(key, None) is None:
+            self._vouched.pop(key, None)
             self._build(key, program, launch.width)
         self._built[key] = program
         if len(self._built) > _KERNELS_KEPT:
             del self._built[oldest := next(iter(self._built))]
+            self._vouched.pop(oldest, None)
             self._call("release", oldest)
-        outputs: dict[str, Array] = self._call("run", key, _dispatch_of(program, launch))
+        return self._launch(key, program.name, _dispatch_of(program, launch))
+
+    def _launch(self, key: int, name: str, dispatch: Dispatch) -> dict[str, Array]:
+        """Outputs count only with a receipt that shows the device that was asked for."""
+        outputs: dict[str, Array] = self._call("run", key, dispatch)
+        if dispatch.group_count:
+            # The witness refuses a later launch whose receipt is not that of the first.
+            if key not in self._vouched:
+                self._vouched[key] = self._vouch_for(key, name)
+            self._ledger.add(*self._vouched[key])
         return outputs
+
+    def _vouch_for(self, key: int, name: str) -> tuple[Receipt, KernelUse]:
+        ran, sha256 = self._call("inspect", key, "testimony")
+        receipt = Receipt(asked=self.id, asked_kind=self._options.require or self.device.kind, ran=ran)
+        use = KernelUse(name, sha256, dispatches=1)
+        if causes := list(discrepancies(receipt, self.device)):
+            self._ledger.add(receipt, use)
+            raise DeviceError("device-mismatch", "; ".join(causes))
+        return receipt, use
+
+    def _take_receipts(self) -> tuple[Receipt, ...]:
+        return self._ledger.take()
 
     def _build(self, key: int, program: Program, width: int) -> None:
         source = render(program, self._spec.dialect, contract="fma" in self._options.loosen, width=width)

@@ -25,6 +25,11 @@ def plain_family(op: Op) -> Sequence[Formula]:
     return (plain(op),)
 
 
+def kernel_name(op_id: str) -> str:
+    """Of an op that is built on its own, as `lower` prints it and a receipt lists it."""
+    return op_id.replace(".", "_")
+
+
 @lru_cache(maxsize=512)
 def _packs(family: Family, ops: tuple[Op, ...]) -> dict[Formula, Pack]:
     """What a device cannot build is kept apart, so that it takes nothing else with it."""
@@ -34,7 +39,8 @@ def _packs(family: Family, ops: tuple[Op, ...]) -> dict[Formula, Pack]:
         if sum(other.size for other in batches[-1]) >= _NODES_IN_A_PACK:
             batches.append([])
         batches[-1].append(formula)
-    packs = [Pack(batch) for batches in by_features.values() for batch in batches]
+    name = kernel_name(ops[0].id) if family is plain_family and len(ops) == 1 else "pack"
+    packs = [Pack(batch, name) for batches in by_features.values() for batch in batches]
     return {formula: pack for pack in packs for formula in pack.formulas}
 
 

@@ -53,6 +53,8 @@ class Command:
     replays: bool = False
     needs_a_device: bool = False
     arrays_on_each_backend: tuple[ArrayCheck, ...] = ()
+    on_each_device: tuple[Callable[[Bench], list[Result]], ...] = ()  # checks that are about no one op
+    packs_ops: bool = True
 
 
 _REPLAY = (check_vectors, check_pin)
@@ -98,7 +100,8 @@ class Plan:
 
     def tasks_on(self, backend: Backend) -> list[Task]:
         request = self.request_for(backend.id)
-        bench = Bench(Evaluator(backend, self.ops), request.seed, request.cases, self.corpus, request.laws)
+        evaluator = Evaluator(backend, self.ops if self.command.packs_ops else ())
+        bench = Bench(evaluator, request.seed, request.cases, self.corpus, request.laws)
         checks = self.command.on_each_backend
         tasks: list[Task] = [
             partial(_check_op, request, bench, check, op) for check in checks for op in self.ops
@@ -106,6 +109,7 @@ class Plan:
         for check in self.command.arrays_on_each_backend:
             tasks += [partial(_check_array_op, request, bench, check, op) for op in self.array_ops]
         tasks += [partial(_check_program, request, bench, case) for case in self._programs]
+        tasks += [partial(check, bench) for check in self.command.on_each_device]
         return [  # a cluster counts on the audit being last
             *tasks,
             lambda: _reproduced_by(audit_of_loaded(backend, self.every_op, request.options.loosen), request),

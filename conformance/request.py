@@ -3,11 +3,12 @@
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from conformance.backends.interface import DEFAULT_TIMEOUT, Options
+from conformance.backends.interface import Options
+from conformance.backends.option_table import OPTIONS
 from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
 from conformance.laws.choices import LawChoices
 from conformance.ops.errors import UsageError, quoted
@@ -62,21 +63,21 @@ class Request:
             "loosen": list(options.loosen),
             "require": options.require,
             "timeout": options.timeout,
+            "optimise": options.optimise,
         } | self.laws.settings()
 
     def command_line(self) -> str:
         """The shell command that asks for the same."""
-        options = self.options
         flags: dict[str, Sequence[object]] = {
             "--backend": self.backends,
-            "--icd": options.icds,
             "--op": self.ops,
-            "--loosen": options.loosen,
             "--seed": [self.seed] * (self.seed != DEFAULT_SEED),
             "--cases": [self.cases] * (self.cases != DEFAULT_CASES),
-            "--timeout": [f"{options.timeout:g}"] * (options.timeout != DEFAULT_TIMEOUT),
         }
         paths = [f"./{path}" if str(path).startswith("-") else str(path) for path in self.paths]
         words = [word for flag, values in flags.items() for value in values for word in (flag, str(value))]
+        # --require picks devices, and a command that reproduces a finding names its own.
+        options = replace(self.options, require=None)
+        words += [word for name, row in OPTIONS.items() for word in row.words(getattr(options, name))]
         arguments = [self.command, *paths, *words, *self.laws.words()]
         return " ".join(["python -m conformance", *map(_shell_word, arguments)])

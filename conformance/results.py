@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from conformance.backends.interface import Device, Missing
+from conformance.backends.receipts import Receipt
 from conformance.ops.errors import UsageError
 from conformance.ops.files import check_format, parse_json, read_text
 
@@ -69,6 +70,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     unavailable: tuple[Missing, ...]
     unchecked: tuple[str, ...]  # why the verdict cannot be "pass", beyond what the results say
     results: tuple[Result, ...]
+    receipts: tuple[Receipt, ...] = ()
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
@@ -95,10 +97,13 @@ def verdict_of(results: tuple[Result, ...], unchecked: tuple[str, ...]) -> Verdi
 
 def load_report(path: str | Path) -> Report:
     """Read a report that any release saved."""
-    document = parse_json(read_text(Path(path)), str(path))
+    return report_from(parse_json(read_text(Path(path)), str(path)), str(path))
+
+
+def report_from(document: Any, path: str) -> Report:
     if not isinstance(document, dict):
         raise UsageError(f"{path}: is not a report, which is a JSON object")
-    check_format(document, FORMAT, str(path))
+    check_format(document, FORMAT, path)
     try:
         return msgspec.convert(document, Report)
     except (msgspec.ValidationError, UnicodeError) as error:

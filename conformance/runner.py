@@ -41,6 +41,8 @@ def conduct(
 
 
 def conduct_on(plan: Plan, selection: Selection, progress: Progress | None = None) -> Report:
+    for backend in selection.backends:
+        backend._take_receipts()  # of work that is not this report's
     queues = {backend.id: plan.tasks_on(backend) for backend in selection.backends}
     if selection.backends or not selection.missing:
         queues["host"] = plan.host_tasks()
@@ -56,6 +58,7 @@ def conduct_on(plan: Plan, selection: Selection, progress: Progress | None = Non
         unavailable=tuple(selection.missing),
         unchecked=unchecked,
         results=results,
+        receipts=tuple(receipt for backend in selection.backends for receipt in backend._take_receipts()),
     )
 
 

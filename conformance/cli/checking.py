@@ -29,8 +29,7 @@ OnlyLaws = Annotated[
 ]
 
 
-def _check_destinations(request: Request, destinations: list[Path]) -> None:
-    sources = [*request.paths, *filter(None, [request.laws.defendants])]
+def check_destinations(sources: list[Path], destinations: list[Path]) -> None:
     taken = {Path(os.path.realpath(path)) for path in sources}
     for path in destinations:
         check_writable(path)
@@ -57,7 +56,8 @@ def carry_out(
     verbose: bool,
     conductor: Callable[[], Report] | None = None,
 ) -> NoReturn:
-    _check_destinations(request, [path for path in (saved, junit) if path])
+    sources = [*request.paths, *filter(None, [request.laws.defendants])]
+    check_destinations(sources, [path for path in (saved, junit) if path])
     report = conductor() if conductor else _conduct(request)
     try:
         if saved:
@@ -82,6 +82,7 @@ def run(
     seed: o.Seed = DEFAULT_SEED,
     cases: o.Cases = DEFAULT_CASES,
     loosen: o.Loosen = None,
+    no_optimise: o.NoOptimise = False,
     require: o.Require = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     scheduler: o.Scheduler = None,
@@ -91,7 +92,7 @@ def run(
     verbose: o.Verbose = False,
 ) -> None:
     """Check parity, determinism, laws, gauntlet and corpus."""
-    options = o.backend_options(icds, loosen, timeout, require)
+    options = o.backend_options(icds, loosen, timeout, require, no_optimise)
     request = Request("run", tuple(backends or ()), tuple(ops or ()), seed, cases, options=options)
     carry_out(request, as_json, report, junit, verbose, partial(_conduct, request, scheduler))
 
@@ -104,6 +105,7 @@ def replay(
     icds: o.Icds = None,
     ops: o.Ops = None,
     loosen: o.Loosen = None,
+    no_optimise: o.NoOptimise = False,
     require: o.Require = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
@@ -112,7 +114,7 @@ def replay(
     verbose: o.Verbose = False,
 ) -> None:
     """Replay vector files and stored programs."""
-    options = o.backend_options(icds, loosen, timeout, require)
+    options = o.backend_options(icds, loosen, timeout, require, no_optimise)
     request = Request(
         "replay", tuple(backends or ()), tuple(ops or ()), paths=paths_of(paths or ()), options=options
     )
@@ -130,6 +132,7 @@ def laws(
     ops: o.Ops = None,
     seed: o.Seed = DEFAULT_SEED,
     loosen: o.Loosen = None,
+    no_optimise: o.NoOptimise = False,
     require: o.Require = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
@@ -138,7 +141,7 @@ def laws(
     verbose: o.Verbose = False,
 ) -> None:
     """Check the declared laws."""
-    options = o.backend_options(icds, loosen, timeout, require)
+    options = o.backend_options(icds, loosen, timeout, require, no_optimise)
     selectors = tuple(backends or ())
     # Proofs are the reference's results. With no device asked for in any way, it runs alone.
     if prove and "reference" not in selectors and (selectors or not (icds or loosen or require)):

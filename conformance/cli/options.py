@@ -1,11 +1,18 @@
 """Options, declared once so that each is the same wherever it applies."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from conformance.backends.interface import Options
+from conformance.backends.option_table import OPTIONS
+
+
+def _from_table(name: str) -> Any:
+    row = OPTIONS[name]
+    return Option(row.flag, *row.aliases, metavar=row.metavar or None, help=row.help)
+
 
 Backends = Annotated[
     list[str] | None,
@@ -15,24 +22,16 @@ Backends = Annotated[
         help="reference, opencl[:N], cuda[:N], pycuda[:N] or ptx[:sm_NN]. Repeatable. Default: all found.",
     ),
 ]
-Icds = Annotated[
-    list[str] | None,
-    Option("--icd", metavar="PATH", help="Use just this OpenCL driver: a library or .icd file. Repeatable."),
-]
 Ops = Annotated[
     list[str] | None, Option("--op", metavar="GLOB", help="Only these ops, as 'add.*'. Repeatable.")
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Picks the inputs.")]
 Cases = Annotated[int, Option("--cases", metavar="N", help="Parity inputs for each op.")]
-Loosen = Annotated[
-    list[str] | None,
-    Option("--loosen", metavar="fma|ftz|fast-math", help="The negative control: really build that way."),
-]
-Require = Annotated[
-    str | None,
-    Option("--require", metavar="gpu|cpu", help="A device of another class counts as unavailable."),
-]
-Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="For one build or dispatch.")]
+Icds = Annotated[list[str] | None, _from_table("icds")]
+Loosen = Annotated[list[str] | None, _from_table("loosen")]
+Require = Annotated[str | None, _from_table("require")]
+Timeout = Annotated[float, _from_table("timeout")]
+NoOptimise = Annotated[bool, _from_table("optimise")]
 Scheduler = Annotated[
     str | None, Option("--scheduler", metavar="ADDRESS", help="Use the devices of a Dask cluster's workers.")
 ]
@@ -42,5 +41,7 @@ JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Save 
 Verbose = Annotated[bool, Option("--verbose", "-v", help="List every op and every finding.")]
 
 
-def backend_options(icds: Icds, loosen: Loosen, timeout: float, require: str | None) -> Options:
-    return Options(tuple(icds or ()), tuple(dict.fromkeys(loosen or ())), timeout, require)
+def backend_options(
+    icds: Icds, loosen: Loosen, timeout: float, require: str | None, no_optimise: bool = False
+) -> Options:
+    return Options(tuple(icds or ()), tuple(dict.fromkeys(loosen or ())), timeout, require, not no_optimise)
