@@ -95,7 +95,7 @@ class OpenCLDriver:
 @lru_cache(maxsize=16)
 def _testimony(program: cl.Program, device: cl.Device) -> tuple[Provenance, str]:
     """A program cannot be built again while it has a kernel, so the answers hold for every launch."""
-    described = _describe(device, (), optimise=True)
+    described = _describe(device, ())
     flags = program.get_build_info(device, cl.program_build_info.OPTIONS)
     provenance = Provenance(
         backend="opencl",
@@ -119,7 +119,7 @@ def _devices() -> list[cl.Device]:
     return devices
 
 
-def _describe(device: cl.Device, loosen: Sequence[str], optimise: bool) -> Device:
+def _describe(device: cl.Device, loosen: Sequence[str], optimise: bool = True) -> Device:
     extensions = set(device.extensions.split())
     claims = tuple(name for name, bit in _CLAIMS.items() if device.single_fp_config & bit)
     flags = [flag for name, flag in _LOOSE_FLAGS.items() if name in loosen]
