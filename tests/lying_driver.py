@@ -1,6 +1,7 @@
 """A real OpenCL device behind a driver that misbehaves on request. Loaded inside a worker."""
 
 import os
+import re
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,28 +12,47 @@ from conformance.backends import opencl
 from conformance.backends.interface import Options, Span
 from conformance.backends.selection import Selection
 from conformance.backends.worker import WorkerBackend
-from conformance.ops.errors import BackendUnavailable
+from conformance.ops.errors import BackendUnavailable, Unsupported
 from conformance.plan import Plan
 from conformance.request import Request
 from conformance.runner import conduct_on
 
 
-class LyingDriver:
-    """`lie` applies to kernels whose source holds every word of `when`. `edit` rewrites the source."""
+# Lies that are told in the compiler: a pattern in the source, and what is built instead.
+EDITS = {
+    "fuse": (r"FP_CONTRACT OFF", "FP_CONTRACT ON"),
+    "unfuse": (r"\bfma\((\w+), (\w+), (\w+)\)", r"(\1 * \2 + \3)"),
+    "reciprocal": (r"\((v_\w+) / (v_\w+)\)", r"(\1 * (1 / \2))"),
+    "rough-sqrt": (r"\bsqrt\((\w+)\)", r"(1 / sqrt(1 / \1))"),
+    "narrow-f64": (r"p\[i\] : as_double", "(double)(float)p[i] : as_double"),
+    "narrow-atomics": (r"atom_add\(p \+ i, v\)", "atom_add(p + i, (uint)v)"),
+}
 
-    def __init__(self, lie=None, when=(), edit=("", ""), claims=None, **arguments):
+
+class LyingDriver:
+    """`lie` applies to kernels whose source holds every word of `when`. `edit` rewrites the source.
+
+    `every` is the N of "flip-sometimes" (1 launch in N) and of "drift" and "slow-down" (after N launches).
+    """
+
+    def __init__(self, lie=None, when=(), edit=("", ""), claims=None, every=50, **arguments):
         from conformance.backends.opencl_driver import OpenCLDriver
 
         if lie == "crash-at-start":
             os.abort()
         self.real, self.lie, self.when, self.edit = OpenCLDriver(**arguments), lie, when, edit
         self.device = msgspec.structs.replace(self.real.device, **claims or {})
-        self.device_count, self.launches = self.real.device_count, 0
+        self.device_count, self.launches, self.every, self.leaked = self.real.device_count, 0, every, []
+        self.flags = self.real.device.flags
 
     def build(self, source, entry):
         lie = self.lie if all(word in source for word in self.when) else None
         if lie == "no-build":
             source += "\n#error planted \x1b[31m[bold]<&>\n"
+        if lie in EDITS:
+            source = re.sub(*EDITS[lie], source)
+        flags = self.flags + ("-cl-denorms-are-zero",) * (lie == "flush")
+        self.real.device = msgspec.structs.replace(self.real.device, flags=flags)
         return self.real.build(source.replace(*self.edit), entry), lie
 
     def launch(self, built, memory, arguments, group_count, group_size):
@@ -47,6 +67,14 @@ class LyingDriver:
             time.sleep(3600)
         if lie == "raise":
             raise RuntimeError("out of resources")
+        if lie == "leak":
+            self.leaked.append(b"\1" * (256 << 10))
+        if lie == "slow-down" and self.launches > self.every:
+            time.sleep(0.1)
+        if lie == "refuse-large-groups" and group_size > 256:
+            raise Unsupported("unsupported-size", "this kernel runs in groups of up to 256")
+        if lie == "split-large-groups" and group_size % 512 == 0:
+            group_count, group_size = 2 * group_count, group_size // 2
         if lie == "skip" or (lie == "skip-once" and self.launches == 1):
             return
         self.real.launch(kernel, memory, arguments, max(group_count - (lie == "skip-group"), 1), group_size)
@@ -58,6 +86,8 @@ class LyingDriver:
             "change-input": first.offset,
             "flip": last.offset,
             "flip-last": last.offset + last.size - 1,
+            "flip-sometimes": last.offset if self.launches % self.every == 0 else None,
+            "drift": last.offset if self.launches > self.every else None,
             "flip-second-run": last.offset if self.launches == 2 else None,
             "flip-in-groups-of-24": last.offset if group_size == 24 else None,
             "flip-short": last.offset if last.size == 63 * 4 else None,
@@ -80,6 +110,17 @@ def lying_backend(timeout=60.0, **behaviour):
             yield backend
         return
     raise AssertionError("the tests need an OpenCL device")
+
+
+def lying_opener(**behaviour):
+    """Stands in for `open_backends`."""
+
+    @contextmanager
+    def opener(selectors, options):
+        with lying_backend(options.timeout, **behaviour) as backend:
+            yield Selection([backend], named=True)
+
+    return opener
 
 
 def report_from(backend, *ops, command="run", checks=None, cases=2048):
