@@ -17,7 +17,6 @@ from conformance.plan import Plan
 from conformance.request import Request
 from conformance.runner import conduct_on
 
-
 # Lies that are told in the compiler: a pattern in the source, and what is built instead.
 EDITS = {
     "fuse": (r"FP_CONTRACT OFF", "FP_CONTRACT ON"),

@@ -1,0 +1,173 @@
+"""Advertised is not the same as true: a probe for each thing that a device says of itself.
+
+Each probe keeps to inputs that its own claim decides, so that one broken promise does not fail another.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from conformance.checks.bench import Bench
+from conformance.checks.tally import Tally
+from conformance.evaluator import Evaluator
+from conformance.ops.builder import Kernel
+from conformance.ops.digest import digest_of_digests
+from conformance.ops.errors import Unsupported
+from conformance.ops.formula import plain
+from conformance.ops.inputs import operands_for
+from conformance.ops.ir import AtomicKind, Program
+from conformance.ops.launch import Launch
+from conformance.ops.randomness import Stream
+from conformance.ops.registry import OPS
+from conformance.ops.types import F32, U32, U64, Array, bits_of
+from conformance.results import Result
+
+Probe = Callable[[Bench], Iterator[tuple[str, Tally]]]  # its parts, each with a name
+Filter = Callable[[Array], Array]  # given a row for each operand and one for the result, picks columns
+
+_CASES = 1 << 14
+_SLOTS = 61
+_GROUPS = 3
+_LARGEST_GROUP_TRIED = 1 << 20
+_SMALLEST_NORMAL = 1 << F32.fraction_bits
+_ATOMICS: dict[AtomicKind, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def _sizes(values: Array) -> Array:
+    sizes: Array = bits_of(values) & (F32.sign_bit - 1)
+    return sizes
+
+
+def _any_subnormal(values: Array) -> Array:
+    return np.asarray(((_sizes(values) > 0) & (_sizes(values) < _SMALLEST_NORMAL)).any(axis=0))
+
+
+def _all_normal(values: Array) -> Array:
+    return np.asarray(
+        ((_sizes(values) > _SMALLEST_NORMAL) & (_sizes(values) < F32.infinity_bits)).all(axis=0)
+    )
+
+
+def _arithmetic(op_ids: str, wanted: Filter | None, bench: Bench) -> Iterator[tuple[str, Tally]]:
+    ops = [OPS[op_id] for op_id in op_ids.split()]
+    evaluator = Evaluator(bench.evaluator.backend, ops)
+    for op in ops:
+        operands = operands_for(op.operands, bench.seed, _CASES)
+        if wanted:
+            picked = wanted(np.stack([*operands, op(*operands)]))
+            operands = tuple(x[picked] for x in operands)
+        tally = Tally(plain(op))
+        tally.add(operands, op(*operands), evaluator.apply(op, *operands))
+        yield op.id, tally
+
+
+@cache
+def _atomics_kernel() -> Program:
+    k = Kernel("claim_atomics")
+    values, slot = k.input("values", U64), k.let(k.global_id % _SLOTS)
+    for kind in _ATOMICS:
+        total = k.accumulator(f"by_{kind}", U64)
+        # An accumulator starts as zero, which min and `and` would never leave, so those work on a copy.
+        if kind in ("min", "and"):
+            scratch = k.shared(f"group_{kind}", U64, 1)
+            with k.when(k.local_id == 0):
+                scratch[0] = U64.all_ones
+            k.barrier()
+            scratch.atomic(kind, 0, values[k.global_id])
+            k.barrier()
+            with k.when(k.local_id == 0):
+                total.atomic("add", k.group_id % _SLOTS, scratch[0])
+        else:
+            total.atomic(kind, slot, values[k.global_id])
+    return k.build()
+
+
+def _atomics(bench: Bench) -> Iterator[tuple[str, Tally]]:
+    backend, size = bench.evaluator.backend, bench.evaluator.group_size
+    count = size * _SLOTS
+    # Bits that a whole group shares, so that `and` leaves some.
+    stream = Stream("claim", bench.seed)
+    values = stream.bits(count) | np.repeat(stream.bits(_SLOTS), size)
+    lengths = {f"by_{kind}": _SLOTS for kind in _ATOMICS}
+    outputs = backend._run(_atomics_kernel(), Launch({"values": values}, lengths, count, size))
+    for kind, combine in _ATOMICS.items():
+        rows = values.reshape(_SLOTS, size).T if kind in ("min", "and") else values.reshape(size, _SLOTS)
+        tally = Tally(U64)
+        tally.add((), combine.reduce(rows), outputs[f"by_{kind}"], lambda n: f"element {n}")
+        yield f"atomic {kind}", tally
+
+
+@cache
+def _groups_kernel() -> Program:
+    """The last threads of a group leave their numbers for all of it to read."""
+    k = Kernel("claim_groups")
+    last = k.shared("last", U32, _SLOTS)
+    last[k.group_size - 1 - k.local_id] = k.global_id
+    k.barrier()
+    k.output("out", U32)[k.global_id] = last[k.local_id % k.group_size.min(_SLOTS)] * 65537 + k.local_id
+    return k.build()
+
+
+def _group_sizes(bench: Bench) -> Iterator[tuple[str, Tally]]:
+    backend = bench.evaluator.backend
+    largest = min(backend.device.max_group_size, _LARGEST_GROUP_TRIED)
+    # Not every size: a driver may compile the kernel again for each.
+    sizes = {3, largest - 1, largest, *(4**power for power in range(10))}
+    for size in sorted(size for size in sizes if 1 <= size <= largest):
+        count = _GROUPS * size
+        group, local = np.divmod(np.arange(count, dtype=np.uint32), np.uint32(size))
+        expected = (group * size + size - 1 - local % min(size, _SLOTS)) * np.uint32(65537) + local
+        actual = backend._run(_groups_kernel(), Launch({}, {"out": count}, count, size))["out"]
+        tally = Tally(U32)
+        tally.add((), expected, actual, lambda n: f"thread {n}")
+        yield f"groups of {size}", tally
+
+
+PROBES: dict[str, Probe] = {
+    "f32-subnormals": partial(_arithmetic, "add.f32 sub.f32 mul.f32", _any_subnormal),
+    "f32-fma": partial(_arithmetic, "fma.f32", _all_normal),
+    "f32-correctly-rounded-div-sqrt": partial(_arithmetic, "div.f32 sqrt.f32", _all_normal),
+    "f64": partial(_arithmetic, "add.f64 mul.f64 div.f64 sqrt.f64 fma.f64", None),
+    "atomics64": _atomics,
+    "group-sizes": _group_sizes,
+}
+
+
+def check_claim(bench: Bench, claim: str) -> Result:
+    broken = f"the device advertises {claim}, and does not keep it"
+
+    def attempt() -> dict[str, Any]:
+        if claim not in PROBES:
+            raise Unsupported("missing-capability", f"there is no probe for the claim {claim!r}")
+        try:
+            parts = {name: tally.fields() for name, tally in PROBES[claim](bench)}
+        except Unsupported as refusal:
+            # Elsewhere a refusal is an excuse. Here it is the fault.
+            found = {"status": "fail", "reason": refusal.reason, "message": f"{broken}: {refusal}"}
+            return found | {"cases": 0, "mismatches": 0}
+        fields: dict[str, Any] = {"status": "pass"}
+        if wrong := [name for name, part in parts.items() if part["status"] != "pass"]:
+            first = parts[wrong[0]]
+            fields = first | {"message": f"{broken} in {', '.join(wrong)}; {first['message']}"}
+            fields["expected_digest"] = digest_of_digests(
+                [part.get("expected_digest", part["digest"]) for part in parts.values()]
+            )
+        fields |= {count: sum(part[count] for part in parts.values()) for count in ("cases", "mismatches")}
+        return fields | {"digest": digest_of_digests([part["digest"] for part in parts.values()])}
+
+    return bench.judge("claim", claim, "numpy", attempt)
+
+
+def check_claims(bench: Bench) -> list[Result]:
+    """A result for each claim, with the claim's name as its `op`."""
+    device = bench.evaluator.backend.device
+    return [check_claim(bench, claim) for claim in (*device.claims, *device.features, "group-sizes")]

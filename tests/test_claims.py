@@ -1,0 +1,59 @@
+"""Each thing that a device advertises is probed, and a driver that breaks one promise fails that probe."""
+
+import pytest
+from lying_driver import lying_backend
+
+from conformance.checks.bench import Bench
+from conformance.checks.claims import PROBES, check_claim, check_claims
+from conformance.corpus.loading import Corpus
+from conformance.evaluator import Evaluator
+
+DIVISION = "f32-correctly-rounded-div-sqrt"
+
+
+def bench_on(backend):
+    return Bench(Evaluator(backend, ()), 0, 1, Corpus())
+
+
+def test_an_honest_device_keeps_every_claim(backend):
+    results = [check_claim(bench_on(backend), claim) for claim in PROBES]
+    assert [(r.check, r.op, r.status) for r in results] == [("claim", claim, "pass") for claim in PROBES]
+    assert all(result.cases > 300 for result in results)
+
+
+@pytest.mark.parametrize(
+    ("lie", "claim", "words"),
+    [
+        ("flush", "f32-subnormals", "subnormals are flushed"),
+        ("unfuse", "f32-fma", "rounded twice"),
+        ("reciprocal", DIVISION, "in div.f32;"),
+        ("rough-sqrt", DIVISION, "in sqrt.f32;"),
+        ("narrow-f64", "f64", "in add.f64"),
+        ("narrow-atomics", "atomics64", "in atomic add"),
+        ("split-large-groups", "group-sizes", "in groups of 1024"),
+        ("refuse-large-groups", "group-sizes", "up to 256"),
+    ],
+)
+def test_a_broken_promise_fails(lie, claim, words):
+    with lying_backend(lie=lie) as backend:
+        result = check_claim(bench_on(backend), claim)
+    assert result.status == "fail"
+    assert f"advertises {claim}" in result.message
+    assert words in result.message
+
+
+def test_just_what_is_advertised_is_probed_and_one_lie_fails_one_claim():
+    advertised = {
+        "claims": ("f32-subnormals", "f32-fma", DIVISION, "magic"),
+        "features": (),
+        "max_group_size": 4,
+    }
+    with lying_backend(lie="flush", claims=advertised) as backend:
+        statuses = {result.op: result.status for result in check_claims(bench_on(backend))}
+    passed = dict.fromkeys(["f32-fma", DIVISION, "group-sizes"], "pass")
+    assert statuses == passed | {"f32-subnormals": "fail", "magic": "unsupported"}
+
+
+def test_a_larger_group_than_the_device_takes_is_found(opencl):
+    with lying_backend(claims={"max_group_size": 2 * opencl.device.max_group_size}) as backend:
+        assert check_claim(bench_on(backend), "group-sizes").status in ("fail", "error")
