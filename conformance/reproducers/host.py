@@ -1,0 +1,171 @@
+"""Runs the kernel beside this file on the inputs in case.json, and compares the bytes.
+
+    python reproduce.py [DRIVER]
+
+DRIVER is an OpenCL driver's library or .icd file, or a CUDA device's number. It needs PyOpenCL, or for CUDA
+cuda-bindings and NVRTC. Exit status: 0 the bytes are right, 1 they are not, 2 there is no device to ask.
+"""
+
+import ctypes
+import faulthandler
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+GUARD = 4096  # bytes around each buffer, which the kernel must leave alone
+SHOWN = 16
+
+Arguments = list[tuple[int, int] | bytes]  # a buffer's offset and size in the memory, or a scalar
+Launcher = Callable[[bytearray, Arguments], None]
+
+
+def give_up(cause: object) -> NoReturn:
+    print(f"cannot run: {cause}")
+    sys.exit(2)
+
+
+def announce(case: dict[str, Any], name: str) -> None:
+    print(f"device: {name}\nflags:  {' '.join(case['flags'])}\nrecorded: {case['finding']}", flush=True)
+
+
+def opencl(case: dict[str, Any], source: str, driver: str | None) -> Launcher:
+    if driver:
+        os.environ["OCL_ICD_VENDORS"] = str(Path(driver).resolve()) if Path(driver).exists() else driver
+    elif (library := case["library"]) and (Path(library).exists() or not Path(library).is_absolute()):
+        os.environ.setdefault("OCL_ICD_VENDORS", library)
+    for name in case["unset"]:
+        os.environ.pop(name, None)
+    os.environ["PYOPENCL_NO_CACHE"] = "1"
+    import pyopencl as cl
+
+    try:
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+        device = next((d for d in devices if d.name.strip() == case["device"]), None) or devices[0]
+    except (cl.Error, IndexError) as error:
+        give_up(f"no OpenCL device was found ({error})")
+    announce(case, f"{device.name.strip()}, {device.platform.name} {device.driver_version}")
+    context = cl.Context([device])
+    queue = cl.CommandQueue(context)
+    kernel = cl.Kernel(cl.Program(context, source).build(case["flags"]), case["entry"])
+
+    def launch(memory: Any, arguments: Arguments) -> None:
+        whole = cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=memory)
+        parts = {a: whole.get_sub_region(a[0], max(a[1], 1)) for a in arguments if isinstance(a, tuple)}
+        for position, argument in enumerate(arguments):
+            kernel.set_arg(position, parts[argument] if isinstance(argument, tuple) else argument)
+        cl.enqueue_nd_range_kernel(
+            queue, kernel, (case["groups"] * case["group_size"],), (case["group_size"],)
+        )
+        cl.enqueue_copy(queue, memory, whole)
+
+    return launch
+
+
+def cuda(case: dict[str, Any], source: str, number: str | None) -> Launcher:
+    from cuda.bindings import driver as cu
+    from cuda.bindings import nvrtc
+
+    def call(function: Any, *arguments: object) -> Any:
+        status, *results = function(*arguments)
+        if status:
+            raise RuntimeError(f"{function.__name__}: {status.name}")
+        return results[0] if results else None
+
+    def fetch(what: str) -> bytes:
+        data = bytearray(call(getattr(nvrtc, f"nvrtcGet{what}Size"), program))
+        if data:
+            call(getattr(nvrtc, f"nvrtcGet{what}"), program, data)
+        return bytes(data)
+
+    try:
+        call(cu.cuInit, 0)
+        device = call(cu.cuDeviceGet, int(number or case["index"]))
+        call(cu.cuCtxSetCurrent, call(cu.cuDevicePrimaryCtxRetain, device))
+    except (RuntimeError, OSError, ValueError) as error:
+        give_up(f"no CUDA device was found ({error})")
+    announce(case, call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(errors="replace"))
+    program = call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.cu", 0, [], [])
+    flags = [flag.encode() for flag in (*case["flags"], "--no-cache")]
+    if nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0]:
+        raise RuntimeError(fetch("ProgramLog").decode(errors="replace"))
+    module = call(cu.cuModuleLoadData, fetch("CUBIN") or fetch("PTX"))
+    function = call(cu.cuModuleGetFunction, module, case["entry"].encode())
+
+    def launch(memory: bytearray, arguments: Arguments) -> None:
+        address = call(cu.cuMemAlloc, len(memory))
+        call(cu.cuMemcpyHtoD, address, memory, len(memory))
+        packed = [
+            a if isinstance(a, bytes) else (int(address) + a[0]).to_bytes(8, "little") for a in arguments
+        ]
+        values = [ctypes.create_string_buffer(value) for value in packed]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        geometry = (case["groups"], 1, 1, case["group_size"], 1, 1)
+        call(cu.cuLaunchKernel, function, *geometry, 0, 0, ctypes.addressof(pointers), 0)
+        call(cu.cuCtxSynchronize)
+        call(cu.cuMemcpyDtoH, memory, address, len(memory))
+        call(cu.cuMemFree, address)
+
+    return launch
+
+
+def bytes_of(words: str) -> bytes:
+    return b"".join(int(word, 16).to_bytes(len(word) // 2 - 1, sys.byteorder) for word in words.split())
+
+
+def differences(case: dict[str, Any], launch: Launcher, poison: int) -> list[str]:
+    """All buffers lie in one block. Guards, and outputs that must be written, start as the poison."""
+    fill = bytes([poison])
+    memory, expected = bytearray(fill * GUARD), bytearray(fill * GUARD)
+    arguments: Arguments = []
+    placed = []
+    for buffer in case["buffers"]:
+        after = bytes_of(buffer["after"] if "after" in buffer else buffer["before"])
+        before = bytes_of(buffer["before"]) if "before" in buffer else fill * len(after)
+        length = len(after) // buffer["bytes"]
+        arguments += [(len(memory) if length else 0, len(after)), length.to_bytes(4, sys.byteorder)]
+        if length:
+            placed.append((buffer, len(memory), length))
+            guard = fill * (GUARD + -len(after) % GUARD)
+            memory += before + guard
+            expected += after + guard
+    launch(memory, arguments + [bytes_of(bits) for bits in case["scalars"].values()])
+    if memory == expected:
+        return []
+    lines = []
+    for buffer, start, length in placed:
+        size = buffer["bytes"]
+        for n, at in enumerate(range(start, start + length * size, size)):
+            right, given = (int.from_bytes(m[at : at + size], sys.byteorder) for m in (expected, memory))
+            if right != given:
+                words = f"expected 0x{right:0{2 * size}x}, actual 0x{given:0{2 * size}x}"
+                lines.append(
+                    f"{buffer['name']}[{n}]: {words}"
+                    + " (unwritten)" * (memory[at : at + size] == fill * size)
+                )
+    at = next(at for at in range(len(memory)) if memory[at] != expected[at])
+    return lines or [f"byte {at}, outside every buffer: expected {poison:#04x}, actual {memory[at]:#04x}"]
+
+
+def main() -> int:
+    here = Path(__file__).parent
+    case = json.loads((here / "case.json").read_bytes())
+    source = (here / case["kernel"]).read_text("utf-8-sig")
+    faulthandler.dump_traceback_later(case["timeout"], exit=True)  # a hang ends with status 1
+    try:
+        launch = {"opencl": opencl, "cuda": cuda}[case["api"]](case, source, "".join(sys.argv[1:2]))
+    except ImportError as error:
+        give_up(error)
+    for number in range(case["launches"]):
+        faulthandler.dump_traceback_later(case["timeout"], exit=True)
+        if lines := differences(case, launch, 0xA1 + number % 57):
+            print(*lines[:SHOWN], f"FAIL: {len(lines)} wrong, in launch {number + 1}", sep="\n")
+            return 1
+    print(f"PASS: every byte was right in {case['launches']} launches")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
