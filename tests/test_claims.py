@@ -15,8 +15,8 @@ def bench_on(backend):
     return Bench(Evaluator(backend, ()), 0, 1, Corpus())
 
 
-def test_an_honest_device_keeps_every_claim(backend):
-    results = [check_claim(bench_on(backend), claim) for claim in PROBES]
+def test_an_honest_device_keeps_every_claim(opencl):
+    results = [check_claim(bench_on(opencl), claim) for claim in PROBES]
     assert [(r.check, r.op, r.status) for r in results] == [("claim", claim, "pass") for claim in PROBES]
     assert all(result.cases > 300 for result in results)
 

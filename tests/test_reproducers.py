@@ -6,12 +6,16 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import msgspec
 import pytest
 from conftest import ROOT
 from lying_driver import lying_backend, lying_opener, report_from
+from test_claims import bench_on
 from test_cuda_launchers import library, log  # noqa: F401 - fixtures
 
 from conformance.backends.interface import Options
+from conformance.backends.selection import open_backends
+from conformance.checks.claims import check_claim
 from conformance.checks.determinism import check_determinism
 from conformance.checks.parity import check_parity
 from conformance.ops.errors import UsageError
@@ -105,6 +109,20 @@ def test_a_fault_that_the_host_program_does_not_show_is_not_confirmed(tmp_path, 
     (folder,) = export_reproducers(report, request, tmp_path, opener=lying_opener(lie=lie))
     assert case_in(folder).items() >= wanted.items()
     assert "NOT CONFIRMED: it fails in the harness, but its host program says: PASS" in index_in(tmp_path)[0]
+
+
+def test_a_broken_claim_is_exported_with_the_optimiser_as_it_was(tmp_path):
+    request = Request("certify", ("opencl:0",), ("not.bool",), options=FTZ)
+    with open_backends(request.backends, FTZ) as found:
+        (backend,) = found.backends
+        report, result = (
+            report_from(backend, "not.bool", checks=(check_parity,)),
+            check_claim(bench_on(backend), "f32-subnormals"),
+        )
+    result = msgspec.structs.replace(result, reproduce="python -m conformance run --no-optimise")
+    (folder,) = export_reproducers(msgspec.structs.replace(report, results=(result,)), request, tmp_path)
+    assert "-cl-opt-disable" in case_in(folder)["flags"]
+    assert index_in(tmp_path)[0].endswith(": confirmed")
 
 
 @pytest.fixture

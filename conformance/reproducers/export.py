@@ -7,22 +7,23 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from conformance.backends.dialects import DIALECTS
-from conformance.backends.interface import Backend
+from conformance.backends.interface import Backend, Options
 from conformance.backends.opencl import _SCRUBBED
+from conformance.backends.option_table import OPTIONS
 from conformance.backends.render import entry_name, render
 from conformance.backends.selection import open_backends
 from conformance.ops.errors import ConformanceError, UsageError
 from conformance.ops.files import check_writable, write_atomically
 from conformance.ops.types import Array, bits_of
 from conformance.plan import COMMANDS, Plan
+from conformance.reproducers.locate import TRIES, Fault, find_fault, reruns_of
 from conformance.reproducers.shrink import shrink
-from conformance.reproducers.witness import TRIES, Fault, find_fault, reruns_of
 from conformance.request import Request
 from conformance.results import Report, Result, is_finding
 from conformance.runner import Opener
@@ -81,13 +82,13 @@ class _Exporter:
     opener: Opener
     cleanup: ExitStack
     written: list[Path] = field(default_factory=list)
-    _backends: dict[str, list[Backend]] = field(default_factory=dict)
+    _backends: dict[tuple[str, Options], list[Backend]] = field(default_factory=dict)
     _by_dispatches: dict[object, str] = field(default_factory=dict)
     _by_case: dict[str, str] = field(default_factory=dict)
 
     def outcome_of(self, result: Result) -> str:
         # The laws of one op share their dispatches.
-        key = result.backend, result.check, result.op, result.subject, result.vector_width
+        key = result.backend, result.check, result.op, result.subject, result.vector_width, result.reproduce
         if key not in self._by_dispatches:
             try:
                 self._by_dispatches[key] = self._export(result)
@@ -95,14 +96,18 @@ class _Exporter:
                 self._by_dispatches[key] = f"no reproducer: {cause}"
         return self._by_dispatches[key]
 
-    def _open(self, name: str) -> Backend:
-        if name not in self._backends:
+    def _open(self, result: Result) -> Backend:
+        name, options = result.backend, self.plan.request_for(result.backend).options
+        # One request may be carried out with the optimiser both on and off.
+        if OPTIONS["optimise"].flag in (result.reproduce or "").split():
+            options = replace(options, optimise=False)
+        if (name, options) not in self._backends:
             try:
-                found = self.cleanup.enter_context(self.opener((name,), self.plan.request_for(name).options))
+                found = self.cleanup.enter_context(self.opener((name,), options))
             except ConformanceError as error:
                 raise _NoReproducer(error) from None
-            self._backends[name] = found.backends
-        for backend in self._backends[name]:
+            self._backends[name, options] = found.backends
+        for backend in self._backends[name, options]:
             if backend.device.name == self.report.backends[name].name:
                 return backend
         raise _NoReproducer("the device that failed cannot be opened here")
@@ -113,7 +118,7 @@ class _Exporter:
             raise _NoReproducer("it is not a fault of a dispatch")
         if not (api := _APIS.get(result.backend.partition(":")[0])):
             raise _NoReproducer("there is a host program for OpenCL and CUDA alone")
-        backend = self._open(result.backend)
+        backend = self._open(result)
         if not (fault := find_fault(backend, result, reruns)):
             raise _NoReproducer(
                 "run again, every dispatch gave the reference's bytes, "
@@ -188,7 +193,7 @@ def _confirmation(path: Path, result: Result, timeout: float) -> str:
         return "NOT CONFIRMED: it fails in the emulator, and its host program needs a GPU"
     # These would send it to another driver than the one that it records.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OCL_ICD_")}
-    command, limit = [sys.executable, (path / "reproduce.py").absolute()], 3 * timeout + _SECONDS_TO_START
+    command, limit = [sys.executable, str(path.absolute() / "reproduce.py")], 3 * timeout + _SECONDS_TO_START
     try:
         done = subprocess.run(command, env=environment, capture_output=True, timeout=limit, check=False)
     except subprocess.TimeoutExpired:

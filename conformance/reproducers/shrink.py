@@ -13,7 +13,7 @@ from conformance.checks.tally import simplest
 from conformance.ops.errors import InvalidProgram
 from conformance.ops.launch import Launch
 from conformance.ops.types import Array
-from conformance.reproducers.witness import PATIENCE, TRIES, Fault, fault_in, interpreted
+from conformance.reproducers.locate import PATIENCE, TRIES, Fault, fault_in, interpreted
 
 _KEPT = 4
 

@@ -67,7 +67,7 @@ class _Seen(Exception):
         self.fault = fault
 
 
-class _Witness(Backend):
+class _Follower(Backend):
     def __init__(self, backend: Backend, result: Result) -> None:
         self.id, self.device, self._backend = backend.id, backend.device, backend
         self._refusals_count = result.check == "claim"
@@ -101,11 +101,11 @@ class _Narrowed(Bench):
 
 
 def find_fault(backend: Backend, result: Result, reruns: list[Rerun]) -> Fault | None:
-    witness, began = _Witness(backend, result), None
+    follower, began = _Follower(backend, result), None
     try:
-        while began is None or (0 < witness.dispatches < TRIES and time.monotonic() - began < PATIENCE):
+        while began is None or (0 < follower.dispatches < TRIES and time.monotonic() - began < PATIENCE):
             for rerun in reruns:
-                rerun(witness)
+                rerun(follower)
             began = began or time.monotonic()
     except _Seen as seen:
         return seen.fault
