@@ -15,7 +15,7 @@ FORMAT = 1
 
 Status = Literal["pass", "fail", "unsupported", "error"]
 Verdict = Literal["pass", "fail", "incomplete"]
-_EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
+EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
 
 
 class Number(msgspec.Struct, frozen=True):
@@ -77,7 +77,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def exit_status(self) -> int:
-        return _EXIT_STATUS[self.verdict]
+        return EXIT_STATUS[self.verdict]
 
     def to_json(self) -> str:
         # Python's encoder, because it escapes a path that is not valid Unicode instead of refusing it.

@@ -59,6 +59,19 @@ def carry_out(
     sources = [*request.paths, *filter(None, [request.laws.defendants])]
     check_destinations(sources, [path for path in (saved, junit) if path])
     report = conductor() if conductor else _conduct(request)
+    deliver(report, as_json, saved, junit, verbose)
+    raise typer.Exit(report.exit_status)
+
+
+def deliver(
+    report: Report,
+    as_json: bool,
+    saved: Path | None,
+    junit: Path | None,
+    verbose: bool = False,
+    show: Callable[[Console], None] | None = None,
+) -> None:
+    """Save and print a report. `show` stands in for the usual view of it."""
     try:
         if saved:
             write_atomically(saved, report.to_json().encode())
@@ -70,9 +83,10 @@ def carry_out(
             sys.stdout.write(report.to_json())
             for missing in report.unavailable:
                 say(Console(stderr=True), f"{missing.backend}: unavailable: {missing.message}")
+        elif show:
+            show(Console())
         else:
             print_report(Console(), report, verbose=verbose)
-    raise typer.Exit(report.exit_status)
 
 
 def run(

@@ -1,0 +1,22 @@
+"""`python -m conformance.certificates.publish` brings the shipped schema and list of scopes up to date."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from conformance.certificates.document import FORMAT, Certificate
+from conformance.certificates.scope import release_scopes
+from conformance.ops.files import write_atomically
+
+SCHEMA = Path(__file__).parent / f"certificate-{FORMAT}.schema.json"
+
+
+def schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Certificate)}
+
+
+if __name__ == "__main__":
+    write_atomically(SCHEMA, json.dumps(schema(), indent=1).encode() + b"\n")
+    release_scopes()

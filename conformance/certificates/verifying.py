@@ -1,0 +1,164 @@
+"""Checks a certificate with no device, trusting nothing that it says of itself."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from conformance.certificates.document import (
+    Certificate,
+    Grade,
+    LevelName,
+    Track,
+    certificate_from,
+    read_json,
+)
+from conformance.certificates.grading import Assessment, assess
+from conformance.certificates.recomputing import recompute
+from conformance.certificates.scope import hash_of, label_of, released_scopes, scope_of, this_suite
+from conformance.certificates.seal import is_intact, is_signed_by
+from conformance.corpus.pins import pinned_digests
+from conformance.ops.digest import digest_of_digests
+from conformance.ops.errors import UsageError
+from conformance.ops.host import require_ieee_host
+from conformance.request import MAX_SEED
+from conformance.results import Result, Verdict
+from conformance.sweep.pins import pinned_blocks, sweepable_ops
+
+_RANKS = {"quick": 0, "standard": 1, "exhaustive": 2}
+
+
+class Verification(msgspec.Struct, frozen=True, kw_only=True):
+    """With any fault, the verdict is "fail" and there are no grades."""
+
+    format: int = 1
+    command: str = "verify"
+    verdict: Verdict
+    certified: bool
+    level: LevelName
+    grades: dict[str, dict[Track, Grade]]
+    signer: Literal["checked", "unchecked", "unsigned"]
+    faults: tuple[str, ...]  # of the document, and not of the device
+    unchecked: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+class _Settings(msgspec.Struct):
+    """Those of a report's settings that grading reads."""
+
+    level: str
+    seed: int
+    backends: list[str]
+    icds: list[str]
+    ops: list[str]
+    loosen: list[str]
+    require: str | None
+
+
+def verify_file(
+    path: Path, public_key: str | None = None, *, recomputing: bool = False, level: LevelName = "quick"
+) -> tuple[Certificate, Verification]:
+    """`public_key` is in hex, and `level` is the least that will do."""
+    document = read_json(path)
+    certificate = certificate_from(document, str(path))
+    try:
+        settings = msgspec.convert(certificate.report.settings, _Settings)
+        faults = list(_seal_faults(document, certificate, public_key))
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(f"{path}: is not a certificate: in the report's settings, {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: is nested too deeply [rule: nesting]") from None
+    earned = assess(certificate.scope, certificate.report, certificate.controls)
+    faults += [*_claim_faults(certificate, settings, earned), *_result_faults(certificate)]
+    notes = list(_release_notes(certificate))
+    if recomputing and not faults:
+        require_ieee_host()
+        count, wrong = recompute(certificate)
+        if wrong:
+            faults.append(f"{len(wrong):,} of {count:,} digests are not the reference's, such as {wrong[0]}")
+        else:
+            notes.append(f"{count:,} digests were recomputed from the reference, and agree")
+    unchecked, verdict = earned.unchecked, earned.verdict
+    if too_low := _RANKS[certificate.level] < _RANKS[level]:
+        unchecked += (f"its level is {certificate.level}, and --level asks for {level}",)
+    return certificate, Verification(
+        verdict="fail" if faults else "incomplete" if too_low and verdict == "pass" else verdict,
+        certified=earned.certified and not faults and not too_low,
+        level=certificate.level,
+        grades={} if faults else earned.grades,
+        signer="unsigned"
+        if not certificate.signer
+        else "checked"
+        if public_key and not faults
+        else "unchecked",
+        faults=tuple(faults),
+        unchecked=unchecked,
+        notes=tuple(notes),
+    )
+
+
+def _seal_faults(document: dict[str, Any], certificate: Certificate, public_key: str | None) -> Iterator[str]:
+    signer = certificate.signer
+    if not is_intact(document):
+        yield "its content has been changed since it was sealed: the SHA-256 does not match"
+    if (signer, certificate.signature) != (None, None) and not is_signed_by(document, signer or ""):
+        yield "its signature is not that of its content"
+    if public_key and signer != public_key:
+        yield f"it names another key than the one given: {signer}" if signer else "it is not signed"
+
+
+def _claim_faults(certificate: Certificate, settings: _Settings, earned: Assessment) -> Iterator[str]:
+    scope, report = certificate.scope, certificate.report
+    if hash_of(scope) not in released_scopes() and scope != scope_of(scope.level):
+        yield f"its scope is not what {scope.level} has required in any release up to this one"
+    if len({certificate.level, scope.level, settings.level}) > 1:
+        yield "it names more than one level"
+    if certificate.seed != settings.seed or not 0 <= certificate.seed <= MAX_SEED:
+        yield "its seed is not one that its report ran with"
+    if certificate.suite.version != report.version:
+        yield "it names more than one version of the suite"
+    because = "".join(f"; {cause}" for cause in earned.unchecked if cause not in report.unchecked)
+    for stated in {certificate.verdict, report.verdict} - {earned.verdict}:
+        yield f"its verdict is {stated}, and its content earns {earned.verdict}{because}"
+    if (certificate.grades, certificate.certified) != (earned.grades, earned.certified):
+        yield f"its grades are not those that its content earns{because}"
+    for control in certificate.controls:
+        if (control.outcome == "caught") != bool(control.changed):
+            yield f"the control {control.loosen} on {control.backend} contradicts itself"
+    passing = {result.backend for result in report.results if result.status == "pass"}
+    for backend in sorted((passing | {receipt.asked for receipt in report.receipts}) - set(report.backends)):
+        yield f"it has work by {backend}, and no such device"
+
+
+def _result_faults(certificate: Certificate) -> Iterator[str]:
+    """Passes that cannot be, even without recomputing. An op's pins hold in every release."""
+    passed = [result for result in certificate.report.results if result.status == "pass"]
+    swept = {result.op for result in passed if result.check == "sweep"}
+    pins = {("pinned", op_id): digest for op_id, digest in pinned_digests().items()}
+    pins |= {
+        ("sweep", op.id): digest_of_digests(pinned_blocks(op)) for op in sweepable_ops() if op.id in swept
+    }
+
+    def is_impossible(result: Result) -> bool:
+        if result.check in ("pinned", "sweep") and result.digest != pins.get((result.check, result.op)):
+            return True
+        wrong_bytes = result.mismatches or result.expected_digest or result.example or result.diagnosis
+        return bool(wrong_bytes) or (result.check != "law" and not result.digest)
+
+    if wrong := list(filter(is_impossible, passed)):
+        first = f"{wrong[0].op} [{label_of(wrong[0])}]"
+        yield f"{len(wrong):,} result(s) pass without the digest or counts of a pass, such as {first}"
+
+
+def _release_notes(certificate: Certificate) -> Iterator[str]:
+    if certificate.suite.sha256 != this_suite().sha256:
+        yield (
+            f"it was issued with other ops, laws or corpus than this release's (suite "
+            f"{certificate.suite.version}); --recompute may need that release"
+        )
+    covered = {op for ops in certificate.scope.tracks.values() for op in ops}
+    if newer := [
+        op for ops in scope_of(certificate.level).tracks.values() for op in ops if op not in covered
+    ]:
+        yield f"it does not cover {len(newer):,} op(s) of this release, such as {newer[0]}"
