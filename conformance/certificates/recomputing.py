@@ -20,7 +20,7 @@ from conformance.ops.arrays.passes import Geometry
 from conformance.ops.formula import Formula
 from conformance.ops.registry import ARRAY_OPS, OPS
 from conformance.ops.types import Array
-from conformance.results import Result
+from conformance.results import Result, is_finding
 from conformance.sweep.folding import BLOCKS
 from conformance.sweep.pins import derive_block, pinned_blocks, sweepable_ops
 
@@ -65,6 +65,7 @@ def recompute(certificate: Certificate) -> tuple[int, list[str]]:
         (result.op, label_of(msgspec.structs.replace(result, check=check))): result
         for check, result in _faultless_results(certificate)
     }
+    failing = {(result.backend, result.op) for result in certificate.report.results if is_finding(result)}
     count, wrong = 0, []
     for result in certificate.report.results:
         # A failure must have expected the right bytes, unless it expected those of the device's first run.
@@ -72,8 +73,10 @@ def recompute(certificate: Certificate) -> tuple[int, list[str]]:
         claimed = result.digest if passed else result.oracle != "first-run" and result.expected_digest
         if not claimed or result.check in ("claim", "sweep"):
             continue
-        if result.check == "determinism" and result.backend == "reference":
-            continue  # it makes fewer repeats
+        # A wrong answer can be a steady one, and the reference makes fewer repeats.
+        excused = result.backend == "reference" or (result.backend, result.op) in failing
+        if result.oracle == "first-run" and excused:
+            continue
         count += 1
         truth = right.get((result.op, label_of(result)))
         if truth is None or (truth.digest, truth.cases) != (claimed, result.cases):
