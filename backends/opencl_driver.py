@@ -32,8 +32,8 @@ _CLAIMS = {
 
 
 class _Built(NamedTuple):
-    kernel: cl.Kernel
-    program: cl.Program  # kept, since some drivers will not give it back through the kernel
+    kernel: Any
+    program: Any  # kept, since some drivers will not give it back through the kernel
 
 
 class OpenCLDriver:
@@ -98,7 +98,7 @@ class OpenCLDriver:
 
 
 @lru_cache(maxsize=16)
-def _testimony(program: cl.Program, device: cl.Device) -> tuple[Provenance, str]:
+def _testimony(program: Any, device: cl.Device) -> tuple[Provenance, str]:
     """A program cannot be built again while it has a kernel, so the answers hold for every launch."""
     described = _describe(device, ())
     flags = program.get_build_info(device, cl.program_build_info.OPTIONS)
