@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import ExitStack
 
+import msgspec
 import pytest
 from conftest import ROOT
 from distributed import Client
@@ -77,9 +78,18 @@ def own_journals(tmp_path, monkeypatch):
     monkeypatch.setattr("conformance.sweep.journal._folder", lambda: tmp_path)
 
 
+def uncounted(report):
+    """A sweep sizes its dispatches by the clock, so their number varies."""
+    document = msgspec.to_builtins(report)
+    for receipt in document["receipts"]:
+        for use in receipt["kernels"]:
+            assert use.pop("dispatches") > 0
+    return document
+
+
 def test_like_devices_share_a_sweep_and_get_the_local_digest(pair, local):
     before = pair.tasks_done()
-    assert conduct_sweep(SWEEP, pair.address) == local
+    assert uncounted(conduct_sweep(SWEEP, pair.address)) == uncounted(local)
     assert local.verdict == "pass"
     shares = [now - then - 1 for now, then in zip(pair.tasks_done(), before, strict=True)]
     assert min(shares) > 0
@@ -100,7 +110,14 @@ def test_a_clusters_report_is_the_local_one(pair, cli, command, status):
         cli(*command.split(), "--json"),
     )
     assert there.returncode == status
-    assert there.json == here.json
+    assert there.json["receipts"]
+    assert uncounted(there.json) == uncounted(here.json)
+
+
+def test_a_cluster_earns_a_certificate_that_verifies(pair, cli):
+    command = ("certify", "--out", "c.json", "--level", "quick", "--op", "not.u32", "--backend", "opencl:0")
+    assert cli(*command, "--scheduler", pair.address).returncode == 0
+    assert cli("verify", "c.json", "--recompute").returncode == 0
 
 
 def test_a_backend_that_the_workers_lack_is_not_a_pass(pair):
@@ -133,7 +150,7 @@ def killing(process):
 
 def test_a_killed_worker_loses_nothing_and_the_last_ones_death_is_an_error(empty, local):
     first, last = empty.workers({}, {})
-    assert conduct_sweep(SWEEP, empty.address, killing(first)) == local
+    assert uncounted(conduct_sweep(SWEEP, empty.address, killing(first))) == uncounted(local)
     assert first.wait() != 0
     (result,) = conduct_sweep(SWEEP, empty.address, killing(last)).results
     assert (result.status, result.reason) == ("error", "worker-lost")
