@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from conformance.backends.interface import Backend, Missing, Options
+from conformance.backends.receipts import Ledger, Receipt
 from conformance.backends.selection import Selection, parse_selector
 from conformance.cluster_worker import (
     Model,
@@ -63,6 +64,7 @@ class Fleet(Backend):
         self.id, self.selector, self.model, self.device = name, selector, model, model.device
         self.client, self.workers = client, set[str]()
         self._terms, self._stopped = terms, threading.Event()
+        self._ledger = Ledger()
 
     def spread(
         self, work: Callable[[Backend, _Item], _Answer], items: Sequence[_Item]
@@ -73,13 +75,18 @@ class Fleet(Backend):
         futures = self.client.map(task, items, workers=workers, pure=False)
         try:
             for future in futures:
-                yield _answer(self.client, future, workers, self._stopped)
+                answer, receipts = _answer(self.client, future, workers, self._stopped)
+                self._ledger.merge(replace(receipt, asked=self.id) for receipt in receipts)
+                yield answer
         finally:
             for future in futures:
                 future.release()
 
     def _dispatch(self, program: Program, launch: Launch) -> dict[str, Array]:
         raise NotImplementedError("a fleet takes whole tasks, through `spread`")
+
+    def _take_receipts(self) -> tuple[Receipt, ...]:
+        return self._ledger.take()
 
     def _interrupt(self) -> None:
         self._stopped.set()
@@ -197,8 +204,9 @@ class ClusterPlan(Plan):
     def _gather(self, fleet: Fleet, batches: list[range]) -> Iterator[list[Result]]:
         """Each batch's results, and then those of the whole fleet."""
         last: dict[str, Result] = {}
+        work = partial(run_batch, fleet.client.id, self.request, self.command)
         try:
-            for answer in fleet.spread(partial(run_batch, fleet.client.id, self.request), batches):
+            for answer in fleet.spread(work, batches):
                 results = [replace(result, backend=fleet.id) for result in answer]
                 last |= {result.op: result for result in results if result.check == "audit"}
                 yield [result for result in results if result.check != "audit"]

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 import xxhash
 
 from conformance.backends.interface import Backend, Device, Missing, Options
+from conformance.backends.receipts import Receipt
 from conformance.backends.selection import Selection, open_backends
 from conformance.ops.digest import digest_of_digests
 from conformance.ops.errors import DeviceError, UsageError
-from conformance.plan import Plan, Task
+from conformance.plan import Command, Plan, Task
 from conformance.request import Request
 from conformance.results import Result
 
@@ -107,20 +108,22 @@ def close_session(client: str) -> None:
     session.cleanup.close()
 
 
-def on_a_device(terms: Terms, model: Model, work: Callable[[Backend, Any], _Answer], item: Any) -> _Answer:
+def on_a_device(
+    terms: Terms, model: Model, work: Callable[[Backend, Any], _Answer], item: Any
+) -> tuple[_Answer, tuple[Receipt, ...]]:
     if (idle := _session(terms).idle.get(model)) is None:
         raise DeviceError("worker-lost", "a worker was started again, and no longer has the same device")
     backend = idle.get()
     try:
-        return work(backend, item)
+        return work(backend, item), backend._take_receipts()
     finally:
         idle.put(backend)
 
 
-def run_batch(client: str, request: Request, backend: Backend, batch: range) -> list[Result]:
+def run_batch(client: str, request: Request, command: Command, backend: Backend, batch: range) -> list[Result]:
     known = _SESSIONS[client].tasks
     if backend not in known:
-        known[backend] = Plan(request).tasks_on(backend)
+        known[backend] = Plan(request, command).tasks_on(backend)
     *tasks, audit_of_loaded = known[backend]
     refused = len(getattr(backend, "findings", ()))
     results = [result for number in batch for result in tasks[number]()]
