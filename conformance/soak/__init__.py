@@ -1,0 +1,1 @@
+"""Repeats checks on fresh inputs, to find faults that come and go. docs/soak.md describes it."""
