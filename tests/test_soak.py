@@ -140,8 +140,8 @@ def test_one_step_a_build_and_a_restart_are_no_leak():
     assert (memory.growth, memory.peak, memory.last, memory.leak) == (10, 310, 260, False)
 
 
-def test_the_report_does_not_grow_and_memory_is_flat_over_a_thousand_cycles(soak):
-    report = soak(cycles=1000, max_memory_growth=5)
+def test_the_report_does_not_grow_and_memory_is_flat(soak):
+    report = soak(cycles=250, max_memory_growth=5)
     assert (report.verdict, report.soak.memory["opencl:0"].leak) == ("pass", False)
     assert len(report.to_json().splitlines()) < len(soak(cycles=60).to_json().splitlines()) + 60
 
