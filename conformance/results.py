@@ -10,6 +10,7 @@ from conformance.backends.interface import Device, Missing
 from conformance.backends.receipts import Receipt
 from conformance.ops.errors import UsageError
 from conformance.ops.files import check_format, parse_json, read_text
+from conformance.soak_summary import SoakSummary
 
 FORMAT = 1
 
@@ -71,6 +72,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     unchecked: tuple[str, ...]  # why the verdict cannot be "pass", beyond what the results say
     results: tuple[Result, ...]
     receipts: tuple[Receipt, ...] = ()
+    soak: SoakSummary | msgspec.UnsetType = msgspec.UNSET
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

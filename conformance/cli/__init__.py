@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import auditing, checking, listing, sweeping
+from conformance.cli import auditing, checking, listing, soaking, sweeping
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 
@@ -30,6 +30,7 @@ for _command in (
     checking.gauntlet,
     auditing.audit,
     sweeping.sweep,
+    soaking.soak,
 ):
     app.command()(_command)
 

@@ -18,6 +18,7 @@ from conformance.corpus.loading import CASE_SUFFIXES
 from conformance.laws.choices import LawChoices
 from conformance.ops.errors import UsageError
 from conformance.ops.files import check_writable, write_atomically
+from conformance.reproducers import INDEX, check_folder, export_reproducers
 from conformance.request import Request, paths_of
 from conformance.results import Report
 from conformance.runner import conduct
@@ -55,11 +56,19 @@ def carry_out(
     junit: Path | None,
     verbose: bool,
     conductor: Callable[[], Report] | None = None,
+    reproducers: Path | None = None,
 ) -> NoReturn:
+    if reproducers:
+        check_folder(reproducers, request)
     sources = [*request.paths, *filter(None, [request.laws.defendants])]
     check_destinations(sources, [path for path in (saved, junit) if path])
     report = conductor() if conductor else _conduct(request)
     deliver(report, as_json, saved, junit, verbose)
+    if reproducers:
+        written = export_reproducers(report, request, reproducers)
+        if report.verdict == "fail":
+            note = f"{len(written):,} reproducers; {reproducers / INDEX} accounts for each finding"
+            say(Console(stderr=True), note)
     raise typer.Exit(report.exit_status)
 
 
@@ -103,12 +112,13 @@ def run(
     as_json: o.Json = False,
     report: o.ReportFile = None,
     junit: o.JunitFile = None,
+    reproducers: o.Reproducers = None,
     verbose: o.Verbose = False,
 ) -> None:
     """Check parity, determinism, laws, gauntlet and corpus."""
     options = o.backend_options(icds, loosen, timeout, require, no_optimise)
     request = Request("run", tuple(backends or ()), tuple(ops or ()), seed, cases, options=options)
-    carry_out(request, as_json, report, junit, verbose, partial(_conduct, request, scheduler))
+    carry_out(request, as_json, report, junit, verbose, partial(_conduct, request, scheduler), reproducers)
 
 
 def replay(
@@ -125,6 +135,7 @@ def replay(
     as_json: o.Json = False,
     report: o.ReportFile = None,
     junit: o.JunitFile = None,
+    reproducers: o.Reproducers = None,
     verbose: o.Verbose = False,
 ) -> None:
     """Replay vector files and stored programs."""
@@ -132,7 +143,7 @@ def replay(
     request = Request(
         "replay", tuple(backends or ()), tuple(ops or ()), paths=paths_of(paths or ()), options=options
     )
-    carry_out(request, as_json, report, junit, verbose)
+    carry_out(request, as_json, report, junit, verbose, reproducers=reproducers)
 
 
 def laws(

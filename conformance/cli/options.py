@@ -38,6 +38,9 @@ Scheduler = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
 ReportFile = Annotated[Path | None, Option("--report", metavar="FILE", help="Save the report as JSON.")]
 JunitFile = Annotated[Path | None, Option("--junit", metavar="FILE", help="Save the report as JUnit XML.")]
+Reproducers = Annotated[
+    Path | None, Option("--reproducers", metavar="DIR", help="Save each failure as a stand-alone program.")
+]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="List every op and every finding.")]
 
 

@@ -11,6 +11,7 @@ from rich.text import Text
 from conformance.ops.digest import digest_of_digests
 from conformance.results import Report, Result, is_finding
 from conformance.views.laws import law_notes
+from conformance.views.soak import soak_notes
 from conformance.views.sweeps import sweep_rows
 from conformance.views.text import details, headline, printable, title
 
@@ -71,7 +72,7 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     elif by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
     _print_findings(console, report, verbose)
-    for note in law_notes(report, verbose):
+    for note in (*law_notes(report, verbose), *soak_notes(report)):
         say(console, note)
     for name, device in report.backends.items():
         flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""

@@ -228,6 +228,15 @@ def varied_batch(op: ArrayOp, seed: int) -> Batch:
     return batch_of(op, _plan(op).ragged, seed)
 
 
+def drawn_batch(op: ArrayOp, seed: int) -> Batch:
+    """The seed picks the sizes too, from half to three times the ragged ones."""
+    plan, stream = _plan(op), Stream("sizes", op, seed)
+    sizes = tuple(n // 2 + 1 + int(stream.below(1, 5 * n // 2)[0]) for n in plan.ragged)
+    batch = batch_of(op, sizes if plan.largest else plan.ragged, seed)
+    _every_pattern.cache_clear()  # this seed will not come again
+    return batch
+
+
 def law_batches(op: ArrayOp, seed: int) -> list[Batch]:
     return [batch_of(op, sizes, seed) for sizes in _plan(op).laws]
 
