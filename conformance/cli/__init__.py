@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import auditing, certifying, checking, listing, sweeping
+from conformance.cli import auditing, certifying, checking, listing, soaking, sweeping
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 
@@ -34,6 +34,7 @@ for _command in (
     certifying.keygen,
     certifying.verify,
     certifying.compare,
+    soaking.soak,
 ):
     app.command()(_command)
 
