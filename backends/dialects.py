@@ -10,18 +10,19 @@ In a vector template those types are vectors, and {M} is the mask that selects b
 
 from dataclasses import dataclass
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_INFIX |= _COMPARISONS
+INFIX |= _COMPARISONS
 
-_COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in _INFIX.items()} | {
+_COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in INFIX.items()} | {
     # Signed overflow is undefined in C, so signed arithmetic is done unsigned.
     "add.signed": "({T})(({U}){a} + ({U}){b})",
     "sub.signed": "({T})(({U}){a} - ({U}){b})",
     "mul.signed": "({T})(({U}){a} * ({U}){b})",
     "neg": "({T})(({U})0 - ({U}){a})",
-    "div.signed": "{b} == 0 ? ({T})-1 : {b} == -1 ? ({T})(({U})0 - ({U}){a}) : {a} / {b}",
-    "rem.signed": "{b} == 0 ? {a} : {b} == -1 ? ({T})0 : {a} % {b}",
+    # The divisor is never -1, even in an arm that is not taken: Mesa folds MIN / -1 there, and crashes.
+    "div.signed": "{b} == 0 ? ({T})-1 : {b} == -1 ? ({T})(({U})0 - ({U}){a}) : {a} / ({b} == -1 ? 1 : {b})",
+    "rem.signed": "{b} == 0 ? {a} : {a} % ({b} == -1 ? 1 : {b})",
     "div.unsigned": "{b} == 0 ? ~({T})0 : {a} / {b}",
     "rem.unsigned": "{b} == 0 ? {a} : {a} % {b}",
     "not": "(~{a})",
@@ -41,7 +42,7 @@ _COMMON |= {name: f"{name}({operands})" for name, operands in _MATH.items()}
 _OPENCL_VECTORS: dict[str, str | None] = {
     **{name: f"convert_{{R}}({{a}} {symbol} {{b}})" for name, symbol in _COMPARISONS.items()},
     **{
-        f"{name}.signed": f"as_{{T}}(as_{{U}}({{a}}) {_INFIX[name]} as_{{U}}({{b}}))"
+        f"{name}.signed": f"as_{{T}}(as_{{U}}({{a}}) {INFIX[name]} as_{{U}}({{b}}))"
         for name in ("add", "sub", "mul")
     },
     # Both arms of a vector `?:` are computed, so it cannot guard a division by zero.

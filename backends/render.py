@@ -1,10 +1,10 @@
-"""The one renderer: a Program as C, in either dialect.
+"""The renderer of both C dialects: a Program as OpenCL C or CUDA C.
 
 A kernel takes each buffer that is not shared as a pointer and a length, in order, then the scalars.
 At a width above 1, each work-item runs that many consecutive threads as the lanes of vectors.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
 from conformance.backends.dialects import Dialect
@@ -35,8 +35,32 @@ def render(program: ir.Program, dialect: Dialect, *, contract: bool = False, wid
     return "\n\n".join(filter(None, ["\n".join(header), *unit.definitions.values(), kernel])) + "\n"
 
 
-def _braced(head: str, lines: list[str]) -> str:
-    return "\n".join([head + " {", *(_INDENT + line for line in lines), "}"])
+def braced(head: str, lines: list[str]) -> str:
+    return "\n".join([head + " {", *indented(lines), "}"])
+
+
+def indented(lines: Iterable[str]) -> Iterator[str]:
+    return (_INDENT + line for line in lines)
+
+
+def template_keys(op: ir.Op) -> tuple[str, ...]:
+    """Where a primitive's template is looked for, in order."""
+    family = op.name
+    if op.name.startswith("as_"):
+        family = "reinterpret" if op.type.width == op.result.width else "cast"
+    elif op.name.startswith("to_"):
+        family = "saturate" if op.type.is_float and op.result.is_integer else "cast"
+    return op.id, f"{family}.{op.type.kind}", family
+
+
+def saturation_limits(op: ir.Op, literal: Callable[[Type, int], str]) -> dict[str, str]:
+    """The fields of the `saturate` template: the floats at which it clamps, and the integers it gives."""
+    t, result = op.type, op.result
+    if "saturate" not in template_keys(op):
+        return {}
+    limits = {"high": (t, result.max + 1), "low": (t, result.min)}
+    limits |= {"highest": (result, result.max), "lowest": (result, result.min)}
+    return {key: literal(u, number_to_bits(number, u)) for key, (u, number) in limits.items()}
 
 
 class _Unit:
@@ -78,7 +102,7 @@ class _Unit:
 
     def function(self, name: str, result: str, parameters: str, lines: list[str]) -> str:
         if name not in self.definitions:
-            self.definitions[name] = _braced(f"{self.dialect.function} {result} {name}({parameters})", lines)
+            self.definitions[name] = braced(f"{self.dialect.function} {result} {name}({parameters})", lines)
         return name
 
     def call(self, op: ir.Op, *operands: str) -> str:
@@ -105,13 +129,7 @@ class _Unit:
         return f"{name}({', '.join(slots)})"
 
     def _template(self, op: ir.Op) -> str:
-        family = op.name
-        if op.name.startswith("as_"):
-            family = "reinterpret" if op.type.width == op.result.width else "cast"
-        elif op.name.startswith("to_"):
-            family = "saturate" if op.type.is_float and op.result.is_integer else "cast"
-        keys = (op.id, f"{family}.{op.type.kind}", family)
-        if template := next(self._templates[key] for key in keys if key in self._templates):
+        if template := next(self._templates[key] for key in template_keys(op) if key in self._templates):
             return template
         raise Unsupported("unsupported-width", f"{op.id} is lowered only at width 1")
 
@@ -120,11 +138,7 @@ class _Unit:
         fields = dict(zip(ir.OPERAND_NAMES, operands, strict=False))
         fields |= {"T": self.type(t), "U": self.type(t.unsigned), "R": self.type(result)}
         fields |= {"top_bit": str(t.width - 1), "ll": "ll" * (t.width == 64), "M": self.type(result.signed)}
-        if t.kind == "float" and result.is_integer:
-            limits = {"high": (t, result.max + 1), "low": (t, result.min)}
-            limits |= {"highest": (result, result.max), "lowest": (result, result.min)}
-            fields |= {key: self.literal(u, number_to_bits(number, u)) for key, (u, number) in limits.items()}
-        return template.format(**fields)
+        return template.format(**fields, **saturation_limits(op, self.literal))
 
     def accessor(self, access: str, buffer: ir.Buffer) -> str:
         """The function that loads, stores or does an atomic, and ignores an index past the end."""
@@ -194,7 +208,7 @@ class _Function:
             f"\n{_INDENT * 2}{p}" for p in parameters
         )
         prologue = [*arrays, *clearing, dialect.barrier] if arrays else []
-        return _braced(head + ")", [*prologue, *self.block(program.body)])
+        return braced(head + ")", [*prologue, *self.block(program.body)])
 
     def block(self, block: ir.Block) -> Iterator[str]:
         for statement in block:
@@ -209,10 +223,10 @@ class _Function:
                     yield self.access(kind, name, index, value) + ";"
                 case ir.If(condition, then, otherwise):
                     yield f"if ({self.expr(condition)}) {{"
-                    yield from self.indented(then)
+                    yield from indented(self.block(then))
                     if otherwise:
                         yield "} else {"
-                        yield from self.indented(otherwise)
+                        yield from indented(self.block(otherwise))
                     yield "}"
                 case ir.Loop(name, turns, bound, body):
                     end = self.unit.call(OPS["min.u32"], self.expr(turns), self.unit.spread(U32, f"{bound}u"))
@@ -221,7 +235,7 @@ class _Function:
                     self.scalars.add(name)
                     start = f"{self.unit.lane_type(U32)} v_{name} = 0, n_{name} = {end}"
                     yield f"for ({start}; v_{name} < n_{name}; v_{name}++) {{"
-                    yield from self.indented(body)
+                    yield from indented(self.block(body))
                     yield "}"
                 case ir.Barrier():
                     yield self.dialect.barrier
@@ -229,9 +243,6 @@ class _Function:
             # prevents that, and is safe anywhere: validation has shown that the whole group comes here.
             if ir.blocks(statement) and ir.has_barrier((statement,)):
                 yield self.dialect.barrier
-
-    def indented(self, block: ir.Block) -> Iterator[str]:
-        return (_INDENT + line for line in self.block(block))
 
     def access(self, access: str, name: str, *operands: ir.Expr) -> str:
         arguments = [f"b_{name}", self.length(name), *(self.expr(x, exact=True) for x in operands)]
