@@ -1,4 +1,4 @@
-"""From `--backend` selectors to open backends. A new backend is one row of FAMILIES."""
+"""From `--backend` selectors to open backends. A new backend is a row of FAMILIES, or a plug-in."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,9 +6,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
+
 from conformance.backends.cuda import find_emulator, find_gpus
 from conformance.backends.interface import Backend, Missing, Options
 from conformance.backends.opencl import find_opencl
+from conformance.backends.plugins import find_plugin, installed_plugins
 from conformance.backends.reference import Reference
 from conformance.ops.errors import BackendUnavailable, UsageError, did_you_mean, quoted
 
@@ -31,10 +34,9 @@ def _find_reference(variant: str | None, options: Options) -> Iterator[Backend |
         yield Missing("reference", error.reason, error.message)
 
 
-def _absent(name: str, variants: str, example: str) -> Family:
-    """A name that the command line reserves, for a backend that this release does not have."""
-    missing = Missing(name, "no-driver", f"this release has no {name} backend")
-    return Family(lambda variant, options: [missing], variants, example, joins=lambda found: False)
+def _plugged_in(name: str, target: str) -> Family:
+    """It runs only when named, so installing a plug-in changes no other command."""
+    return Family(partial(find_plugin, name, target), _NUMBER, "0", joins=lambda found: False)
 
 
 def _has_no_gpu(found: Sequence[Backend]) -> bool:
@@ -48,7 +50,7 @@ FAMILIES = {
     # It has no device that `cuda` lacks, and loads the same code.
     "pycuda": Family(partial(find_gpus, "pycuda"), _NUMBER, "0", joins=lambda found: False),
     "ptx": Family(find_emulator, r"sm_[0-9]{2,3}", "sm_90", joins=_has_no_gpu),
-    "webgpu": _absent("webgpu", _NUMBER, "0"),
+    "webgpu": _plugged_in("webgpu", "conformance.backends.webgpu:WebGPUDriver"),
 }
 
 
@@ -59,12 +61,24 @@ class Selection:
     named: bool = False  # if so, whatever is missing was asked for
 
 
+def _family(selector: str) -> Family:
+    """Installed packages are searched only for a name that is not built in."""
+    name = selector.partition(":")[0]
+    if name in FAMILIES:
+        return FAMILIES[name]
+    targets, refused = installed_plugins(FAMILIES)
+    if name in targets:
+        return _plugged_in(name, targets[name])
+    if missing := [msgspec.structs.replace(m, optional=False) for m in refused if m.backend == name]:
+        return Family(lambda variant, options: missing, _NUMBER, "0")
+    names = [*FAMILIES, *targets]
+    hint = did_you_mean(name, names, cutoff=0.4) or f"; the backends are {', '.join(names)}"
+    raise UsageError(f"--backend {quoted(selector)} is unknown{hint}")
+
+
 def parse_selector(selector: str) -> tuple[str, str | None]:
     name, colon, variant = selector.partition(":")
-    if name not in FAMILIES:
-        hint = did_you_mean(name, FAMILIES, cutoff=0.4) or f"; the backends are {', '.join(FAMILIES)}"
-        raise UsageError(f"--backend {quoted(selector)} is unknown{hint}")
-    family = FAMILIES[name]
+    family = _family(selector)
     if colon and not (family.variants and re.fullmatch(family.variants, variant)):
         nearest = variant.lower() if re.fullmatch(family.variants, variant.lower()) else family.example
         raise UsageError(
@@ -85,7 +99,7 @@ def open_backends(selectors: Sequence[str], options: Options) -> Iterator[Select
     with ExitStack() as cleanup:
         for name, variant in wanted or [(name, None) for name in FAMILIES]:
             if wanted or FAMILIES[name].joins(selection.backends):
-                for found in FAMILIES[name].find(variant, options):
+                for found in _family(name).find(variant, options):
                     _admit(
                         found if isinstance(found, Missing) else cleanup.enter_context(found),
                         selection,

@@ -10,6 +10,7 @@ import typer
 from rich.console import Console
 
 from conformance.backends.interface import DEFAULT_TIMEOUT
+from conformance.backends.plugins import installed_plugins
 from conformance.backends.selection import FAMILIES, open_backends
 from conformance.cli import options as o
 from conformance.corpus.stored import parse_program
@@ -29,8 +30,10 @@ def backends(
     as_json: o.Json = False,
 ) -> None:
     """List each backend, or why it is unavailable."""
-    with open_backends(selectors or list(FAMILIES), o.backend_options(icds, None, timeout, require)) as found:
-        devices, missing = {backend.id: backend.device for backend in found.backends}, found.missing
+    plugins, refused = ({}, []) if selectors else installed_plugins(FAMILIES)
+    options = o.backend_options(icds, None, timeout, require)
+    with open_backends(selectors or [*FAMILIES, *plugins], options) as found:
+        devices, missing = {backend.id: backend.device for backend in found.backends}, found.missing + refused
     if as_json:
         print(json.dumps(msgspec.to_builtins({"backends": devices, "unavailable": missing}), indent=1))
     else:
@@ -48,7 +51,8 @@ def backends(
                     say(console, f"  {label:<7} {', '.join(words)}")
         for absent in missing:
             say(console, f"{absent.backend}: unavailable: {absent.message}", "yellow")
-    if any(absent.broken for absent in missing):
+    # A plug-in that nobody named is listed, and leaves the status alone.
+    if any(absent.broken and absent.backend.partition(":")[0] not in plugins for absent in missing):
         raise typer.Exit(1)
     asked_for = [m for m in missing if not m.optional and (selectors or (icds and m.backend == "opencl"))]
     if asked_for or (require and not any(device.is_real for device in devices.values())):
@@ -84,7 +88,7 @@ def lower(
         str, typer.Argument(metavar="OP", help="An op's id, or a stored program's .json file.")
     ],
     target: Annotated[
-        str, typer.Option("--target", metavar="opencl|cuda|ptx", help="The language.")
+        str, typer.Option("--target", metavar="opencl|cuda|ptx|wgsl", help="The language.")
     ] = "opencl",
     loosen: o.Loosen = None,
 ) -> None:
