@@ -3,11 +3,13 @@
 import pkgutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from conformance.backends.interface import Device, Span
+from conformance.backends.receipts import Provenance
+from conformance.backends.witness import described_by, source_hash
 from conformance.ops.errors import BackendUnavailable, ConformanceError, DeviceError, Unsupported, quoted
 from conformance.ops.types import Array
 
@@ -63,6 +65,11 @@ def _raising_only(refusals: _Refusals) -> Iterator[None]:
         raise DeviceError("driver-error", f"{type(error).__name__}: {error}") from None
 
 
+class _Built(NamedTuple):
+    kernel: Any
+    sha256: str
+
+
 class HeldDriver:
     """What the worker sees of a plug-in. The worker's own protocol may change; `Driver` may not."""
 
@@ -77,9 +84,13 @@ class HeldDriver:
                 raise BackendUnavailable("missing-capability", f"it has no switch to build with {lacking[0]}")
             self._driver: Driver = factory(index, tuple(switches))
         self.language, self.device_count = str(self._driver.language), self._driver.device_count
-        self.device = msgspec.convert(msgspec.to_builtins(self._driver.device), Device)
         for fault in self._faults(index):
             raise DeviceError("driver-error", f"{target} breaks the plug-in interface: {fault}")
+
+    @property
+    def device(self) -> Device:
+        """Read anew each time, so that a receipt shows a plug-in that has moved to another device."""
+        return msgspec.convert(msgspec.to_builtins(self._driver.device), Device)
 
     def _faults(self, index: int) -> Iterator[str]:
         if self.language not in LANGUAGES:
@@ -91,12 +102,20 @@ class HeldDriver:
         if self.device.max_group_size < 1:
             yield f"its max_group_size is {self.device.max_group_size}"
 
-    def build(self, source: str, entry: str) -> Any:
+    def build(self, source: str, entry: str) -> _Built:
         with _raising_only(_AT_WORK):
-            return self._driver.build(source, entry)
+            return _Built(self._driver.build(source, entry), source_hash(source))
 
     def launch(
-        self, kernel: Any, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
+        self,
+        built: _Built,
+        memory: Array,
+        arguments: Sequence[Span | bytes],
+        group_count: int,
+        group_size: int,
     ) -> None:
         with _raising_only(_AT_WORK):
-            self._driver.launch(kernel, memory, arguments, group_count, group_size)
+            self._driver.launch(built.kernel, memory, arguments, group_count, group_size)
+
+    def testify(self, built: _Built) -> tuple[Provenance, str]:
+        return described_by(self._driver, self.device), built.sha256

@@ -75,6 +75,12 @@ class Overruns(HostCompiler):
         memory[sum(arguments[0])] ^= 1
 
 
+class FallsBack(HostCompiler):
+    def launch(self, *arguments):
+        self.device = msgspec.structs.replace(self.device, name="another device")
+        super().launch(*arguments)
+
+
 class Hangs(HostCompiler):
     def build(self, source, entry):
         time.sleep(3600)

@@ -94,6 +94,7 @@ def test_a_slip_in_a_plug_ins_name_gets_the_right_one(declare):
         ("plugin_drivers:BlamesTheUser", "fail", "driver-error", "planted"),
         ("plugin_drivers:Skips", "fail", "unwritten", "unwritten"),
         ("plugin_drivers:Overruns", "fail", "overrun", "past the end"),
+        ("plugin_drivers:FallsBack", "fail", "device-mismatch", "another device"),
         ("plugin_drivers:ShowsItsSource", "fail", "driver-error", "__global__"),
     ],
 )
