@@ -38,6 +38,14 @@ _COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in INFIX.items()} | 
 _MATH = {"sqrt": "{a}", "floor": "{a}", "ceil": "{a}", "trunc": "{a}", "rint": "{a}", "fma": "{a}, {b}, {c}"}
 _COMMON |= {name: f"{name}({operands})" for name, operands in _MATH.items()}
 
+# Given a literal NaN or infinity, PoCL 3.1 and 7.1 can leave the result undefined, or crash.
+# So the built-ins see only values that may have a fraction.
+_OPENCL_ROUNDINGS = {
+    f"{name}.{t}": f"fabs({{a}}) < {all_whole} ? {name}({{a}}) : {{a}}"
+    for name in ("floor", "ceil", "trunc", "rint")
+    for t, all_whole in (("f32", "0x1p23f"), ("f64", "0x1p52"))
+}
+
 # OpenCL C forbids casts between vectors, and a comparison's mask is as wide as its operands.
 _OPENCL_VECTORS: dict[str, str | None] = {
     **{name: f"convert_{{R}}({{a}} {symbol} {{b}})" for name, symbol in _COMPARISONS.items()},
@@ -52,6 +60,7 @@ _OPENCL_VECTORS: dict[str, str | None] = {
     "select": "(convert_{M}({a}) ? {b} : {c})",
     # By halves: PoCL does not inline the square root of 16 lanes, and the call spills every register.
     "sqrt": "({T})(sqrt({a}.lo), sqrt({a}.hi))",
+    **{op_id: _COMMON[op_id.partition(".")[0]] for op_id in _OPENCL_ROUNDINGS},
     "cast": "convert_{R}({a})",
     "saturate": "convert_{M}({a} != {a}) ? ({R})0 : convert_{M}({a} >= {high}) ? {highest} "
     ": convert_{M}({a} <= {low}) ? {lowest} : convert_{R}({a})",
@@ -81,6 +90,7 @@ OPENCL = Dialect(
     types={"bool": "bool", "i32": "int", "u32": "uint", "i64": "long", "u64": "ulong"}
     | {"f32": "float", "f64": "double", "f16": "ushort", "bf16": "ushort"},
     ops=_COMMON
+    | _OPENCL_ROUNDINGS
     | {
         "mul_hi": "mul_hi({a}, {b})",
         "popcount": "popcount({a})",
