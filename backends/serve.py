@@ -24,6 +24,9 @@ class _Service:
         self.driver = pkgutil.resolve_name(factory)(**arguments)
         return self.driver.device, self.driver.device_count
 
+    def describe(self, attribute: str) -> object:
+        return getattr(self.driver, attribute)
+
     def build(self, key: int, source: str, entry: str) -> None:
         self.kernels[key] = self.driver.build(source, entry)
 

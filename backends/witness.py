@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from conformance.backends.interface import Driver, Span
+from conformance.backends.interface import Device, Driver, Span
 from conformance.backends.receipts import Provenance
 from conformance.ops.errors import DeviceError
 from conformance.ops.types import Array
@@ -14,6 +14,18 @@ from conformance.ops.types import Array
 
 def source_hash(source: str) -> str:
     return hashlib.sha256(source.encode(errors="backslashreplace")).hexdigest()
+
+
+def described_by(driver: object, device: Device) -> Provenance:
+    """For a driver whose API tells no more than its own description."""
+    return Provenance(
+        backend=type(driver).__name__,
+        kind=device.kind,
+        device=device.name,
+        driver=device.driver,
+        compiler=device.driver,
+        flags=tuple(device.flags),
+    )
 
 
 @dataclass
@@ -56,13 +68,4 @@ class Witness:
         if testify := getattr(self._driver, "testify", None):
             testimony: tuple[Provenance, str] = testify(watched.kernel)
             return testimony
-        device = self._driver.device
-        provenance = Provenance(
-            backend=type(self._driver).__name__,
-            kind=device.kind,
-            device=device.name,
-            driver=device.driver,
-            compiler=device.driver,
-            flags=tuple(device.flags),
-        )
-        return provenance, watched.sha256
+        return described_by(self._driver, self._driver.device), watched.sha256

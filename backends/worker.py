@@ -122,8 +122,10 @@ class WorkerBackend(Backend):
         return self._ledger.take()
 
     def _build(self, key: int, program: Program, width: int) -> None:
-        source = render(program, self._spec.dialect, contract="fma" in self._options.loosen, width=width)
-        self._call("build", key, source, entry_name(program))
+        self._call("build", key, self._source(program, width), entry_name(program))
+
+    def _source(self, program: Program, width: int) -> str:
+        return render(program, self._spec.dialect, contract="fma" in self._options.loosen, width=width)
 
     def _restart(self) -> None:
         try:

@@ -193,7 +193,7 @@ def save_case(
 
 
 def lower(subject: str | Program, target: str) -> str:
-    """The code for an op's id or a program. The target is "opencl", "cuda" or "ptx"."""
+    """The code for an op's id or a program. The target is "opencl", "cuda", "ptx" or "wgsl"."""
     return lowered(subject, target)
 
 

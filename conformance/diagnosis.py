@@ -125,6 +125,14 @@ def _other_nan(wrong: Mismatches) -> Array:
     return both
 
 
+def _nan_unnoticed(op: ir.Op, *operands: Array) -> Array:
+    """`ne` as "less or greater", which is what remains once a compiler assumes that there is no NaN."""
+    if op.name != "ne":
+        return op(*operands)
+    ordered: Array = OPS[f"lt.{op.type}"](*operands) | OPS[f"gt.{op.type}"](*operands)
+    return ordered
+
+
 def _other_zero(wrong: Mismatches) -> Array:
     zeros: Array = (bits_of(wrong.expected) | bits_of(wrong.actual)) << 1 == 0
     return zeros & wrong.type.is_float
@@ -148,6 +156,7 @@ DIAGNOSES: dict[str, tuple[Callable[[Mismatches], Array], str]] = {
     "ftz": (_flushed, "subnormals are flushed to zero"),
     "fma": (_contracted, "a multiply and an add were contracted, and so rounded once instead of twice"),
     "unfused": (_like(faults.unfused), "fma was split into a multiply and an add, and so rounded twice"),
+    "nan-comparison": (lambda wrong: wrong.predicted_with(_nan_unnoticed), "`!=` is false beside a NaN"),
     "signedness": (_like(faults.signedness_confused), "signed and unsigned are confused"),
     "unmasked-shift": (_like(faults.shift_unmasked), "the shift count is not taken modulo the width"),
     "rounding": (_neighbouring, "the result is within 3 steps of the right one"),

@@ -33,9 +33,9 @@ def kernel_name(op_id: str) -> str:
 @lru_cache(maxsize=512)
 def _packs(family: Family, ops: tuple[Op, ...]) -> dict[Formula, Pack]:
     """What a device cannot build is kept apart, so that it takes nothing else with it."""
-    by_features: dict[frozenset[str], list[list[Formula]]] = {}
+    by_features: dict[object, list[list[Formula]]] = {}
     for formula in (formula for op in ops for formula in family(op)):
-        batches = by_features.setdefault(formula.features, [[]])
+        batches = by_features.setdefault((formula.features, formula.is_wide), [[]])
         if sum(other.size for other in batches[-1]) >= _NODES_IN_A_PACK:
             batches.append([])
         batches[-1].append(formula)

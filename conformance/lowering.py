@@ -6,7 +6,9 @@ from conformance.backends.dialects import DIALECTS
 from conformance.backends.interface import Options, check_choice
 from conformance.backends.nvrtc import DEFAULT_ARCHITECTURE, compile_cuda, nvrtc_flags
 from conformance.backends.render import render
+from conformance.backends.wgsl import render_wgsl
 from conformance.ops.arrays.op import ArrayOp
+from conformance.ops.errors import Unsupported, UsageError
 from conformance.ops.formula import Pack, plain
 from conformance.ops.ir import Program
 from conformance.ops.registry import op_named
@@ -14,7 +16,7 @@ from conformance.ops.validate import validate
 
 
 def lowered(subject: str | Program, target: str, loosen: Sequence[str] = ()) -> str:
-    check_choice("--target", target, [*DIALECTS, "ptx"])
+    check_choice("--target", target, [*DIALECTS, "ptx", "wgsl"])
     options = Options(loosen=tuple(loosen))
     if isinstance(subject, Program):
         validate(program := subject)
@@ -27,9 +29,20 @@ def lowered(subject: str | Program, target: str, loosen: Sequence[str] = ()) -> 
                 for n, each in enumerate(op.programs, 1)
             )
         program = Pack([plain(op)], op.id.replace(".", "_")).program
+    if target == "wgsl":
+        return _as_wgsl(program, options)
     source = render(
         program, DIALECTS["cuda" if target == "ptx" else target], contract="fma" in options.loosen
     )
     if target == "ptx":
         return compile_cuda(source, nvrtc_flags(DEFAULT_ARCHITECTURE, options.loosen)).ptx
     return source
+
+
+def _as_wgsl(program: Program, options: Options) -> str:
+    if options.loosen:
+        raise UsageError("--loosen cannot change WGSL, which has no pragma for it")
+    try:
+        return render_wgsl(program)
+    except Unsupported as error:
+        raise UsageError(f"--target wgsl cannot express {program.name}: {error}") from None

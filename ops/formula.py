@@ -42,11 +42,28 @@ class Formula:
         return ir.features_of(*self._roots)
 
     @cached_property
+    def is_wide(self) -> bool:
+        """Whether any step of it takes 64 bits, which not every language has."""
+        return _is_wide(*self._roots)
+
+    @cached_property
     def size(self) -> int:
         return len(ir.postorder(*self._roots))
 
     def compute(self, operands: Sequence[Array], apply: ApplyOp = by_meaning) -> Array:
         return evaluate(self.expr, dict(zip(ir.OPERAND_NAMES, operands, strict=False)), apply)
+
+
+def _is_wide(*roots: ir.Expr) -> bool:
+    return any(
+        node.type.width == 64 or (isinstance(node, ir.Apply) and _has_wide_steps(node.op))
+        for node in ir.postorder(*roots)
+    )
+
+
+@cache
+def _has_wide_steps(op: ir.Op) -> bool:
+    return op.body is not None and _is_wide(op.body)
 
 
 @cache

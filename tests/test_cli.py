@@ -87,7 +87,7 @@ def test_a_named_backend_that_is_missing_is_not_replaced(cli, no_driver):
     [
         ("--backend", "reference", "--backend", "opencl:999"),
         ("--backend", "opencl", "--icd", "libnothing.so.1"),
-        ("--backend", "webgpu"),
+        ("--backend", "webgpu:999"),
         ("--backend", "reference", "--require", "gpu"),
     ],
 )

@@ -44,7 +44,7 @@ def _pace_of(backend: Backend, op_id: str, width: int) -> Pace:
 
 
 def usual_width(backend: Backend) -> int:
-    return 16 if backend.device.kind == "cpu" else 1
+    return 16 if backend.device.kind == "cpu" and backend.id.startswith("opencl:") else 1
 
 
 def most_threads(backend: Backend) -> int:
