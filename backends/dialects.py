@@ -10,18 +10,19 @@ In a vector template those types are vectors, and {M} is the mask that selects b
 
 from dataclasses import dataclass
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_INFIX |= _COMPARISONS
+INFIX |= _COMPARISONS
 
-_COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in _INFIX.items()} | {
+_COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in INFIX.items()} | {
     # Signed overflow is undefined in C, so signed arithmetic is done unsigned.
     "add.signed": "({T})(({U}){a} + ({U}){b})",
     "sub.signed": "({T})(({U}){a} - ({U}){b})",
     "mul.signed": "({T})(({U}){a} * ({U}){b})",
     "neg": "({T})(({U})0 - ({U}){a})",
-    "div.signed": "{b} == 0 ? ({T})-1 : {b} == -1 ? ({T})(({U})0 - ({U}){a}) : {a} / {b}",
-    "rem.signed": "{b} == 0 ? {a} : {b} == -1 ? ({T})0 : {a} % {b}",
+    # The divisor is never -1, even in an arm that is not taken: Mesa folds MIN / -1 there, and crashes.
+    "div.signed": "{b} == 0 ? ({T})-1 : {b} == -1 ? ({T})(({U})0 - ({U}){a}) : {a} / ({b} == -1 ? 1 : {b})",
+    "rem.signed": "{b} == 0 ? {a} : {a} % ({b} == -1 ? 1 : {b})",
     "div.unsigned": "{b} == 0 ? ~({T})0 : {a} / {b}",
     "rem.unsigned": "{b} == 0 ? {a} : {a} % {b}",
     "not": "(~{a})",
@@ -37,11 +38,19 @@ _COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in _INFIX.items()} |
 _MATH = {"sqrt": "{a}", "floor": "{a}", "ceil": "{a}", "trunc": "{a}", "rint": "{a}", "fma": "{a}, {b}, {c}"}
 _COMMON |= {name: f"{name}({operands})" for name, operands in _MATH.items()}
 
+# Given a literal NaN or infinity, PoCL 3.1 and 7.1 can leave the result undefined, or crash.
+# So the built-ins see only values that may have a fraction.
+_OPENCL_ROUNDINGS = {
+    f"{name}.{t}": f"fabs({{a}}) < {all_whole} ? {name}({{a}}) : {{a}}"
+    for name in ("floor", "ceil", "trunc", "rint")
+    for t, all_whole in (("f32", "0x1p23f"), ("f64", "0x1p52"))
+}
+
 # OpenCL C forbids casts between vectors, and a comparison's mask is as wide as its operands.
 _OPENCL_VECTORS: dict[str, str | None] = {
     **{name: f"convert_{{R}}({{a}} {symbol} {{b}})" for name, symbol in _COMPARISONS.items()},
     **{
-        f"{name}.signed": f"as_{{T}}(as_{{U}}({{a}}) {_INFIX[name]} as_{{U}}({{b}}))"
+        f"{name}.signed": f"as_{{T}}(as_{{U}}({{a}}) {INFIX[name]} as_{{U}}({{b}}))"
         for name in ("add", "sub", "mul")
     },
     # Both arms of a vector `?:` are computed, so it cannot guard a division by zero.
@@ -51,6 +60,7 @@ _OPENCL_VECTORS: dict[str, str | None] = {
     "select": "(convert_{M}({a}) ? {b} : {c})",
     # By halves: PoCL does not inline the square root of 16 lanes, and the call spills every register.
     "sqrt": "({T})(sqrt({a}.lo), sqrt({a}.hi))",
+    **{op_id: _COMMON[op_id.partition(".")[0]] for op_id in _OPENCL_ROUNDINGS},
     "cast": "convert_{R}({a})",
     "saturate": "convert_{M}({a} != {a}) ? ({R})0 : convert_{M}({a} >= {high}) ? {highest} "
     ": convert_{M}({a} <= {low}) ? {lowest} : convert_{R}({a})",
@@ -80,6 +90,7 @@ OPENCL = Dialect(
     types={"bool": "bool", "i32": "int", "u32": "uint", "i64": "long", "u64": "ulong"}
     | {"f32": "float", "f64": "double", "f16": "ushort", "bf16": "ushort"},
     ops=_COMMON
+    | _OPENCL_ROUNDINGS
     | {
         "mul_hi": "mul_hi({a}, {b})",
         "popcount": "popcount({a})",
