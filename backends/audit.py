@@ -35,6 +35,19 @@ _ALLOWED = re.compile(
     )
 )
 
+# What people write and the renderer does not. A strict build fuses only where the source asks for it.
+_ALLOWED_IN_SOURCES = re.compile(
+    "|".join(
+        (
+            rf"(fma|add|sub|mul|div|sqrt|rcp)\.r[nzmp](\.sat)?\.{_FLOAT}|testp\.\w+\.{_FLOAT}",
+            rf"cvt(\.r[nzmp]i?)?(\.sat)?\.(b?f16|{_FLOAT}|{_INTEGER})\.(b?f16|{_FLOAT}|{_INTEGER})",
+            r"(ldu?|st|cvta|isspacep|prefetch|membar|fence|bar|barrier|shfl|vote|match|activemask)\..*|exit|trap",
+            rf"(atom|red|redux)(\.\w+)+\.{_INTEGER}",
+            rf"((add|sub|mad)c?|mul24|mad24|sad|dp[24]a|lop3|bmsk|szext|cnot|fns)(\.\w+)*\.{_INTEGER}",
+        )
+    )
+)
+
 # The first that matches explains a refusal, and names its kind.
 _CAUSES = (
     (r".*\.(approx|full)\b.*", "fast-math", "is an approximation"),
@@ -51,6 +64,17 @@ def refused(opcodes: Iterable[str], program: ir.Program) -> list[str]:
     roots = [root for statement in ir.statements(program.body) for root in ir.expressions(statement)]
     asked = {f"fma.rn.{op.type}" for op in _ops_within(roots, set()) if op.name == "fma"}
     return [opcode for opcode in opcodes if opcode not in asked and not _ALLOWED.fullmatch(opcode)]
+
+
+def refused_in_source(opcodes: Iterable[str], loosen: Iterable[str]) -> list[str]:
+    """The same for a user's kernel. Where the build may contract, no `fma` is known to be the user's."""
+    contracts = not {"fma", "fast-math"}.isdisjoint(loosen)
+    return [
+        opcode
+        for opcode in opcodes
+        if (contracts and opcode.startswith("fma"))
+        or not (_ALLOWED.fullmatch(opcode) or _ALLOWED_IN_SOURCES.fullmatch(opcode))
+    ]
 
 
 def _ops_within(roots: list[ir.Expr], found: set[ir.Op]) -> set[ir.Op]:

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from conformance.backends.source import Grid, in_three_dimensions
+from conformance.ops.errors import Unsupported
 from conformance.ops.types import Array
 
 Description = tuple[str, tuple[int, int], int]  # a name, a compute capability, and the largest group
@@ -29,7 +31,7 @@ class Binding(Protocol):
     def max_group_size(self, function: Any) -> int: ...
     def allocated(self, size: int) -> AbstractContextManager[int]: ...
     def upload(self, address: int, memory: Array) -> None: ...
-    def run(self, function: Any, arguments: list[bytes], group_count: int, group_size: int) -> None: ...
+    def run(self, function: Any, arguments: list[bytes], grid: Grid, shared: int) -> None: ...
     def download(self, memory: Array, address: int) -> None: ...
 
 
@@ -103,11 +105,11 @@ class _CudaBindings:
     def upload(self, address: int, memory: Array) -> None:
         self._call("cuMemcpyHtoD", address, memory.ctypes.data, memory.nbytes)
 
-    def run(self, function: _Function, arguments: list[bytes], group_count: int, group_size: int) -> None:
+    def run(self, function: _Function, arguments: list[bytes], grid: Grid, shared: int) -> None:
         values = [np.frombuffer(argument, np.uint8) for argument in arguments]
         pointers = np.array([value.ctypes.data for value in values], np.uintp)
-        geometry = (group_count, 1, 1, group_size, 1, 1)
-        self._call("cuLaunchKernel", function.handle, *geometry, 0, 0, pointers.ctypes.data, 0)
+        geometry = (*in_three_dimensions(grid.groups), *in_three_dimensions(grid.group))
+        self._call("cuLaunchKernel", function.handle, *geometry, shared, 0, pointers.ctypes.data, 0)
         self._call("cuCtxSynchronize")
 
     def download(self, memory: Array, address: int) -> None:
@@ -156,10 +158,13 @@ class _PyCuda:
     def upload(self, address: int, memory: Array) -> None:
         self._cu.memcpy_htod(address, memory)
 
-    def run(self, function: Any, arguments: list[bytes], group_count: int, group_size: int) -> None:
-        # As NumPy integers, which PyCUDA aligns as the kernel expects.
+    def run(self, function: Any, arguments: list[bytes], grid: Grid, shared: int) -> None:
+        # As NumPy integers, which PyCUDA aligns as the kernel expects. It cannot know a struct's alignment.
+        if any(len(argument) not in (1, 2, 4, 8) for argument in arguments):
+            raise Unsupported("missing-capability", "PyCUDA passes values of 1, 2, 4 or 8 bytes; use `cuda`")
         values = [np.frombuffer(argument, f"u{len(argument)}")[0] for argument in arguments]
-        function(*values, grid=(group_count, 1), block=(group_size, 1, 1))
+        groups, group = map(in_three_dimensions, grid)
+        function(*values, grid=groups, block=group, shared=shared)
         self._cu.Context.synchronize()
 
     def download(self, memory: Array, address: int) -> None:

@@ -14,6 +14,8 @@ from conformance.backends.nvrtc import (
     require_architecture,
 )
 from conformance.backends.ptx.parse import parse
+from conformance.backends.cuda_source import compile_source
+from conformance.backends.source import Grid, Language, Local, Signature, Source, without_local
 from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported
 from conformance.ops.types import Array
 
@@ -29,6 +31,8 @@ class _Kernel:
 
 
 class CudaDriver:
+    language: Language = "cuda"
+
     def __init__(self, binding: str, index: int, loosen: Sequence[str]) -> None:
         compiler = nvrtc_version()
         self._api = api = _start(binding)
@@ -45,6 +49,7 @@ class CudaDriver:
         name, capability, max_group_size = api.describe(index)
         architecture = "sm_{}{}".format(*capability)
         require_architecture(architecture)
+        self._architecture, self._loosen = architecture, loosen
         try:
             api.make_current(index)
         except api.error as error:
@@ -59,8 +64,12 @@ class CudaDriver:
         )
 
     def build(self, source: str, entry: str) -> _Kernel:
-        ptx, cubin = compile_cuda(source, self.device.flags)
-        return _Kernel(cubin, entry, parse(ptx).opcodes)
+        compiled = compile_cuda(source, self.device.flags)
+        return _Kernel(compiled.cubin, entry, parse(compiled.ptx).opcodes)
+
+    def build_source(self, source: Source) -> tuple[_Kernel, Signature]:
+        _, cubin, entry, signature = compile_source(source, self._architecture, self._loosen)
+        return _Kernel(cubin, entry, signature.opcodes), signature
 
     def launch(
         self,
@@ -70,7 +79,12 @@ class CudaDriver:
         group_count: int,
         group_size: int,
     ) -> None:
-        api = self._api
+        self.launch_grid(kernel, memory, arguments, Grid((group_count,), (group_size,)))
+
+    def launch_grid(
+        self, kernel: _Kernel, memory: Array, arguments: Sequence[Span | Local | bytes], grid: Grid
+    ) -> None:
+        api, (values, shared), (_, group_size) = self._api, without_local(arguments), grid.counts
         try:
             kernel.loaded = kernel.loaded or api.load(kernel.cubin, kernel.entry)
             if group_size > (limit := api.max_group_size(kernel.loaded)):
@@ -78,7 +92,7 @@ class CudaDriver:
                 raise Unsupported("unsupported-size", cause)
             with api.allocated(memory.nbytes) as address:
                 api.upload(address, memory)
-                api.run(kernel.loaded, argument_bytes(arguments, address), group_count, group_size)
+                api.run(kernel.loaded, argument_bytes(values, address), grid, shared)
                 api.download(memory, address)
         except api.error as error:
             if "out of memory" in str(error):

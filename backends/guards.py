@@ -1,12 +1,14 @@
 """Runs a kernel between guard bytes and over poisoned outputs, to see what it did besides its job."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from conformance.backends.interface import Driver, Span
+from conformance.backends.source import Grid, Local, SourceDriver
 from conformance.ops.errors import DeviceError
 from conformance.ops.types import Array, Type, bits_of
 
@@ -30,6 +32,19 @@ class Dispatch(NamedTuple):
     group_size: int
 
 
+class GridDispatch(NamedTuple):
+    """Of a user's source. Its caller picks the poison, and judges what is left of it."""
+
+    arguments: Sequence[BufferArgument | Local | bytes]
+    grid: Grid
+    poison: int
+
+
+def run_on_grid(driver: SourceDriver, kernel: Any, dispatch: GridDispatch) -> dict[str, Array]:
+    launch = partial(driver.launch_grid, kernel, grid=dispatch.grid)
+    return _between_guards(launch, dispatch.arguments, dispatch.poison)[0]
+
+
 def run_guarded(driver: Driver, kernel: Any, dispatch: Dispatch) -> dict[str, Array]:
     outputs, poisoned = _launch(driver, kernel, dispatch)
     if any(suspects.any() for suspects in poisoned.values()):
@@ -46,12 +61,22 @@ def run_guarded(driver: Driver, kernel: Any, dispatch: Dispatch) -> dict[str, Ar
 
 
 def _launch(driver: Driver, kernel: Any, dispatch: Dispatch) -> tuple[dict[str, Array], dict[str, Array]]:
+    def launch(memory: Array, arguments: list[Span | bytes]) -> None:
+        if dispatch.group_count:
+            driver.launch(kernel, memory, arguments, dispatch.group_count, dispatch.group_size)
+
+    return _between_guards(launch, dispatch.arguments, next(_POISONS))
+
+
+def _between_guards(
+    launch: Callable[[Array, list[Any]], None], given: Sequence[BufferArgument | Local | bytes], poison: int
+) -> tuple[dict[str, Array], dict[str, Array]]:
     """The outputs, and for each written one which elements still look like poison."""
     placed: list[tuple[BufferArgument, Span]] = []
-    arguments: list[Span | bytes] = []
+    arguments: list[Span | Local | bytes] = []
     end = GUARD_BYTES
-    for argument in dispatch.arguments:
-        if isinstance(argument, bytes):
+    for argument in given:
+        if not isinstance(argument, BufferArgument):
             arguments.append(argument)
         elif size := argument.length * argument.type.dtype.itemsize:
             placed.append((argument, Span(end, size)))
@@ -60,7 +85,6 @@ def _launch(driver: Driver, kernel: Any, dispatch: Dispatch) -> tuple[dict[str, 
         else:
             arguments.append(Span(0, 0))  # inside the first guard
 
-    poison = next(_POISONS)
     memory = np.full(end, poison, np.uint8)
     contents = {
         b.name: memory[span.offset : span.offset + span.size].view(b.type.dtype) for b, span in placed
@@ -68,11 +92,10 @@ def _launch(driver: Driver, kernel: Any, dispatch: Dispatch) -> tuple[dict[str, 
     for buffer, _ in placed:
         if buffer.role != "written":
             bits_of(contents[buffer.name])[:] = 0 if buffer.values is None else bits_of(buffer.values)
-    if dispatch.group_count:
-        driver.launch(kernel, memory, arguments, dispatch.group_count, dispatch.group_size)
+    launch(memory, arguments)
 
     _check_guards(memory, placed, poison)
-    buffers = [argument for argument in dispatch.arguments if isinstance(argument, BufferArgument)]
+    buffers = [argument for argument in given if isinstance(argument, BufferArgument)]
     outputs = {b.name: np.empty(0, b.type.dtype) for b in buffers if b.role != "input"}
     poisoned = {}
     for buffer, _ in placed:

@@ -73,7 +73,7 @@ def find_opencl(variant: str | None, options: Options) -> Iterator[Backend | Mis
 
 def driver_spec(library: str, index: int, options: Options) -> DriverSpec:
     arguments = {"index": index, "loosen": options.loosen}
-    factory = "conformance.backends.opencl_driver:OpenCLDriver"
+    factory = "conformance.backends.opencl_source:OpenCLSourceDriver"
     return DriverSpec(
         factory, OPENCL, arguments, partial(_environment, library), (library,) if library else ()
     )

@@ -3,19 +3,28 @@
 from collections.abc import Sequence
 
 from conformance.backends.dialects import DIALECTS
+from conformance.backends.header import HEADER_TARGETS, render_header
 from conformance.backends.interface import Options, check_choice
 from conformance.backends.nvrtc import DEFAULT_ARCHITECTURE, compile_cuda, nvrtc_flags
 from conformance.backends.render import render
 from conformance.ops.arrays.op import ArrayOp
+from conformance.ops.errors import UsageError
 from conformance.ops.formula import Pack, plain
 from conformance.ops.ir import Program
 from conformance.ops.registry import op_named
 from conformance.ops.validate import validate
 
+HEADER = "header"  # in place of an op: the correctly rounded functions, for users to include
+
 
 def lowered(subject: str | Program, target: str, loosen: Sequence[str] = ()) -> str:
     check_choice("--target", target, [*DIALECTS, "ptx"])
     options = Options(loosen=tuple(loosen))
+    if subject == HEADER:
+        check_choice("for the header, --target", target, HEADER_TARGETS)
+        if loosen:
+            raise UsageError("the header has no loosened form; give --loosen to `check` instead")
+        return render_header(target)
     if isinstance(subject, Program):
         validate(program := subject)
     else:

@@ -14,11 +14,13 @@ from conformance.backends.ptx.operations import JUNK_BYTE, operation_of
 from conformance.backends.ptx.parse import Module, Variable
 from conformance.backends.ptx.routine import CALLS, Routine
 from conformance.backends.ptx.threads import Batch
+from conformance.backends.source import Grid, Local, without_local
 from conformance.ops.errors import DeviceError, Unsupported
 from conformance.ops.types import Array
 
 _LANES_IN_A_BATCH = 1 << 15  # enough to hide Python's cost of a step, and few enough for the cache
 _BYTES_IN_A_BATCH = 1 << 26  # of shared and local memory
+_SHARED_BYTES = 48 << 10  # what a GPU gives a kernel that has not asked for more
 
 
 class Kernel:
@@ -32,17 +34,21 @@ class Kernel:
         self._entry = module.functions[entry]
         self._images = {space: bytearray() for space in WINDOWS if space != "global"}
         self._launches = count()
-        # Dynamic shared memory has no size. It gets no address, so that a use of it is an error.
         outer = {name: self._allocate(v) for name, v in module.variables.items() if v.size}
-        routines: dict[str, Routine] = {}
-        for name, function in module.functions.items():
-            arguments = function.parameters if name == entry else []
-            own = {n: self._allocate(v, is_argument=n in arguments) for n, v in function.variables.items()}
-            routines[name] = Routine(function, outer | own, routines)
-            if name == entry:
-                self._routine, self._parameters = routines[name], [own[n] for n in arguments]
+        arguments = self._entry.parameters
+        own = {
+            name: {n: self._allocate(v, is_argument=n in arguments) for n, v in function.variables.items()}
+            for name, function in module.functions.items()
+        }
         for image in self._images.values():
             image += bytes(-len(image) % 16)
+        # Dynamic shared memory lies last, so that a use of more than the launch gave is a fault.
+        dynamic = [name for name, v in module.variables.items() if v.space == "shared" and not v.size]
+        outer |= dict.fromkeys(dynamic, Symbol("shared", len(self._images["shared"]), 0))
+        routines: dict[str, Routine] = {}
+        for name, function in module.functions.items():
+            routines[name] = Routine(function, outer | own[name], routines)
+        self._routine, self._parameters = routines[entry], [own[entry][name] for name in arguments]
 
     def _allocate(self, variable: Variable, *, is_argument: bool = False) -> Symbol:
         # The parameters of a call differ from thread to thread, so they live in local memory.
@@ -58,14 +64,21 @@ class Kernel:
     def launch(
         self, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
     ) -> None:
+        self.launch_grid(memory, arguments, Grid((group_count,), (group_size,)))
+
+    def launch_grid(self, memory: Array, given: Sequence[Span | Local | bytes], grid: Grid) -> None:
         """`memory` is the global space, and is changed in place."""
+        (arguments, dynamic), (group_count, group_size) = without_local(given), grid.counts
+        if dynamic > _SHARED_BYTES:
+            cause = f"a launch has up to {_SHARED_BYTES} bytes of dynamic shared memory, not {dynamic}"
+            raise Unsupported("unsupported-size", cause)
         if group_size > (limit := self._entry.max_threads or group_size):
             raise Unsupported(
                 "unsupported-size", f"this kernel runs in groups of up to {limit}, not {group_size}"
             )
         spaces = {"global": memory, "param": self._packed(arguments)}
         spaces |= {space: np.array(self._images[space], np.uint8) for space in ("static", "const")}
-        shared, local = len(self._images["shared"]), len(self._images["local"])
+        shared, local = len(self._images["shared"]) + dynamic + -dynamic % 16, len(self._images["local"])
         bytes_of_a_group = max(1, shared + local * group_size)
         step = max(1, min(_LANES_IN_A_BATCH // group_size, _BYTES_IN_A_BATCH // bytes_of_a_group))
         number = next(self._launches)
@@ -74,7 +87,7 @@ class Kernel:
                 groups = min(step, group_count - first)
                 spaces["shared"] = np.full((groups, shared), JUNK_BYTE, np.uint8)
                 spaces["local"] = np.full((groups * group_size, local), JUNK_BYTE, np.uint8)
-                batch = Batch(spaces, first, groups * group_size, group_size, group_count, number)
+                batch = Batch(spaces, first, groups * group_size, group_size, grid, number)
                 self._routine.run(batch, batch.lanes, is_kernel=True)
 
     def _packed(self, arguments: Sequence[Span | bytes]) -> Array:

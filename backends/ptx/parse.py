@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from math import prod
 from typing import NamedTuple
 
 from conformance.ops.errors import DeviceError, quoted
@@ -103,6 +104,31 @@ def parse(text: str) -> Module:
     return module
 
 
+def code_of(text: str, entry: str) -> str:
+    """The module without the functions that this kernel cannot reach, which are no concern of its."""
+    text = _COMMENT.sub("", text)
+    spans: dict[str, tuple[int, int]] = {}
+    name, start = "", 0
+    for found in _STATEMENT.finditer(text):
+        if found["opening"] == "{":
+            name, start = found["function"], found.start()
+        elif found["brace"] == "}":
+            spans[name] = start, found.end()
+    needed, unread = set(), {entry}
+    while unread:
+        needed.add(name := unread.pop())
+        unread |= spans.keys() & set(NAME.findall(text[slice(*spans[name])])) - needed
+    for start, end in sorted((spans[name] for name in spans.keys() - needed), reverse=True):
+        text = text[:start] + text[end:]
+    return text
+
+
+def opcodes_in(text: str) -> tuple[str, ...]:
+    """Even of a module with declarations that `parse` refuses."""
+    opcodes = (found["opcode"] for found in _STATEMENT.finditer(_COMMENT.sub("", text)))
+    return tuple(dict.fromkeys(filter(None, opcodes)))
+
+
 def _renamed(text: str, names: dict[str, str]) -> str:
     return NAME.sub(lambda name: names.get(name[0], name[0]), text)
 
@@ -128,8 +154,9 @@ def _function(head: re.Match[str]) -> Function:
         }
         for part in ("parameters", "results")
     )
-    bound = re.search(r"\.maxntid\s+(\d+)", head["tuning"])
-    return Function(list(parameters), list(results), bound and int(bound[1]), variables=parameters | results)
+    bound = re.search(r"\.maxntid\s+(\d+(?:\s*,\s*\d+)*)", head["tuning"])
+    threads = prod(map(int, bound[1].split(","))) if bound else None
+    return Function(list(parameters), list(results), threads, variables=parameters | results)
 
 
 def _declared(text: str) -> dict[str, Variable]:

@@ -3,25 +3,38 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
 from conformance.backends.ptx.operations import CARRY, DTYPES, junk
+from conformance.backends.source import Extent, Grid, in_three_dimensions
 from conformance.ops.types import Array
 
 WARP_SIZE = 32
 
 SPECIAL_REGISTERS: dict[str, Callable[["Batch"], Array | list[int]]] = {
-    "%tid.x": lambda batch: batch.local_ids,
-    "%ctaid.x": lambda batch: batch.groups + batch.first_group,
-    "%ntid.x": lambda batch: [batch.group_size],
-    "%nctaid.x": lambda batch: [batch.group_count],
     "%laneid": lambda batch: batch.local_ids % WARP_SIZE,
     "WARP_SZ": lambda batch: [WARP_SIZE],
 }
-for _axis in "yz":
-    SPECIAL_REGISTERS |= dict.fromkeys((f"%tid.{_axis}", f"%ctaid.{_axis}"), lambda batch: [0])
-    SPECIAL_REGISTERS |= dict.fromkeys((f"%ntid.{_axis}", f"%nctaid.{_axis}"), lambda batch: [1])
+
+
+def _along(axis: int, numbers: Array, extent: Extent) -> Array | list[int]:
+    """One coordinate of each number, where x varies fastest."""
+    if len(extent) == 1:
+        return [0] if axis else numbers
+    return numbers // prod(extent[:axis]) % in_three_dimensions(extent)[axis]
+
+
+def _add_axis(axis: int, name: str) -> None:
+    SPECIAL_REGISTERS[f"%tid.{name}"] = lambda b: _along(axis, b.local_ids, b.grid.group)
+    SPECIAL_REGISTERS[f"%ctaid.{name}"] = lambda b: _along(axis, b.groups + b.first_group, b.grid.groups)
+    SPECIAL_REGISTERS[f"%ntid.{name}"] = lambda b: [in_three_dimensions(b.grid.group)[axis]]
+    SPECIAL_REGISTERS[f"%nctaid.{name}"] = lambda b: [in_three_dimensions(b.grid.groups)[axis]]
+
+
+for _axis, _name in enumerate("xyz"):
+    _add_axis(_axis, _name)
 
 
 @dataclass
@@ -32,7 +45,7 @@ class Batch:
     first_group: int
     size: int
     group_size: int
-    group_count: int  # of the whole launch
+    grid: Grid  # of the whole launch
     launch_number: int
 
     @cached_property

@@ -1,0 +1,124 @@
+"""`assert_reproducible`: the `check` command as an assertion."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from conformance.api import Names, Paths, _narrowed, _several
+from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
+from conformance.backends.selection import Selection
+from conformance.kernels.plan import conduct_check
+from conformance.kernels.request import DEFAULT_REPEATS, CheckRequest, extent_of, request_for_file
+from conformance.kernels.subjects import ProgramSubject, SourceSubject, Subject
+from conformance.ops.errors import UsageError, quoted
+from conformance.ops.ir import Program
+from conformance.ops.launch import DEFAULT_GROUP_SIZE, plan_launch
+from conformance.ops.validate import plain_int
+from conformance.results import Report
+from conformance.runner import Opener
+from conformance.views.text import details, headline, printable, title
+
+Size = int | Sequence[int]
+
+
+def assert_reproducible(
+    subject: Program | str | PathLike[str],
+    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    *,
+    kernel: str | None = None,
+    threads: Size | None = None,
+    group_sizes: Iterable[Size] | None = None,
+    lengths: Mapping[str, int] | None = None,
+    defines: Names = (),
+    includes: Paths = (),
+    backends: Names | Backend | Iterable[Backend] | None = None,
+    icds: Paths = (),
+    loosen: Names = (),
+    require: str | None = None,
+    seed: int | None = None,
+    repeats: int | None = None,
+    baseline: str | PathLike[str] | None = None,
+    races: bool | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Report:
+    """Raises AssertionError unless everything ran and gave the same bytes. docs/check.md describes it."""
+    __tracebackhide__ = True
+    if group_sizes is not None and not (isinstance(group_sizes, Iterable) and (group_sizes := [*group_sizes])):
+        raise UsageError(f"group_sizes is a list of one or more sizes, not {quoted(group_sizes)}")
+    groups = tuple(dict.fromkeys(extent_of(size, "a group size") for size in group_sizes or ()))
+    selectors, opener = _chosen(backends)
+    if opener and (icds or loosen or require):
+        raise UsageError("icds, loosen and require choose how a backend is opened, and these are open already")
+    common: dict[str, Any] = {
+        "backends": selectors,
+        "options": Options(_several(icds), _several(loosen), timeout, require),
+        "baseline": Path(*_several(baseline)) if baseline else None,
+        "races": races,
+    }
+    checked: Subject
+    if isinstance(subject, Program):
+        if kernel or defines or includes or seed is not None:
+            raise UsageError("kernel, defines, includes and seed are for a source file, not a program")
+        request, checked = _of_program(subject, inputs, threads, groups, lengths, repeats, common)
+    else:
+        if not isinstance(subject, str | PathLike):
+            raise UsageError(f"expected a Program, or the path of a .cl, .cu or .toml file, not {quoted(subject)}")
+        if lengths or not isinstance(inputs, list | tuple | None):
+            raise UsageError("a source kernel takes a list of its arguments, which holds the lengths too")
+        request = request_for_file(
+            Path(*_several(subject)),
+            kernel=None if kernel is None else str(kernel),
+            arguments=tuple(inputs or ()),
+            threads=None if threads is None else extent_of(threads, "threads"),
+            groups=groups,
+            defines=_several(defines),
+            includes=_several(includes),
+            seed=plain_int(seed),
+            repeats=plain_int(repeats),
+            **common,
+        )
+        checked = SourceSubject(request)
+    if not (report := conduct_check(request, checked, opener)):
+        raise AssertionError(printable("\n".join(_complaints(checked.name, report))))
+    return report
+
+
+def _of_program(
+    program: Program, inputs: Any, threads: Any, groups: Any, lengths: Any, repeats: Any, common: dict[str, Any]
+) -> tuple[CheckRequest, Subject]:
+    """Threads are rounded up to whole groups, so each size may run a different number of them."""
+    if any(len(group) > 1 for group in groups):
+        raise UsageError("a program's groups have one dimension")
+    usual = [program.group_size] if program.group_size else [DEFAULT_GROUP_SIZE, 24]
+    launches = [
+        plan_launch(program, {} if inputs is None else inputs, threads=threads, lengths=lengths, group_size=size)
+        for size in [size for (size,) in groups] or usual
+    ]
+    common |= {"threads": (launches[0].threads,), "groups": tuple((x.group_size,) for x in launches)}
+    common["repeats"] = DEFAULT_REPEATS if repeats is None else plain_int(repeats)
+    return CheckRequest("check", kernel=program.name, **common), ProgramSubject(program, launches)
+
+
+def _chosen(backends: Any) -> tuple[tuple[str, ...], Opener | None]:
+    """Selectors, and for backends that are open already, a way to use them and leave them so."""
+    if backends is None or isinstance(backends, str):
+        return _narrowed("backends", backends), None
+    given = list(backends) if isinstance(backends, Iterable) else [backends]
+    if not given or not all(isinstance(backend, Backend) for backend in given):
+        return _narrowed("backends", given), None
+    if len(ids := tuple(dict.fromkeys(backend.id for backend in given))) < len(given):
+        raise UsageError("two of the backends have the same id; to compare two drivers, name both in icds")
+    return ids, lambda selectors, options: nullcontext(Selection(given, named=True))
+
+
+def _complaints(name: str, report: Report) -> Iterable[str]:
+    yield f"{name} is not reproducible" if report.verdict == "fail" else f"{name} could not be fully checked"
+    for result in report.results:
+        if result.status != "pass":
+            yield f"{title(result)} on {result.backend}: {headline(result)}"
+            yield from (f"  {label}: {text}" for label, text in details(result))
+    yield from report.unchecked
+    if report.unchecked:
+        yield from (f"{missing.backend}: {missing.message}" for missing in report.unavailable)

@@ -1,0 +1,186 @@
+"""A kernel's arguments, from the words of `--arg` or from arrays."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from conformance.ops.errors import UsageError, did_you_mean, quoted
+from conformance.ops.inputs import operands_for
+from conformance.ops.launch import MAX_ELEMENTS
+from conformance.ops.numbers import integer_of, parse_bits
+from conformance.ops.randomness import Stream
+from conformance.ops.types import BF16, BOOL, TYPES, Array, Type, bits_of
+
+MAX_ARGUMENTS = 256
+MAX_BYTES = 1 << 30  # of all the buffers together
+
+_ROLES = ("in", "out", "inout", "local")
+_FORMS = "in:f32[4096], in:data.npy, out:f32[64], inout:u32[16]=0, local:f32[256] or u32=4096"
+_BUFFER = re.compile(r"(?P<type>\w+)\s*\[(?P<shape>[^\]]*)\]\s*(?:=(?P<contents>.*))?", re.DOTALL)
+
+
+class _Narrow(Type):
+    """An integer that kernels take and the IR does not have. A type is pickled by its name in its module."""
+
+
+I8, U8 = _Narrow("i8", "signed", 8, np.dtype(np.int8)), _Narrow("u8", "unsigned", 8, np.dtype(np.uint8))
+I16 = _Narrow("i16", "signed", 16, np.dtype(np.int16))
+U16 = _Narrow("u16", "unsigned", 16, np.dtype(np.uint16))
+_TYPES = {t.name: t for t in (I8, U8, I16, U16, *TYPES.values()) if t is not BOOL}
+_BY_DTYPE = {t.dtype: t for t in _TYPES.values() if t is not BF16} | {BOOL.dtype: U8}
+
+Given = str | Array | np.generic | tuple[str, Array]
+
+
+class Argument(NamedTuple):
+    role: str  # one of _ROLES, or "value"
+    type: Type  # of a struct, its first member's
+    length: int
+    values: Array | None  # of a value, its bytes
+    spec: str
+    file: Path | None = None
+
+    @property
+    def size(self) -> int:
+        return self.length * self.type.dtype.itemsize if self.role != "value" else self.length
+
+
+def parse_extent(text: str, what: str) -> tuple[int, ...]:
+    words = [word.strip() for word in re.split(r"[x,]", text.lower())]
+    if len(words) > 3 or not all(re.fullmatch(r"[0-9]{1,12}", word) and int(word) for word in words):
+        raise UsageError(f"{what} takes one to three sizes above 0, as in 4096 or 64x64, not {quoted(text)}")
+    if prod(extent := tuple(map(int, words))) > MAX_ELEMENTS:
+        raise UsageError(f"{what} {quoted(text)} is more than the limit of {MAX_ELEMENTS}")
+    return extent
+
+
+def read_arguments(given: Sequence[Given], seed: int) -> list[Argument]:
+    if len(given) > MAX_ARGUMENTS:
+        raise UsageError(f"there are {len(given)} arguments, and the limit is {MAX_ARGUMENTS}")
+    arguments: list[Argument] = []
+    for position, item in enumerate(given):
+        try:
+            is_text = isinstance(item, str)
+            arguments.append(_parsed(str(item), seed, position) if is_text else _of_object(item))
+            _check_size(sum(argument.size for argument in arguments))
+        except (ValueError, UsageError) as error:
+            spelled = f" ({quoted(item, 200)})" if isinstance(item, str) else ""
+            raise UsageError(f"argument {position + 1}{spelled}: {error}") from None
+    return arguments
+
+
+def with_folder(spec: str, folder: Path) -> str:
+    """The same argument, with the file that it names, if any, looked for in that folder."""
+    role, _, rest = spec.partition(":")
+    return f"{role}:{folder / rest.strip()}" if rest.strip().lower().endswith(".npy") else spec
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"the buffers take {size} bytes, and the limit is {MAX_BYTES}")
+
+
+def _type_named(name: str) -> Type:
+    if name not in _TYPES:
+        raise ValueError(f"{quoted(name)} is not one of the types {', '.join(_TYPES)}")
+    return _TYPES[name]
+
+
+def _parsed(spec: str, seed: int, position: int) -> Argument:
+    role, colon, rest = (part.strip() for part in spec.partition(":"))
+    if not colon and "=" in spec:
+        return _value(spec)
+    if role not in _ROLES:
+        raise ValueError(f"write it as one of {_FORMS}{did_you_mean(role, _ROLES) if colon else ''}")
+    if rest.lower().endswith(".npy"):
+        return _of_array(role, _loaded(Path(rest)))._replace(spec=spec, file=Path(rest))
+    if not (found := _BUFFER.fullmatch(rest)):
+        raise ValueError(f"a buffer is a type and a length, as in {role}:f32[4096], or an .npy file")
+    t, length = _type_named(found["type"]), prod(parse_extent(found["shape"], "a length"))
+    _check_size(length * t.dtype.itemsize)
+    if role in ("in", "inout"):
+        return Argument(role, t, length, _generated(t, length, found["contents"], seed, position), spec)
+    if found["contents"] is not None:
+        raise ValueError(f"an {role} buffer has no contents; for one that starts with some, write inout")
+    return Argument(role, t, length, None, spec)
+
+
+def _value(spec: str) -> Argument:
+    """Several numbers make a vector or a struct, with C's padding."""
+    types: list[Type] = []
+    packed = b""
+    for member in spec.split(","):
+        name, _, number = member.rpartition("=")
+        types.append(t := _type_named(name.strip()) if name or not types else types[-1])
+        packed += bytes(-len(packed) % t.dtype.itemsize) + t.from_bits(parse_bits(number.strip(), t)).tobytes()
+    packed += bytes(-len(packed) % max(t.dtype.itemsize for t in types))
+    return Argument("value", types[0], len(packed), np.frombuffer(packed, np.uint8), spec)
+
+
+def _generated(t: Type, length: int, contents: str | None, seed: int, position: int) -> Array:
+    """By default no NaN or infinity, which would swallow the differences, and integers that are indices."""
+    stream = Stream("check", seed, position)
+    usual = "-1..1" if t.is_float else f"0..{min(length - 1, t.max)}"
+    contents = usual if contents is None else contents.strip()
+    if contents == "edges" and t.name in TYPES:
+        values = operands_for((t,), seed, length, position)[0]
+        return values[np.argsort(stream.bits(length), kind="stable")]  # or every input would start alike
+    if contents in ("bits", "edges"):
+        return t.from_bits(stream.bits(length, t.width))
+    bounds = [parse_bits(word.strip(), t) for word in contents.split("..", 1)]
+    if len(bounds) == 1:
+        return t.from_bits(bounds).repeat(length)
+    low, high = as_numbers(t.from_bits(bounds), t).tolist() if t.is_float else (integer_of(b, t) for b in bounds)
+    if not (low <= high and high - low < np.inf):
+        raise ValueError(f"a range is LOW..HIGH, finite and in that order, not {quoted(contents)}")
+    if t.is_integer:
+        steps = stream.bits(length) % np.uint64(high - low + 1) if high - low < 2**64 - 1 else stream.bits(length)
+        return t.from_bits((steps + np.uint64(low % 2**64)).astype(t.bits_dtype))
+    numbers: Array = low + (high - low) * (stream.bits(length, 53) / 2.0**53)
+    return t.from_bits(bits_of(numbers.astype(np.float32)) >> 16) if t is BF16 else numbers.astype(t.dtype)
+
+
+def as_numbers(values: Array, t: Type) -> Array:
+    with np.errstate(invalid="ignore"):
+        return ((values.astype(np.uint32) << 16).view(np.float32) if t is BF16 else values).astype(np.float64)
+
+
+def _loaded(path: Path) -> Array:
+    try:
+        # Mapped, so that a header's claim is held to the file's size before any memory is taken.
+        with warnings.catch_warnings(action="ignore"):
+            mapped: Array = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+    except Exception as error:  # NumPy lets through whatever parsing a damaged header raises
+        raise ValueError(f"{path} is not an .npy file of numbers: {error}") from None
+    return mapped
+
+
+def _of_array(role: str, array: Array) -> Argument:
+    if role not in ("in", "inout"):
+        raise ValueError("only an in or inout buffer has contents")
+    if (t := _BY_DTYPE.get(array.dtype.newbyteorder("="))) is None:
+        raise ValueError(f"the array is of {array.dtype}; make it, or view it as, plain floats or integers")
+    if not array.size:
+        raise ValueError("the array is empty")
+    _check_size(array.nbytes)
+    values = np.array(array, t.dtype, order="C").ravel()
+    return Argument(role, t, len(values), values, f"{role}:{t}[{len(values)}]")
+
+
+def _of_object(item: object) -> Argument:
+    match item:
+        case np.ndarray():
+            return _of_array("in", item)
+        case (str(role), np.ndarray() as array):
+            return _of_array(role, array)
+        case np.generic() if t := _BY_DTYPE.get(item.dtype):
+            return _value(f"{t}={int(bits_of(np.array([item]))[0]):#x}")
+    kinds = 'a word such as "out:f32[64]", an array, ("inout", array) or a NumPy scalar'
+    raise ValueError(f"{quoted(item)} is not {kinds}")

@@ -1,0 +1,45 @@
+"""A saved report of `check`, as the digests that another machine or a later day must give again."""
+
+from pathlib import Path
+from typing import Any
+
+from conformance.ops.digest import digest_of
+from conformance.ops.errors import UsageError
+from conformance.ops.types import Array
+from conformance.results import load_report
+
+_SAME_LAUNCH = {"inputs": "other arguments or another --seed", "global": "another --global"}
+_MAY_DIFFER = ("defines", "local", "loosen")
+
+
+class Baseline:
+    """Outputs go by their order, so a kernel may be renamed, or ported to the other language."""
+
+    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+        if not path.exists():
+            raise UsageError(f"{path}: there is no such baseline; --update-baseline saves one")
+        report = load_report(path)
+        if report.command != "check":
+            raise UsageError(f"{path}: is a report of `{report.command}`, and a baseline is one of `check`")
+        runs = [result for result in report.results if result.check == "determinism" and result.digest]
+        if report.verdict == "fail" or not runs:
+            raise UsageError(f"{path}: its verdict is {report.verdict}, so it has no bytes to hold others to")
+        for key, words in _SAME_LAUNCH.items():
+            if report.settings.get(key) != settings[key]:
+                raise UsageError(f"{path}: was saved with {words}; --update-baseline replaces it")
+        backend = runs[0].backend
+        self.digests = [result.digest for result in runs if result.backend == backend]
+        device = report.backends.get(backend)
+        self._origin = f"{path}, from {f'{device.name} ({device.driver})' if device else backend}"
+        self._changes = [key for key in _MAY_DIFFER if report.settings.get(key) != settings[key]]
+
+    def compared(self, position: int, values: Array) -> dict[str, Any]:
+        """A Result's fields. A digest cannot say which elements differ, so an output is one case."""
+        digest, expected = digest_of(values), self.digests[position] if position < len(self.digests) else None
+        fields = {"status": "pass", "cases": 1, "mismatches": 0, "digest": digest}
+        if digest == expected:
+            return fields
+        message = f"the bytes are not those of the baseline {self._origin}"
+        message += "".join(f"; it was saved with other {key!r} settings" for key in self._changes)
+        failure = {"status": "fail", "mismatches": 1, "diagnosis": "baseline", "expected_digest": expected}
+        return fields | failure | {"message": message}

@@ -1,0 +1,136 @@
+"""Carries out a `check`: a trial on each backend, and then what needs them all."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from msgspec.structs import replace as with_fields
+
+from conformance.backends.interface import Backend, Options
+from conformance.backends.selection import FAMILIES, Selection, open_backends
+from conformance.kernels.baseline import Baseline
+from conformance.kernels.differences import compared
+from conformance.kernels.pointers import pointers_into
+from conformance.kernels.races import watched
+from conformance.kernels.request import CheckRequest
+from conformance.kernels.subjects import SourceSubject, Subject
+from conformance.kernels.trial import Trial, failure_fields
+from conformance.ops.errors import Unsupported, UsageError
+from conformance.plan import Command, Plan, Task
+from conformance.results import Caution, Report, Result, is_finding, verdict_of
+from conformance.runner import Opener, conduct
+
+_POINTERS_IN_A_MESSAGE = 4
+_ROUNDINGS = ("vendor-math", "fast-math", "mad")
+# The kinds of source line that could be behind each diagnosis.
+_SUSPECTS = dict.fromkeys(("backend", "baseline", "group-size"), (*_ROUNDINGS, "float-atomic"))
+_SUSPECTS |= {"repeat": ("float-atomic",), "float-atomic": ("float-atomic",), "fast-math": _ROUNDINGS}
+
+
+def conduct_check(request: CheckRequest, subject: Subject, opener: Opener | None = None) -> Report:
+    plan = CheckPlan(request, subject)
+    return plan.completed(conduct(request, plan=plan, opener=opener or plan.open_backends))
+
+
+class CheckPlan(Plan):
+    request: CheckRequest
+
+    def __init__(self, request: CheckRequest, subject: Subject) -> None:
+        # The command only has to say that backends are wanted; `tasks_on` is what runs on them.
+        super().__init__(request, Command(on_each_backend=(lambda bench, op: [],)))
+        self._subject, self._settings = subject, request.settings() | subject.settings()
+        self._source = subject.source if isinstance(subject, SourceSubject) else None
+        self._baseline = Baseline(request.baseline, self._settings) if request.baseline else None
+        self._trials: list[Trial] = []
+        if request.races and not (self._source and self._source.language == "opencl"):
+            raise UsageError("--races needs an OpenCL source file, since that is what Oclgrind runs")
+
+    @contextmanager
+    def open_backends(self, selectors: Sequence[str], options: Options) -> Iterator[Selection]:
+        """With none named, those that take the source's language."""
+        if selectors or not self._source:
+            with open_backends(selectors, options) as found:
+                yield found
+            return
+        with open_backends([self._source.language], options) as found:
+            if self._source.language == "opencl" or not FAMILIES["ptx"].joins(found.backends):
+                yield Selection(found.backends, found.missing)
+                return
+            with open_backends(["ptx"], options) as emulated:
+                yield Selection(emulated.backends, found.missing + emulated.missing)
+
+    def tasks_on(self, backend: Backend) -> list[Task]:
+        self._trials.append(trial := Trial(self._subject, self.request, backend))
+        return [trial.run]
+
+    def completed(self, report: Report) -> Report:
+        _refuse_if_it_builds_nowhere(report.results if self._source else ())
+        cautions = list(dict.fromkeys(pointers_into(self._source))) if self._source and self._trials else []
+        found = [*report.results, *self._across_backends(), *self._against_baseline()]
+        try:
+            found += self._races(report.results)
+        except Unsupported as error:
+            if self.request.races:
+                found.append(self._of_oclgrind(**failure_fields(error)))
+            else:
+                cautions.append(Caution("races", f"races were not looked for: {error}"))
+        results = tuple(self._explained(r, cautions) if is_finding(r) else r for r in found)
+        return with_fields(
+            report,
+            verdict=verdict_of(results, report.unchecked),
+            settings=self._settings,
+            results=results,
+            warnings=(*cautions, *(caution for trial in self._trials for caution in trial.cautions)),
+        )
+
+    def _across_backends(self) -> Iterator[Result]:
+        """An output that changes from run to run has no bytes to compare. Its own result says so."""
+        firsts: dict[tuple[int, tuple[int, ...]], Trial] = {}
+        for trial in self._trials:
+            for position, (name, output) in enumerate(trial.outputs.items()):
+                if "repeat" in output.findings:
+                    continue
+                # A device that could not take the first group size is held to the others all the same.
+                key = position, output.group if "group-size" in output.findings else ()
+                if (first := firsts.setdefault(key, trial)) is not trial:
+                    pair = " and ".join(f"{t.backend.id} ({t.backend.device.driver})" for t in (first, trial))
+                    sentence = f"the bytes change with the backend: {pair} differ"
+                    expected = list(first.outputs.values())[position].values
+                    fields = compared(expected, output.values, output.type, "backend", sentence)
+                    yield trial.result("parity", "first-backend", fields | {"subject": first.backend.id}, name)
+
+    def _against_baseline(self) -> Iterator[Result]:
+        for trial in self._trials:
+            for position, (name, output) in enumerate(trial.outputs.items()):
+                if self._baseline:
+                    yield trial.result("baseline", "baseline", self._baseline.compared(position, output.values), name)
+
+    def _races(self, results: Sequence[Result]) -> list[Result]:
+        """A crash or an overrun is what it explains best. A kernel that hung would only hang again."""
+        subject, request = self._subject, self.request
+        if not isinstance(subject, SourceSubject) or subject.source.language != "opencl" or request.races is False:
+            return []
+        if any(r.reason == "hang" for r in results) or all(r.status == "unsupported" for r in results):
+            return []
+        return [self._of_oclgrind(**watched(subject, request))]
+
+    def _of_oclgrind(self, **fields: Any) -> Result:
+        return Result(check="races", backend="oclgrind", op=self._subject.name, oracle="oclgrind", **fields)
+
+    def _explained(self, result: Result, cautions: list[Caution]) -> Result:
+        """With the source lines that could be the cause, and the command that shows it again."""
+        suspects = [c for c in cautions if c.place and c.kind in _SUSPECTS.get(result.diagnosis or "", ())]
+        lines = [f"{c.place}: {c.message}" for c in suspects[:_POINTERS_IN_A_MESSAGE]]
+        request = self.request
+        if result.check in ("determinism", "written", "audit"):
+            request = replace(self.request, races=False, baseline=None, backends=(result.backend,))
+        message = "\n".join([result.message or "", *lines])
+        return with_fields(result, message=message, reproduce=request.command_line() or None)
+
+
+def _refuse_if_it_builds_nowhere(results: Sequence[Result]) -> None:
+    """Then the file is at fault. Where only some compilers refuse it, that is a finding."""
+    tried = [result for result in results if result.status != "unsupported" and result.check != "startup"]
+    if tried and all(result.reason == "build-failed" for result in tried):
+        raise UsageError(f"on {tried[0].backend}, {tried[0].message}")

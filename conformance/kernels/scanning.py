@@ -1,0 +1,126 @@
+"""The code of a source file and its includes that a kernel can reach, with every line where it was.
+
+This reads text and is no compiler, so it only ever points; bytes decide each verdict.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from conformance.backends.source import Source
+from conformance.ops.errors import UsageError
+from conformance.ops.files import read_text
+
+_MAX_DEPTH = 64  # of includes
+
+_NOT_CODE = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'""", re.DOTALL)
+_DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(.*)")
+_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\\\n|[^\n])*", re.MULTILINE)
+_CALL = re.compile(r"\b(?!__attribute__|__launch_bounds__|reqd_|work_group_size|vec_type|__align__)(\w+)\s*\(")
+_WORD = re.compile(r"\w+")
+
+
+class Definition(NamedTuple):
+    """A function or a macro."""
+
+    name: str
+    path: str
+    line: int
+    text: str
+
+
+def reachable_code(source: Source) -> list[Definition]:
+    """All of it, if the kernel is not found, as when a macro writes it."""
+    macros = {name: value or "1" for name, _, value in (define.partition("=") for define in source.defines)}
+    found = list(_definitions(source.path, source.text, source, macros, {os.path.realpath(source.path)}, 0))
+    entry = source.entry.partition("<")[0].rpartition(":")[2]
+    words: dict[str, set[str]] = {}
+    for definition in found:
+        words.setdefault(definition.name, set()).update(_WORD.findall(definition.text))
+    needed: set[str] = set()
+    unread = {entry, "operator"} & words.keys() if entry in words else set(words)
+    while unread:
+        needed.add(name := unread.pop())
+        unread |= (words[name] & words.keys()) - needed
+    return [definition for definition in found if definition.name in needed]
+
+
+def _blank(found: re.Match[str]) -> str:
+    return re.sub(r"[^\n]", " ", found[0])
+
+
+def _definitions(
+    path: str, text: str, source: Source, macros: dict[str, str], seen: set[str], depth: int
+) -> Iterator[Definition]:
+    text = re.sub(r"\r\n?", "\n", text)
+    lines = _NOT_CODE.sub(_blank, text).split("\n")
+    branches: list[list[bool | None]] = []  # of each open #if, whether each of its branches so far is taken
+    for number, (line, original) in enumerate(zip(lines, text.split("\n"), strict=True)):
+        word, rest = found.groups() if (found := _DIRECTIVE.match(line)) else ("", "")
+        if word in ("if", "ifdef", "ifndef"):
+            branches.append([_truth(word, rest.strip(), macros)])
+        elif word in ("elif", "else") and branches:
+            own = word == "else" or _truth("if", rest.strip(), macros)
+            branches[-1].append(False if True in branches[-1] else own)
+        elif word == "endif" and branches:
+            branches.pop()
+        elif any(taken[-1] is False for taken in branches):
+            lines[number] = ""
+        elif word in ("define", "undef") and (name := _WORD.match(rest)):
+            macros[name[0]] = rest[name.end() :].strip()
+            if word == "undef":
+                del macros[name[0]]
+        elif word == "include" and depth < _MAX_DEPTH and (header := _included(original, path, source, seen)):
+            yield from _definitions(*header, source, macros, seen, depth + 1)
+        if word and word != "define":
+            lines[number] = ""
+    code = "\n".join(lines)
+    spans = [(found[1], *found.span()) for found in _MACRO.finditer(code)]
+    line_number, position = 1, 0
+    for name_defined, start, end in sorted([*spans, *_functions(_MACRO.sub(_blank, code))], key=lambda s: s[1]):
+        line_number, position = line_number + code.count("\n", position, start), start
+        yield Definition(name_defined, path, line_number, code[start:end])
+
+
+def _truth(directive: str, condition: str, macros: dict[str, str]) -> bool | None:
+    """None where it cannot be told, as of an expression or of a macro that the compiler may define."""
+    condition = {"ifdef": "defined ", "ifndef": "!defined "}.get(directive, "") + condition
+    if not (found := re.fullmatch(r"(!?) ?(defined\b)? ?\(? ?(\w+) ?\)?", " ".join(condition.split()))):
+        return None
+    negated, is_test, name = found.groups()
+    if name not in macros and re.match(r"_|cl_|CL_|FP_", name):
+        return None
+    value = str(int(name in macros)) if is_test else name if name.isdigit() else macros.get(name, "0")
+    return bool(value.strip("0")) != bool(negated) if value.isdigit() else None
+
+
+def _included(line: str, includer: str, source: Source, seen: set[str]) -> tuple[str, str] | None:
+    found = re.search(r'["<]([^">]+)[">]', line)
+    paths = (Path(folder, found[1]) for folder in (Path(includer).parent, *source.folders) if found)
+    path = next(filter(os.path.isfile, paths), None)
+    if path is None or os.path.realpath(path) in seen:
+        return None
+    seen.add(os.path.realpath(path))
+    try:
+        return str(path), read_text(path)
+    except UsageError:
+        return None  # the compiler will say
+
+
+def _functions(code: str) -> Iterator[tuple[str, int, int]]:
+    """Braces behind a list of parameters. Those of a namespace or a struct are looked into."""
+    name, start, depth = "", 0, 0
+    for mark in re.finditer(r"[{};]", code):
+        if depth:
+            depth += {"{": 1, "}": -1, ";": 0}[mark[0]]
+            if not depth:
+                yield name, start, mark.end()
+        elif mark[0] == "{":
+            head = code[start : mark.start()]
+            called = re.search(r"\b(operator)\b", head) or _CALL.search(head)
+            if called:
+                name, depth = called[1], 1
+        if not depth:
+            start = mark.end()

@@ -1,0 +1,118 @@
+"""The two things that can be checked, a source file and a program, behind one way to build and run them."""
+
+import os
+from collections.abc import Callable, Sequence
+from math import gcd
+from typing import Any, NamedTuple
+
+from conformance.backends.guards import BufferArgument, GridDispatch
+from conformance.backends.interface import Backend
+from conformance.backends.source import Extent, Grid, Language, Local, Source, in_three_dimensions
+from conformance.backends.worker import WorkerBackend
+from conformance.kernels.arguments import Argument, read_arguments
+from conformance.kernels.request import CheckRequest
+from conformance.kernels.signature import bind
+from conformance.ops.digest import digest_of, digest_of_digests
+from conformance.ops.errors import DeviceError, InvalidProgram, UsageError, quoted
+from conformance.ops.files import read_text
+from conformance.ops.ir import Program
+from conformance.ops.launch import Launch
+from conformance.ops.types import Array, Type
+
+_LANGUAGES: dict[str, Language] = {".cl": "opencl", ".cu": "cuda"}
+_ROLES = {"in": "input", "out": "written", "inout": "accumulated"}
+_USUAL_GROUPS = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}
+
+
+class Built(NamedTuple):
+    run: Callable[[Extent, int], dict[str, Array]]  # the outputs, given a group size and a poison byte
+    groups: Sequence[Extent]
+    outputs: dict[str, Type]
+    poisoned: Sequence[str] = ()  # the outputs that start as the poison, and may be left so
+    opcodes: Sequence[str] = ()
+
+
+class ProgramSubject:
+    def __init__(self, program: Program, launches: Sequence[Launch]) -> None:
+        self.name, self._program = program.name, program
+        self._launches: dict[Extent, Launch] = {(launch.group_size,): launch for launch in launches}
+
+    def settings(self) -> dict[str, Any]:
+        launch = next(iter(self._launches.values()))
+        parts = [*map(digest_of, launch.inputs.values()), *map(str, launch.lengths.values())]
+        return {"inputs": digest_of_digests(parts)}
+
+    def build(self, backend: Backend) -> Built:
+        def run(group: Extent, _: int) -> dict[str, Array]:
+            try:
+                return backend._run(self._program, self._launches[group])
+            except InvalidProgram as error:  # the reference has met a race
+                raise DeviceError(error.rule, str(error)) from None
+
+        return Built(run, list(self._launches), {b.name: b.type for b in self._program.outputs})
+
+
+class SourceSubject:
+    """Reads every file at once, so that a slip is found before any work."""
+
+    def __init__(self, request: CheckRequest) -> None:
+        (path,), self.name, self._request = request.paths, request.kernel, request
+        if path.suffix.lower() not in _LANGUAGES:
+            raise UsageError(f"{path}: check takes OpenCL C (.cl), CUDA C (.cu), or a .toml file of settings")
+        if "\0" in (text := read_text(path)):
+            raise UsageError(f"{path}: is not text: it holds a NUL character")
+        for folder in request.includes:
+            if not os.path.isdir(folder):  # noqa: PTH112 - unlike Path's, it does not raise on a name too long
+                raise UsageError(f"-I {quoted(folder, 200)}: there is no such folder")
+        language, folders = _LANGUAGES[path.suffix.lower()], (str(path.parent), *request.includes)
+        self.source = Source(language, str(path), text, request.kernel, request.defines, folders)
+        self.arguments = read_arguments(request.arguments, request.seed)
+
+    def settings(self) -> dict[str, Any]:
+        """`inputs` tells whether two reports are of the same launch. Local memory is no input."""
+        parts = [
+            f"{a.role} {a.size} {'' if a.values is None else digest_of(a.values)}"
+            for a in self.arguments
+            if a.role != "local"
+        ]
+        return {"args": [argument.spec for argument in self.arguments], "inputs": digest_of_digests(parts)}
+
+    def build(self, backend: Backend, loosen: tuple[str, ...] = ()) -> Built:
+        """What it gives can be run until the backend's next build."""
+        if not isinstance(backend, WorkerBackend):
+            raise self.source.wrong_language()
+        signature = backend._build_source(self.source._replace(loosen=loosen))
+        named = list(zip(bind(self.source, signature, self.arguments), self.arguments, strict=True))
+        outputs = {name: argument.type for name, argument in named if argument.role in ("out", "inout")}
+        if not outputs:
+            raise UsageError(f"{self.source.path}: no argument is out or inout, so nothing could be compared")
+        passed = [_passed(name, argument) for name, argument in named]
+
+        def run(group: Extent, poison: int) -> dict[str, Array]:
+            counts = tuple(count // size for count, size in zip(self._request.threads, group, strict=True))
+            return backend._run_source(GridDispatch(passed, Grid(counts, group), poison))
+
+        poisoned = [name for name, argument in named if argument.role == "out"]
+        return Built(run, self._groups(signature.group), outputs, poisoned, signature.opcodes)
+
+    def _groups(self, required: Extent | None) -> Sequence[Extent]:
+        request, dimensions = self._request, len(self._request.threads)
+        if required is None:
+            return request.groups or [tuple(map(gcd, request.threads, _USUAL_GROUPS[dimensions]))]
+        if in_three_dimensions(required[:dimensions]) == required:
+            required = required[:dimensions]
+        origin = f"{self.name}'s reqd_work_group_size"
+        request.check_group(required, origin)
+        if set(request.groups) - {required}:
+            raise UsageError(f"{self.source.path}: {origin} is {required}, so --local can be nothing else")
+        return [required]
+
+
+def _passed(name: str, argument: Argument) -> BufferArgument | Local | bytes:
+    role, t, length, values, *_ = argument
+    if role == "value" and values is not None:
+        return values.tobytes()
+    return Local(argument.size) if role == "local" else BufferArgument(name, _ROLES[role], t, length, values)
+
+
+Subject = SourceSubject | ProgramSubject

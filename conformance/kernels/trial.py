@@ -1,0 +1,210 @@
+"""One backend's runs of a kernel: repeats, another poison, each group size, and each loosening."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from conformance.backends.audit import explain, refused_in_source
+from conformance.backends.cuda import CudaBackend
+from conformance.backends.interface import Backend
+from conformance.backends.source import Extent, spell_extent
+from conformance.kernels.arguments import as_numbers
+from conformance.kernels.differences import compared, differ, spell_distance, spell_positions
+from conformance.kernels.request import CheckRequest
+from conformance.kernels.subjects import Built, SourceSubject, Subject
+from conformance.ops.digest import digest_of
+from conformance.ops.errors import DeviceError, Unsupported
+from conformance.ops.types import Array, Type, bits_of
+from conformance.results import Caution, Result
+
+# They differ in every bit, and as floats in sign and by far in size, so no update of one can hide it.
+POISON, _OTHER_POISON = 0xA5, 0x5A
+
+_LOOSENINGS = {
+    "fma": ("contraction", "#pragma OPENCL FP_CONTRACT OFF, since it is on by default", "--fmad=false"),
+    "ftz": ("flushing of subnormals", "no -cl-denorms-are-zero", "--ftz=false"),
+    "fast-math": ("fast-math", "no -cl-fast-relaxed-math", "no --use_fast_math"),
+}
+_UNINITIALISED = (
+    "the kernel reads memory that it was not given: an out buffer before writing it (for one that "
+    "starts as zeros, write inout:TYPE[N]=0), or beyond a buffer's end. The bytes change with what lay there"
+)
+
+
+def failure_fields(error: DeviceError) -> dict[str, Any]:
+    status = "unsupported" if isinstance(error, Unsupported) else "error"
+    return {"status": status, "cases": 0, "mismatches": 0, "reason": error.reason, "message": str(error)}
+
+
+@dataclass
+class Output:
+    """What has been seen of one output. The first run is what all others are held to."""
+
+    type: Type
+    group: Extent
+    values: Array
+    written: Array
+    cases: int = 0
+    findings: dict[str, dict[str, Any]] = field(default_factory=dict)  # the first of each cause
+
+    def hold(self, expected: Array, actual: Array, cause: str, sentence: str) -> None:
+        self.cases += len(expected)
+        if cause not in self.findings and differ(expected, actual).any():
+            self.findings[cause] = compared(expected, actual, self.type, cause, sentence)
+
+
+class Trial:
+    def __init__(self, subject: Subject, request: CheckRequest, backend: Backend) -> None:
+        self.backend, self._subject, self._request = backend, subject, request
+        self.outputs: dict[str, Output] = {}
+        self.groups: list[Extent] = []  # that ran
+        self.cautions: list[Caution] = []
+        self._results: list[Result] = []
+
+    def run(self) -> list[Result]:
+        try:
+            built = self._subject.build(self.backend)
+        except DeviceError as error:
+            return [self.result("determinism", "first-run", failure_fields(error))]
+        self._audit(built)
+        for group in built.groups:
+            try:
+                self._run_groups_of(group, built)
+            except DeviceError as error:
+                self._add_failure(error, group)
+                if error.reason not in ("unsupported-size", "overrun"):
+                    break
+        for name, output in self.outputs.items():
+            self._judge(name, output)
+        # Against bytes that change by themselves, a loosened build would show nothing.
+        unsteady = any(output.findings.keys() - {"group-size"} for output in self.outputs.values())
+        if self.outputs and not unsteady and all(result.status != "error" for result in self._results):
+            self.cautions += self._loosened()
+        return self._results
+
+    def result(self, check: str, oracle: str, fields: dict[str, Any], output: str = "") -> Result:
+        op = f"{self._subject.name}:{output}" if output else self._subject.name
+        return Result(check=check, backend=self.backend.id, op=op, oracle=oracle, **fields)
+
+    def _add_failure(self, error: DeviceError, group: Extent) -> None:
+        fields = failure_fields(error) | {"subject": f"groups of {spell_extent(group)}"}
+        if str(error).startswith("the input"):
+            fields["message"] += "; if the kernel means to write it, give it as inout"
+        self._results.append(self.result("determinism", "first-run", fields))
+
+    def _audit(self, built: Built) -> None:
+        if not (built.opcodes and isinstance(self.backend, CudaBackend)):
+            return
+        found = refused_in_source(built.opcodes, self.backend._options.loosen)
+        fields: dict[str, Any] = {"status": "pass", "cases": len(built.opcodes), "mismatches": len(found)}
+        if found:
+            kind, message = explain(found, self.backend.architecture)
+            # An instruction that is merely unknown is neither wrong nor right.
+            unknown = {"status": "unsupported", "reason": "unknown-instruction"}
+            fields |= unknown if kind == "unknown" else {"status": "fail", "diagnosis": kind}
+            fields["message"] = message
+        self._results.append(self.result("audit", "allow-list", fields | {"subject": self.backend.architecture}))
+
+    def _run_groups_of(self, group: Extent, built: Built) -> None:
+        first, over_other = built.run(group, POISON), built.run(group, _OTHER_POISON)
+        written = {name: np.ones(len(values), np.bool_) for name, values in first.items()}
+        for name in built.poisoned:
+            written[name] = ~(_is_all(first[name], POISON) & _is_all(over_other[name], _OTHER_POISON))
+        for name, t in built.outputs.items():
+            self.outputs.setdefault(name, Output(t, group, first[name], written[name]))
+        self.groups.append(group)
+
+        def repeat(poison: int, before: dict[str, Array]) -> None:
+            sentence = f"the bytes change from one run to the next, in groups of {spell_extent(group)}"
+            for name, values in built.run(group, poison).items():
+                self.outputs[name].hold(before[name], values, "repeat", sentence)
+
+        for _ in range(self._request.repeats - 1):
+            repeat(POISON, first)
+        masked = {name: np.where(written[name], over_other[name], first[name]) for name in first}
+        if any(differ(first[name], masked[name]).any() for name in first):
+            repeat(_OTHER_POISON, over_other)  # to tell chance from the poison's doing
+        # Only a source's runs differ in their poison; a program's driver has refused unwritten outputs.
+        by_poison = ("uninitialised", _UNINITIALISED)
+        by_chance = ("repeat", "the bytes change from one run to the next")
+        for name, output in self.outputs.items():
+            output.hold(
+                first[name], masked[name], *by_poison if isinstance(self._subject, SourceSubject) else by_chance
+            )
+            self._check_written(name, group, written[name])
+            if group != output.group:
+                output.hold(output.values, first[name], "group-size", self._regrouped(output, group, written[name]))
+
+    def _group_count(self, group: Extent) -> int:
+        return prod(self._request.threads) // prod(group)
+
+    def _is_one_for_each_group(self, group: Extent, written: Array) -> bool:
+        count = self._group_count(group)
+        return bool(prod(group) > 1 and np.count_nonzero(written) == count and written[:count].all())
+
+    def _regrouped(self, output: Output, group: Extent, written: Array) -> str:
+        sizes = f"{spell_extent(output.group)} and {spell_extent(group)}"
+        sentence = f"the bytes change with the group size: groups of {sizes} differ"
+        if self._is_one_for_each_group(group, written) and self._is_one_for_each_group(output.group, output.written):
+            counts = f"{self._group_count(output.group)} and {self._group_count(group)}"
+            remedy = "fix the group size, or give each element a fixed share of the input"
+            return f"the kernel writes one element for each group ({counts} of them; {remedy}), so {sentence}"
+        return sentence
+
+    def _check_written(self, name: str, group: Extent, written: Array) -> None:
+        """A buffer of one element for each group has to be long enough for the smallest groups."""
+        if written.all():
+            return
+        count = f"{np.count_nonzero(~written):,} of {len(written):,}"
+        message = f"in groups of {spell_extent(group)}, {count} of {name!r} are never written"
+        message += f" ({spell_positions(~written)})"
+        if self._is_one_for_each_group(group, written):
+            note = f"{message}: it has one element for each group, and the rest is not to be read"
+            self.cautions.append(Caution("unwritten", note, self.backend.id))
+        elif not any(r.reason == "unwritten" and r.op.endswith(f":{name}") for r in self._results):
+            remedy = "they would hold whatever lay there. Shorten the buffer, or give it contents as inout"
+            fields = failure_fields(DeviceError("unwritten", f"{message}, so {remedy}"))
+            self._results.append(self.result("written", "poison", fields, name))
+
+    def _judge(self, name: str, output: Output) -> None:
+        # A kernel that differs from itself on a plain repeat differs under every other change too.
+        causes = [cause for cause in ("repeat", "uninitialised", "group-size") if cause in output.findings]
+        fields = {"status": "pass", "cases": output.cases, "mismatches": 0, "digest": digest_of(output.values)}
+        if causes:
+            fields = output.findings[causes[0]]
+        elif not (output.cases and output.written.any()):
+            return
+        elif output.type.is_float:
+            share = np.mean(~np.isfinite(as_numbers(output.values[output.written], output.type)))
+            if share > 0.25:
+                note = f"{share:.0%} of {name!r} is NaN or infinite, which hides differences; narrow the inputs"
+                self.cautions.append(Caution("not-finite", note, self.backend.id))
+        self._results.append(self.result("determinism", "first-run", fields, name))
+
+    def _loosened(self) -> Iterator[Caution]:
+        subject = self._subject
+        if not isinstance(subject, SourceSubject):
+            return
+        for loosening, (what, in_opencl, in_cuda) in _LOOSENINGS.items():
+            try:
+                outputs = subject.build(self.backend, (loosening,)).run(self.groups[0], POISON)
+            except DeviceError as error:
+                yield Caution(loosening, f"built with {what}, it gave no result: {error}", self.backend.id)
+                continue
+            changes = [
+                f"{name!r} changes {spell_distance(output.values, outputs[name], output.type)}"
+                for name, output in self.outputs.items()
+                if differ(output.values, outputs[name]).any()
+            ]
+            if changes:
+                remedy = f"build with {in_cuda if subject.source.language == 'cuda' else in_opencl}"
+                message = f"the result depends on {what}: {'; '.join(changes)}; {remedy}"
+                yield Caution(loosening, message, self.backend.id)
+
+
+def _is_all(values: Array, byte: int) -> Array:
+    alike: Array = bits_of(values) == int.from_bytes(bytes([byte]) * values.itemsize)
+    return alike
