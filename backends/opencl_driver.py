@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from conformance.backends.interface import Device, DeviceClass, Span
+from conformance.backends.receipts import Provenance
+from conformance.backends.witness import source_hash
 from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported
 from conformance.ops.types import Array
 
@@ -27,8 +31,13 @@ _CLAIMS = {
 }
 
 
+class _Built(NamedTuple):
+    kernel: cl.Kernel
+    program: cl.Program  # kept, since some drivers will not give it back through the kernel
+
+
 class OpenCLDriver:
-    def __init__(self, index: int, loosen: Sequence[str]) -> None:
+    def __init__(self, index: int, loosen: Sequence[str], optimise: bool = True) -> None:
         devices = _devices()
         if index >= len(devices):
             raise BackendUnavailable(
@@ -38,16 +47,17 @@ class OpenCLDriver:
         self._device = devices[index]
         self._context = cl.Context([self._device])
         self._queue = cl.CommandQueue(self._context)
-        self.device = _describe(self._device, loosen)
+        self.device = _describe(self._device, loosen, optimise)
 
-    def build(self, source: str, entry: str) -> Any:
+    def build(self, source: str, entry: str) -> _Built:
         try:
-            return cl.Kernel(cl.Program(self._context, source).build(list(self.device.flags)), entry)
+            program = cl.Program(self._context, source).build(list(self.device.flags))
+            return _Built(cl.Kernel(program, entry), program)
         except cl.Error as error:
             raise DeviceError("build-failed", f"the kernel did not build: {error}") from None
 
     def launch(
-        self, kernel: Any, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
+        self, built: _Built, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
     ) -> None:
         if memory.nbytes > (limit := self._device.max_mem_alloc_size):
             raise Unsupported(
@@ -63,9 +73,12 @@ class OpenCLDriver:
                 parts[span] = whole.get_sub_region(span.offset, max(span.size, 1))  # size 0 is an error
                 cleanup.callback(parts[span].release)
             for position, argument in enumerate(arguments):
-                kernel.set_arg(position, parts.get(argument, argument))
-            self._run(kernel, group_count, group_size)
+                built.kernel.set_arg(position, parts.get(argument, argument))
+            self._run(built.kernel, group_count, group_size)
             cl.enqueue_copy(self._queue, memory, whole)
+
+    def testify(self, built: _Built) -> tuple[Provenance, str]:
+        return _testimony(built.program, self._queue.device)
 
     def _run(self, kernel: Any, group_count: int, group_size: int) -> None:
         try:
@@ -79,6 +92,23 @@ class OpenCLDriver:
             raise Unsupported("unsupported-size", cause) from None
 
 
+@lru_cache(maxsize=16)
+def _testimony(program: cl.Program, device: cl.Device) -> tuple[Provenance, str]:
+    """A program cannot be built again while it has a kernel, so the answers hold for every launch."""
+    described = _describe(device, (), optimise=True)
+    flags = program.get_build_info(device, cl.program_build_info.OPTIONS)
+    provenance = Provenance(
+        backend="opencl",
+        kind=described.kind,
+        device=described.name,
+        driver=described.driver,
+        compiler=device.opencl_c_version.strip(),
+        # PyOpenCL adds the folder of its headers, whose path is no business of a report's reader.
+        flags=tuple(flags.replace(str(Path(cl.__file__).parent), "<pyopencl>").split()),
+    )
+    return provenance, source_hash(program.get_info(cl.program_info.SOURCE))
+
+
 def _devices() -> list[cl.Device]:
     devices: list[cl.Device] = []
     # Both calls report "none" as an error.
@@ -89,13 +119,15 @@ def _devices() -> list[cl.Device]:
     return devices
 
 
-def _describe(device: cl.Device, loosen: Sequence[str]) -> Device:
+def _describe(device: cl.Device, loosen: Sequence[str], optimise: bool) -> Device:
     extensions = set(device.extensions.split())
     claims = tuple(name for name, bit in _CLAIMS.items() if device.single_fp_config & bit)
     flags = [flag for name, flag in _LOOSE_FLAGS.items() if name in loosen]
     # Without it a GPU may be 2.5 ulp off in division. Asking a device that lacks it fails the build.
     if "f32-correctly-rounded-div-sqrt" in claims and "fast-math" not in loosen:
         flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if not optimise:
+        flags.append("-cl-opt-disable")
     classes = [name for bit, name in _CLASSES.items() if device.type & bit]
     return Device(
         name=device.name.strip(),
