@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from conformance.backends.cuda_bindings import BINDINGS, Binding
+from conformance.backends.cuda_source import compile_source
 from conformance.backends.interface import ALL_FEATURES, Device, Span
 from conformance.backends.nvrtc import (
     argument_bytes,
@@ -14,7 +15,6 @@ from conformance.backends.nvrtc import (
     require_architecture,
 )
 from conformance.backends.ptx.parse import parse
-from conformance.backends.cuda_source import compile_source
 from conformance.backends.source import Grid, Language, Local, Signature, Source, without_local
 from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported
 from conformance.ops.types import Array

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from conformance.backends.nvrtc import compile_cuda, nvrtc_flags
+from conformance.backends.nvrtc import Compiled, compile_cuda, nvrtc_flags
 from conformance.backends.ptx.parse import code_of, opcodes_in
 from conformance.backends.source import Parameter, Signature, Source
 from conformance.ops.errors import DeviceError, UsageError
 
-_SCALARS = {"float": "f32", "double": "f64", "bool": "u8", "char": "i8", "signed char": "i8"}
+_SCALARS = {"float": "f32", "double": "f64", "bool": "u8", "signed char": "i8"}
 for _name, _width in (("char", 8), ("short", 16), ("int", 32), ("long", 64), ("long long", 64)):
     _SCALARS |= {_name: f"i{_width}", f"unsigned {_name}": f"u{_width}"}
 _VECTORS = {"float": "f32", "double": "f64", "int": "i32", "uint": "u32", "uchar": "u8"}
@@ -83,13 +84,15 @@ def compile_source(source: Source, architecture: str, loosen: Sequence[str]) -> 
         flags = [*nvrtc_flags(architecture, (*loosen, *source.loosen))]
         flags += [f"--include-path={folder}" for folder in (*source.folders, stand_ins)]
         try:
-            compiled = compile_cuda(source.after() + _PROBE, flags, names)
+            compiled = _with_any_toolkit_header(source.after() + _PROBE, flags, names)
         except DeviceError as error:
-            compile_cuda(source.after(), flags)  # if the file itself is at fault, this says how
+            _with_any_toolkit_header(
+                source.after(), flags, ()
+            )  # if the file itself is at fault, this says how
             found = re.findall(r"__global__[^;{]*?\b(?!__)(\w+)\s*\(", source.text)
-            if source.entry.partition("<")[0] not in found:
+            if source.plain_name not in found:
                 raise source.no_such_kernel(found) from None
-            cause = f"{source.entry} is not one kernel; name a template's arguments, as in 'scale<float>'"
+            cause = f"{source.entry} is not one kernel; name it in full, as in 'ns::scale<float>'"
             raise UsageError(f"{source.path}: {cause}. {error}") from None
     entry, probe = compiled.names
     if not re.search(rf"\.entry\s+{re.escape(entry)}\b", compiled.ptx):
@@ -102,11 +105,28 @@ def compile_source(source: Source, architecture: str, loosen: Sequence[str]) -> 
     return CompiledSource(ptx, compiled.cubin, entry, Signature(parameters, None, opcodes_in(ptx), is_used))
 
 
+def _with_any_toolkit_header(text: str, flags: list[str], names: Sequence[str]) -> Compiled:
+    """Newer NVRTCs carry cuda_fp16.h and its like. Unpacking them takes a second, so it waits for a need."""
+    try:
+        return compile_cuda(text, flags, names)
+    except DeviceError as error:
+        if "cannot open source file" not in str(error):
+            raise
+        try:
+            return compile_cuda(text, [*flags, f"--use-bundled-headers={_toolkit_folder().name}"], names)
+        except DeviceError as again:
+            raise (error if "INVALID_OPTION" in str(again) else again) from None
+
+
+@cache
+def _toolkit_folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory()
+
+
 def _parameter_names(source: Source, count: int) -> list[str]:
-    """They are not in the PTX, and serve only as labels. Where the text does not show them, there are none."""
-    name = source.entry.partition("<")[0].rpartition(":")[2]
+    """They are not in the PTX, and are only labels. Where the text does not show them, there are none."""
     text = re.sub(r"(?s)//[^\n]*|/\*.*?\*/", "", source.text)
-    head = re.search(rf"\b{name}\s*\(([^()]*)\)\s*\{{", text)
+    head = re.search(rf"\b{source.plain_name}\s*\(([^()]*)\)\s*\{{", text)
     names = re.findall(r"(\w+)\s*(?:\[\w*\]\s*)?,", f"{head[1]},") if head else []
     return names if len(set(names)) == len(names) == count else [""] * count
 

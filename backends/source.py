@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol
 
 from conformance.backends.interface import Span
 from conformance.ops.errors import Unsupported, UsageError, did_you_mean, quoted
@@ -28,6 +28,11 @@ class Source(NamedTuple):
     defines: tuple[str, ...] = ()  # NAME or NAME=VALUE
     folders: tuple[str, ...] = ()  # searched for includes
     loosen: tuple[str, ...] = ()  # beyond what the backend was opened with
+
+    @property
+    def plain_name(self) -> str:
+        """The kernel's name without a namespace or a template's arguments."""
+        return self.entry.partition("<")[0].rpartition(":")[2]
 
     def after(self, *lines: str) -> str:
         """The text behind these lines and the defines, with its own line numbers.
@@ -81,7 +86,6 @@ class Grid(NamedTuple):
         return prod(self.groups), prod(self.group)
 
 
-@runtime_checkable
 class SourceDriver(Protocol):
     """What a Driver adds if it takes users' source files."""
 

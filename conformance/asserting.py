@@ -45,12 +45,16 @@ def assert_reproducible(
 ) -> Report:
     """Raises AssertionError unless everything ran and gave the same bytes. docs/check.md describes it."""
     __tracebackhide__ = True
-    if group_sizes is not None and not (isinstance(group_sizes, Iterable) and (group_sizes := [*group_sizes])):
+    if group_sizes is not None and not (
+        isinstance(group_sizes, Iterable) and (group_sizes := [*group_sizes])
+    ):
         raise UsageError(f"group_sizes is a list of one or more sizes, not {quoted(group_sizes)}")
     groups = tuple(dict.fromkeys(extent_of(size, "a group size") for size in group_sizes or ()))
     selectors, opener = _chosen(backends)
     if opener and (icds or loosen or require):
-        raise UsageError("icds, loosen and require choose how a backend is opened, and these are open already")
+        raise UsageError(
+            "icds, loosen and require choose how a backend is opened, and these are open already"
+        )
     common: dict[str, Any] = {
         "backends": selectors,
         "options": Options(_several(icds), _several(loosen), timeout, require),
@@ -64,7 +68,9 @@ def assert_reproducible(
         request, checked = _of_program(subject, inputs, threads, groups, lengths, repeats, common)
     else:
         if not isinstance(subject, str | PathLike):
-            raise UsageError(f"expected a Program, or the path of a .cl, .cu or .toml file, not {quoted(subject)}")
+            raise UsageError(
+                f"expected a Program, or the path of a .cl, .cu or .toml file, not {quoted(subject)}"
+            )
         if lengths or not isinstance(inputs, list | tuple | None):
             raise UsageError("a source kernel takes a list of its arguments, which holds the lengths too")
         request = request_for_file(
@@ -86,14 +92,22 @@ def assert_reproducible(
 
 
 def _of_program(
-    program: Program, inputs: Any, threads: Any, groups: Any, lengths: Any, repeats: Any, common: dict[str, Any]
+    program: Program,
+    inputs: Any,
+    threads: Any,
+    groups: Any,
+    lengths: Any,
+    repeats: Any,
+    common: dict[str, Any],
 ) -> tuple[CheckRequest, Subject]:
     """Threads are rounded up to whole groups, so each size may run a different number of them."""
     if any(len(group) > 1 for group in groups):
         raise UsageError("a program's groups have one dimension")
     usual = [program.group_size] if program.group_size else [DEFAULT_GROUP_SIZE, 24]
     launches = [
-        plan_launch(program, {} if inputs is None else inputs, threads=threads, lengths=lengths, group_size=size)
+        plan_launch(
+            program, {} if inputs is None else inputs, threads=threads, lengths=lengths, group_size=size
+        )
         for size in [size for (size,) in groups] or usual
     ]
     common |= {"threads": (launches[0].threads,), "groups": tuple((x.group_size,) for x in launches)}

@@ -15,8 +15,8 @@ _SETTINGS = {
     "backend": "A backend that conformance_backend must give; repeatable. Default: all found.",
     "icd": "Use just this OpenCL driver for conformance_backend; repeatable.",
 }
-# By selector: each backend under its id, or the reason why it cannot be had.
-_OPENED = pytest.StashKey[dict[str | None, dict[str, "Backend | str"]]]()
+# By selector, where "" is all that are found: each backend under its id, or the reason why it cannot be had.
+_OPENED = pytest.StashKey[dict[str, dict[str, "Backend | str"]]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,13 +26,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", f"conformance_backends(*selectors): what {_FIXTURE} must give this test")
+    config.addinivalue_line(
+        "markers", f"conformance_backends(*selectors): what {_FIXTURE} must give this test"
+    )
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if _FIXTURE in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("conformance_backends")
-        selectors = (marker and marker.args) or _setting(metafunc.config, "backend") or [None]
+        selectors = (marker.args if marker else ()) or _setting(metafunc.config, "backend") or [""]
         found = {name: x for selector in selectors for name, x in _opened(metafunc.config, selector).items()}
         metafunc.parametrize(_FIXTURE, found.values(), ids=list(found), indirect=True)
 
@@ -50,7 +52,7 @@ def _setting(config: pytest.Config, name: str) -> list[str]:
     return list(config.getoption(f"conformance_{name}") or config.getini(f"conformance_{name}s"))
 
 
-def _opened(config: pytest.Config, selector: str | None) -> dict[str, Backend | str]:
+def _opened(config: pytest.Config, selector: str) -> dict[str, Backend | str]:
     opened = config.stash.setdefault(_OPENED, {})
     if selector not in opened:
         config.add_cleanup((cleanup := ExitStack()).close)
@@ -58,12 +60,12 @@ def _opened(config: pytest.Config, selector: str | None) -> dict[str, Backend | 
     return opened[selector]
 
 
-def _open(selector: str | None, icds: list[str], cleanup: ExitStack) -> dict[str, Backend | str]:
+def _open(selector: str, icds: list[str], cleanup: ExitStack) -> dict[str, Backend | str]:
     from conformance.backends.interface import Options
     from conformance.backends.selection import open_backends
     from conformance.ops.errors import UsageError
 
-    icds = icds if selector is None or selector.startswith("opencl") else []
+    icds = icds if not selector or selector.startswith("opencl") else []
     try:
         selection = cleanup.enter_context(open_backends([selector] if selector else [], Options(tuple(icds))))
     except UsageError as error:

@@ -63,6 +63,20 @@ def test_warps_shuffle_and_vote(launch):
     assert launch(body) == expected.tolist()
 
 
+def test_groups_count_at_barriers_and_bytes_are_multiplied(launch):
+    body = """out[i] = __syncthreads_count(x[i] % 3 == 0) + 100 * __syncthreads_or(x[i] == 70)
+        + 1000 * __syncthreads_and(x[i] < 130) + __sad((int)x[i], 100, 0) + __dp4a((int)x[i], 0x7f02, 0);"""
+    thirds, group = (I % 3 == 0).reshape(-1, GROUP).sum(axis=1).repeat(GROUP), I // GROUP
+    expected = thirds + 100 * (group == 1) + 1000 * (group < 2) + abs(I.astype(int) - 100)
+    assert launch(body) == ((expected + 2 * I.astype(np.int8).astype(int)) % 2**32).tolist()
+
+
+@pytest.mark.parametrize("launch", ["sm_120"], indirect=True)
+def test_halves_of_a_warp_reduce_apart(launch):
+    body = "out[i] = __reduce_add_sync(i & 16 ? 0xffff0000 : 0xffff, x[i]) + __reduce_max_sync(~0u, x[i]);"
+    assert launch(body) == (I.reshape(-1, 16).sum(axis=1).repeat(16) + (I | 31)).tolist()
+
+
 def test_atomics_that_return_give_each_thread_its_own_turn(launch):
     body = """if (i < 100) out[2 + atomicAdd(out, 1)] = 7;
         unsigned seen = out[1], wanted;
@@ -86,9 +100,9 @@ def test_nvidias_math_library_runs_with_its_slow_paths(launch, t, suffix):
     np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(t.dtype).eps)
 
 
-def test_dynamic_shared_memory_is_an_error_and_not_another_arrays_bytes(launch):
+def test_dynamic_shared_memory_that_was_not_given_is_a_fault_and_not_another_arrays_bytes(launch):
     body = "__shared__ T a[64]; a[i % 64] = i; __syncthreads(); out[i] = sized_later[i % 64] + a[0];"
-    with pytest.raises(DeviceError, match="sized_later"):
+    with pytest.raises(DeviceError, match="outside the shared space"):
         launch(body, before="extern __shared__ T sized_later[];")
 
 

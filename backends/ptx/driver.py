@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from conformance.backends.cuda_source import compile_source
 from conformance.backends.interface import ALL_FEATURES, Device, Span
 from conformance.backends.nvrtc import compile_cuda, nvrtc_flags, nvrtc_version, require_architecture
 from conformance.backends.ptx.kernel import Kernel
 from conformance.backends.ptx.parse import parse
-from conformance.backends.cuda_source import compile_source
 from conformance.backends.source import Grid, Language, Local, Signature, Source
 from conformance.ops.errors import DeviceError, Unsupported
 from conformance.ops.types import Array
@@ -49,7 +49,11 @@ class EmulatorDriver:
         return cache(lambda: Kernel(parse(ptx), entry)), signature
 
     def launch_grid(
-        self, kernel: Callable[[], Kernel], memory: Array, arguments: Sequence[Span | Local | bytes], grid: Grid
+        self,
+        kernel: Callable[[], Kernel],
+        memory: Array,
+        arguments: Sequence[Span | Local | bytes],
+        grid: Grid,
     ) -> None:
         try:
             kernel().launch_grid(memory, arguments, grid)

@@ -129,6 +129,22 @@ def _divide(name: str, t: str) -> Operation:
     return alike(compute, t, 2)
 
 
+@opcodes(rf"sad\.{_INTEGER}")
+def _sum_of_distance(t: str) -> Operation:
+    return alike(lambda a, b, c: c + (np.maximum(a, b) - np.minimum(a, b)), t, 3)
+
+
+@opcodes(r"dp4a\.([su])32\.([su])32")
+def _dot_of_bytes(*signs: str) -> Operation:
+    def compute(a: Array, b: Array, total: Array) -> Array:
+        for shift in range(0, 32, 8):
+            x, y = ((v >> shift).astype(DTYPES[f"{s}8"]) for v, s in zip((a, b), signs, strict=True))
+            total = total + np.multiply(x, y, dtype=np.int32).view(np.uint32)
+        return total
+
+    return alike(compute, "b32", 3)
+
+
 @opcodes(r"(shl|shr)\.([bsu](?:16|32|64))")
 def _shift(name: str, t: str) -> Operation:
     shift = np.left_shift if name == "shl" else np.right_shift

@@ -23,7 +23,8 @@ def _along(axis: int, numbers: Array, extent: Extent) -> Array | list[int]:
     """One coordinate of each number, where x varies fastest."""
     if len(extent) == 1:
         return [0] if axis else numbers
-    return numbers // prod(extent[:axis]) % in_three_dimensions(extent)[axis]
+    coordinates: Array = numbers // prod(extent[:axis]) % in_three_dimensions(extent)[axis]
+    return coordinates
 
 
 def _add_axis(axis: int, name: str) -> None:

@@ -1,7 +1,8 @@
-"""Instructions by which the 32 threads of a warp exchange values."""
+"""Instructions by which the 32 threads of a warp, or those of a group, exchange values."""
 
 import numpy as np
 
+from conformance.backends.ptx.integers import COMBINE
 from conformance.backends.ptx.operations import Operation, junk, opcodes
 from conformance.backends.ptx.parse import cannot_emulate
 from conformance.backends.ptx.threads import WARP_SIZE, Threads
@@ -50,6 +51,35 @@ def _vote(mode: str | None) -> Operation:
         return outcomes[mode]
 
     return Operation(vote, ("pred" if mode else "b32",), ("pred", "b32"), sees_threads=True)
+
+
+@opcodes(r"redux\.sync\.(add|min|max|and|or|xor)\.([bsu]32)")
+def _reduce(kind: str, t: str) -> Operation:
+    def reduce(threads: Threads, value: Array, members: Array) -> Array:
+        warps = _seats(threads, threads.lanes)[0].astype(np.uint64) << 32 | _gathered(threads, members)
+        order = np.argsort(warps, kind="stable")
+        teams, starts = np.unique(warps[order], return_index=True)
+        totals = COMBINE[kind].reduceat(threads.spread(value)[order], starts, dtype=value.dtype)
+        seen: Array = totals[np.searchsorted(teams, warps)]
+        return seen
+
+    return Operation(reduce, (t,), (t, "b32"), sees_threads=True)
+
+
+@opcodes(r"bar(?:rier)?(?:\.cta)?\.red\.(popc|and|or)(?:\.aligned)?\.(u32|pred)")
+def _count_at_barrier(kind: str, t: str) -> Operation:
+    """It waits for nobody, so it is known only where the whole group comes to it together."""
+
+    def count(threads: Threads, _: Array, choice: Array) -> Array:
+        batch, groups = threads.batch, threads.batch.groups[threads.lanes]
+        here = np.bincount(groups)[groups]
+        if (here != batch.alive.reshape(-1, batch.group_size).sum(axis=1)[groups]).any():
+            raise cannot_emulate("how to count at a barrier that threads reach by different paths")
+        ayes = np.bincount(groups, threads.spread(choice))[groups].astype(np.uint32)
+        outcomes: dict[str, Array] = {"popc": ayes, "and": ayes == here, "or": ayes != 0}
+        return outcomes[kind]
+
+    return Operation(count, (t,), ("u32", "pred"), sees_threads=True)
 
 
 @opcodes(r"shfl\.sync\.(up|down|bfly|idx)\.b32")

@@ -105,7 +105,10 @@ def check(
         if saved and outcome:
             write_atomically(saved, outcome.to_json().encode())
         if saved:
-            say(Console(stderr=True), f"{saved}: {'saved' if outcome else 'not saved, since this did not pass'}")
+            say(
+                Console(stderr=True),
+                f"{saved}: {'saved' if outcome else 'not saved, since this did not pass'}",
+            )
         return outcome
 
     carry_out(request, as_json, report, junit, verbose, conductor)

@@ -117,7 +117,9 @@ def _value(spec: str) -> Argument:
     for member in spec.split(","):
         name, _, number = member.rpartition("=")
         types.append(t := _type_named(name.strip()) if name or not types else types[-1])
-        packed += bytes(-len(packed) % t.dtype.itemsize) + t.from_bits(parse_bits(number.strip(), t)).tobytes()
+        packed += (
+            bytes(-len(packed) % t.dtype.itemsize) + t.from_bits(parse_bits(number.strip(), t)).tobytes()
+        )
     packed += bytes(-len(packed) % max(t.dtype.itemsize for t in types))
     return Argument("value", types[0], len(packed), np.frombuffer(packed, np.uint8), spec)
 
@@ -135,11 +137,15 @@ def _generated(t: Type, length: int, contents: str | None, seed: int, position: 
     bounds = [parse_bits(word.strip(), t) for word in contents.split("..", 1)]
     if len(bounds) == 1:
         return t.from_bits(bounds).repeat(length)
-    low, high = as_numbers(t.from_bits(bounds), t).tolist() if t.is_float else (integer_of(b, t) for b in bounds)
+    low, high = (
+        as_numbers(t.from_bits(bounds), t).tolist() if t.is_float else (integer_of(b, t) for b in bounds)
+    )
     if not (low <= high and high - low < np.inf):
         raise ValueError(f"a range is LOW..HIGH, finite and in that order, not {quoted(contents)}")
     if t.is_integer:
-        steps = stream.bits(length) % np.uint64(high - low + 1) if high - low < 2**64 - 1 else stream.bits(length)
+        steps = (
+            stream.bits(length) % np.uint64(high - low + 1) if high - low < 2**64 - 1 else stream.bits(length)
+        )
         return t.from_bits((steps + np.uint64(low % 2**64)).astype(t.bits_dtype))
     numbers: Array = low + (high - low) * (stream.bits(length, 53) / 2.0**53)
     return t.from_bits(bits_of(numbers.astype(np.float32)) >> 16) if t is BF16 else numbers.astype(t.dtype)

@@ -9,7 +9,11 @@ from conformance.kernels.arguments import as_numbers
 from conformance.ops.types import Array, Type, bits_of
 
 _RUNS_SHOWN = 4
-_WORTH_TELLING = ("nan-payload", "sign-of-zero", "ftz")  # the rest need a formula, or say less than a distance
+_WORTH_TELLING = (
+    "nan-payload",
+    "sign-of-zero",
+    "ftz",
+)  # the rest need a formula, or say less than a distance
 
 
 def differ(first: Array, other: Array) -> Array:
@@ -58,6 +62,7 @@ def compared(first: Array, other: Array, t: Type, cause: str, sentence: str) -> 
     tally.add((), first, other, lambda position: f"element {position}")
     fields = tally.fields()
     if tally.mismatches:
+        fields.pop("next_step", None)  # it goes with the tally's own diagnosis
         pattern = f"; {fields['message']}" if fields["diagnosis"] in _WORTH_TELLING else ""
         fields |= {"diagnosis": cause, "message": f"{sentence}, {spell_distance(first, other, t)}{pattern}"}
     return fields

@@ -24,8 +24,14 @@ from conformance.runner import Opener, conduct
 _POINTERS_IN_A_MESSAGE = 4
 _ROUNDINGS = ("vendor-math", "fast-math", "mad")
 # The kinds of source line that could be behind each diagnosis.
-_SUSPECTS = dict.fromkeys(("backend", "baseline", "group-size"), (*_ROUNDINGS, "float-atomic"))
-_SUSPECTS |= {"repeat": ("float-atomic",), "float-atomic": ("float-atomic",), "fast-math": _ROUNDINGS}
+_SUSPECTS: dict[str, tuple[str, ...]] = dict.fromkeys(
+    ("backend", "baseline", "group-size"), (*_ROUNDINGS, "float-atomic")
+)
+_SUSPECTS |= {
+    "repeat": ("float-atomic",),
+    "float-atomic": ("float-atomic",),
+    "fast-math": _SUSPECTS["backend"],
+}
 
 
 def conduct_check(request: CheckRequest, subject: Subject, opener: Opener | None = None) -> Report:
@@ -65,6 +71,9 @@ class CheckPlan(Plan):
         return [trial.run]
 
     def completed(self, report: Report) -> Report:
+        for trial in self._trials:
+            if trial.refusal:
+                raise trial.refusal
         _refuse_if_it_builds_nowhere(report.results if self._source else ())
         cautions = list(dict.fromkeys(pointers_into(self._source))) if self._source and self._trials else []
         found = [*report.results, *self._across_backends(), *self._against_baseline()]
@@ -98,18 +107,26 @@ class CheckPlan(Plan):
                     sentence = f"the bytes change with the backend: {pair} differ"
                     expected = list(first.outputs.values())[position].values
                     fields = compared(expected, output.values, output.type, "backend", sentence)
-                    yield trial.result("parity", "first-backend", fields | {"subject": first.backend.id}, name)
+                    yield trial.result(
+                        "parity", "first-backend", fields | {"subject": first.backend.id}, name
+                    )
 
     def _against_baseline(self) -> Iterator[Result]:
         for trial in self._trials:
             for position, (name, output) in enumerate(trial.outputs.items()):
                 if self._baseline:
-                    yield trial.result("baseline", "baseline", self._baseline.compared(position, output.values), name)
+                    yield trial.result(
+                        "baseline", "baseline", self._baseline.compared(position, output.values), name
+                    )
 
     def _races(self, results: Sequence[Result]) -> list[Result]:
         """A crash or an overrun is what it explains best. A kernel that hung would only hang again."""
         subject, request = self._subject, self.request
-        if not isinstance(subject, SourceSubject) or subject.source.language != "opencl" or request.races is False:
+        if (
+            not isinstance(subject, SourceSubject)
+            or subject.source.language != "opencl"
+            or request.races is False
+        ):
             return []
         if any(r.reason == "hang" for r in results) or all(r.status == "unsupported" for r in results):
             return []
@@ -124,7 +141,7 @@ class CheckPlan(Plan):
         lines = [f"{c.place}: {c.message}" for c in suspects[:_POINTERS_IN_A_MESSAGE]]
         request = self.request
         if result.check in ("determinism", "written", "audit"):
-            request = replace(self.request, races=False, baseline=None, backends=(result.backend,))
+            request = replace(self.request, races=None, baseline=None, backends=(result.backend,))
         message = "\n".join([result.message or "", *lines])
         return with_fields(result, message=message, reproduce=request.command_line() or None)
 

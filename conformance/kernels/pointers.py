@@ -42,7 +42,11 @@ _ADVICE = {
     "vendor-math": ("vendor-math", "is not correctly rounded, and differs between drivers and versions", ""),
     "composed": ("vendor-math", "leaves its order and roundings to the driver", "write out its arithmetic"),
     "mad": ("mad", "may round once or twice, as the driver likes", "write fma(a, b, c) or a * b + c"),
-    "collective": ("vendor-math", "adds floats in an order that the driver chooses", "write out a fixed tree"),
+    "collective": (
+        "vendor-math",
+        "adds floats in an order that the driver chooses",
+        "write out a fixed tree",
+    ),
     "swap": _ATOMIC,
     "atomic": _ATOMIC,
 }
@@ -56,7 +60,9 @@ def pointers_into(source: Source) -> Iterator[Caution]:
     for definition in definitions:
         for call in _CALL.finditer(definition.text):
             name = call[1]
-            rule = next((rule for pattern, rule in _RULES[source.language] if re.fullmatch(pattern, name)), None)
+            rule = next(
+                (rule for pattern, rule in _RULES[source.language] if re.fullmatch(pattern, name)), None
+            )
             if rule and name not in own and _applies(rule, call[2], definition):
                 kind, fault, remedy = _ADVICE[rule]
                 line = definition.line + definition.text.count("\n", 0, call.start())

@@ -39,12 +39,16 @@ def watched(subject: SourceSubject, request: CheckRequest) -> dict[str, Any]:
     """A Result's fields, where a case is a thread. Raises Unsupported if Oclgrind cannot tell."""
     options, threads = Options(timeout=request.options.timeout), prod(request.threads)
     spec, is_partial = driver_spec(_library(), 0, options), threads > MAX_THREADS_WATCHED
-    environment = {name: value for name, value in spec.environment().items() if not name.startswith("OCLGRIND_")}
+    environment = {
+        name: value for name, value in spec.environment().items() if not name.startswith("OCLGRIND_")
+    }
     with TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
         settings = {"LOG": log, "DATA_RACES": 1, "MAX_ERRORS": _MAX_COMPLAINTS, "QUICK": int(is_partial)}
         environment |= {f"OCLGRIND_{name}": str(value) for name, value in settings.items()}
-        spec = replace(spec, arguments={**spec.arguments, "buffers_apart": True}, environment=environment.copy)
+        spec = replace(
+            spec, arguments={**spec.arguments, "buffers_apart": True}, environment=environment.copy
+        )
         try:
             with WorkerBackend("oclgrind", spec, options) as backend:
                 built = subject.build(backend)
@@ -82,6 +86,14 @@ def _as_named(file: str, subject: SourceSubject) -> str:
 
 
 def _finding(complaints: dict[str, str], group: Extent, threads: int) -> dict[str, Any]:
-    message = "\n".join([f"in groups of {spell_extent(group)}, Oclgrind found", *list(complaints)[:_COMPLAINTS_SHOWN]])
+    message = "\n".join(
+        [f"in groups of {spell_extent(group)}, Oclgrind found", *list(complaints)[:_COMPLAINTS_SHOWN]]
+    )
     kind = next(iter(complaints.values()))
-    return {"status": "fail", "cases": threads, "mismatches": len(complaints), "diagnosis": kind, "message": message}
+    return {
+        "status": "fail",
+        "cases": threads,
+        "mismatches": len(complaints),
+        "diagnosis": kind,
+        "message": message,
+    }

@@ -154,7 +154,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def request_for_file(path: Path, **given: Any) -> CheckRequest:
     """For a source or a TOML file. What is given replaces what the TOML file says, unless it is unset."""
-    fields = read_settings(path) if path.suffix.lower() == ".toml" else {"paths": (path,)}
+    fields: dict[str, Any] = read_settings(path) if path.suffix.lower() == ".toml" else {"paths": (path,)}
     fields |= {name: value for name, value in given.items() if value is not None and value != ()}
     fields["groups"] = tuple(dict.fromkeys(fields.get("groups", ())))
     return CheckRequest("check", **fields)

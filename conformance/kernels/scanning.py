@@ -15,10 +15,14 @@ from conformance.ops.files import read_text
 
 _MAX_DEPTH = 64  # of includes
 
-_NOT_CODE = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'""", re.DOTALL)
+_NOT_CODE = re.compile(
+    r"""//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])'""", re.DOTALL
+)
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(.*)")
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\\\n|[^\n])*", re.MULTILINE)
-_CALL = re.compile(r"\b(?!__attribute__|__launch_bounds__|reqd_|work_group_size|vec_type|__align__)(\w+)\s*\(")
+_CALL = re.compile(
+    r"\b(?!__attribute__|__launch_bounds__|reqd_|work_group_size|vec_type|__align__)(\w+)\s*\("
+)
 _WORD = re.compile(r"\w+")
 
 
@@ -35,7 +39,7 @@ def reachable_code(source: Source) -> list[Definition]:
     """All of it, if the kernel is not found, as when a macro writes it."""
     macros = {name: value or "1" for name, _, value in (define.partition("=") for define in source.defines)}
     found = list(_definitions(source.path, source.text, source, macros, {os.path.realpath(source.path)}, 0))
-    entry = source.entry.partition("<")[0].rpartition(":")[2]
+    entry = source.plain_name
     words: dict[str, set[str]] = {}
     for definition in found:
         words.setdefault(definition.name, set()).update(_WORD.findall(definition.text))
@@ -79,7 +83,9 @@ def _definitions(
     code = "\n".join(lines)
     spans = [(found[1], *found.span()) for found in _MACRO.finditer(code)]
     line_number, position = 1, 0
-    for name_defined, start, end in sorted([*spans, *_functions(_MACRO.sub(_blank, code))], key=lambda s: s[1]):
+    for name_defined, start, end in sorted(
+        [*spans, *_functions(_MACRO.sub(_blank, code))], key=lambda s: s[1]
+    ):
         line_number, position = line_number + code.count("\n", position, start), start
         yield Definition(name_defined, path, line_number, code[start:end])
 
@@ -99,7 +105,7 @@ def _truth(directive: str, condition: str, macros: dict[str, str]) -> bool | Non
 def _included(line: str, includer: str, source: Source, seen: set[str]) -> tuple[str, str] | None:
     found = re.search(r'["<]([^">]+)[">]', line)
     paths = (Path(folder, found[1]) for folder in (Path(includer).parent, *source.folders) if found)
-    path = next(filter(os.path.isfile, paths), None)
+    path = next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 - Path's may raise
     if path is None or os.path.realpath(path) in seen:
         return None
     seen.add(os.path.realpath(path))

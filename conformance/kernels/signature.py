@@ -24,7 +24,9 @@ def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) ->
         names[n] = parameter.name or names[n]
         if remedy := _misfit(parameter, arguments[n]):
             given = f"argument {n + 1} is {quoted(arguments[n].spec, 200)}"
-            raise UsageError(f"{place}: {given}, but the parameter is {parameter.spelled} {names[n]}; {remedy}")
+            raise UsageError(
+                f"{place}: {given}, but the parameter is {parameter.spelled} {names[n]}; {remedy}"
+            )
     return names
 
 

@@ -90,7 +90,7 @@ class SourceSubject:
 
         def run(group: Extent, poison: int) -> dict[str, Array]:
             counts = tuple(count // size for count, size in zip(self._request.threads, group, strict=True))
-            return backend._run_source(GridDispatch(passed, Grid(counts, group), poison))
+            return backend._run_source(self.name, GridDispatch(passed, Grid(counts, group), poison))
 
         poisoned = [name for name, argument in named if argument.role == "out"]
         return Built(run, self._groups(signature.group), outputs, poisoned, signature.opcodes)

@@ -16,7 +16,7 @@ from conformance.kernels.differences import compared, differ, spell_distance, sp
 from conformance.kernels.request import CheckRequest
 from conformance.kernels.subjects import Built, SourceSubject, Subject
 from conformance.ops.digest import digest_of
-from conformance.ops.errors import DeviceError, Unsupported
+from conformance.ops.errors import DeviceError, Unsupported, UsageError
 from conformance.ops.types import Array, Type, bits_of
 from conformance.results import Caution, Result
 
@@ -30,7 +30,7 @@ _LOOSENINGS = {
 }
 _UNINITIALISED = (
     "the kernel reads memory that it was not given: an out buffer before writing it (for one that "
-    "starts as zeros, write inout:TYPE[N]=0), or beyond a buffer's end. The bytes change with what lay there"
+    "starts as zeros, write inout:TYPE[N]=0), or beyond a buffer's end"
 )
 
 
@@ -48,6 +48,7 @@ class Output:
     values: Array
     written: Array
     cases: int = 0
+    advice: str = ""
     findings: dict[str, dict[str, Any]] = field(default_factory=dict)  # the first of each cause
 
     def hold(self, expected: Array, actual: Array, cause: str, sentence: str) -> None:
@@ -62,9 +63,18 @@ class Trial:
         self.outputs: dict[str, Output] = {}
         self.groups: list[Extent] = []  # that ran
         self.cautions: list[Caution] = []
+        self.refusal: UsageError | None = None
         self._results: list[Result] = []
 
     def run(self) -> list[Result]:
+        """An error raised here would make the runner end every backend, and those may be the caller's."""
+        try:
+            return self._run()
+        except UsageError as error:
+            self.refusal = error
+            return []
+
+    def _run(self) -> list[Result]:
         try:
             built = self._subject.build(self.backend)
         except DeviceError as error:
@@ -106,7 +116,9 @@ class Trial:
             unknown = {"status": "unsupported", "reason": "unknown-instruction"}
             fields |= unknown if kind == "unknown" else {"status": "fail", "diagnosis": kind}
             fields["message"] = message
-        self._results.append(self.result("audit", "allow-list", fields | {"subject": self.backend.architecture}))
+        self._results.append(
+            self.result("audit", "allow-list", fields | {"subject": self.backend.architecture})
+        )
 
     def _run_groups_of(self, group: Extent, built: Built) -> None:
         first, over_other = built.run(group, POISON), built.run(group, _OTHER_POISON)
@@ -128,15 +140,19 @@ class Trial:
         if any(differ(first[name], masked[name]).any() for name in first):
             repeat(_OTHER_POISON, over_other)  # to tell chance from the poison's doing
         # Only a source's runs differ in their poison; a program's driver has refused unwritten outputs.
-        by_poison = ("uninitialised", _UNINITIALISED)
+        by_poison = ("uninitialised", "the bytes change with what was in memory beforehand")
         by_chance = ("repeat", "the bytes change from one run to the next")
         for name, output in self.outputs.items():
             output.hold(
-                first[name], masked[name], *by_poison if isinstance(self._subject, SourceSubject) else by_chance
+                first[name],
+                masked[name],
+                *by_poison if isinstance(self._subject, SourceSubject) else by_chance,
             )
             self._check_written(name, group, written[name])
             if group != output.group:
-                output.hold(output.values, first[name], "group-size", self._regrouped(output, group, written[name]))
+                output.hold(
+                    output.values, first[name], "group-size", self._regrouped(output, group, written[name])
+                )
 
     def _group_count(self, group: Extent) -> int:
         return prod(self._request.threads) // prod(group)
@@ -148,10 +164,14 @@ class Trial:
     def _regrouped(self, output: Output, group: Extent, written: Array) -> str:
         sizes = f"{spell_extent(output.group)} and {spell_extent(group)}"
         sentence = f"the bytes change with the group size: groups of {sizes} differ"
-        if self._is_one_for_each_group(group, written) and self._is_one_for_each_group(output.group, output.written):
+        if self._is_one_for_each_group(group, written) and self._is_one_for_each_group(
+            output.group, output.written
+        ):
             counts = f"{self._group_count(output.group)} and {self._group_count(group)}"
-            remedy = "fix the group size, or give each element a fixed share of the input"
-            return f"the kernel writes one element for each group ({counts} of them; {remedy}), so {sentence}"
+            output.advice = (
+                f"the kernel writes one element for each group, here {counts} of them: "
+                "fix the group size, or give each element a fixed share of the input"
+            )
         return sentence
 
     def _check_written(self, name: str, group: Extent, written: Array) -> None:
@@ -172,15 +192,24 @@ class Trial:
     def _judge(self, name: str, output: Output) -> None:
         # A kernel that differs from itself on a plain repeat differs under every other change too.
         causes = [cause for cause in ("repeat", "uninitialised", "group-size") if cause in output.findings]
-        fields = {"status": "pass", "cases": output.cases, "mismatches": 0, "digest": digest_of(output.values)}
+        fields: dict[str, Any] = {
+            "status": "pass",
+            "cases": output.cases,
+            "mismatches": 0,
+            "digest": digest_of(output.values),
+        }
         if causes:
             fields = output.findings[causes[0]]
+            advice = {"uninitialised": _UNINITIALISED, "group-size": output.advice}.get(causes[0])
+            fields = fields | {"message": "\n".join(filter(None, [fields["message"], advice]))}
         elif not (output.cases and output.written.any()):
             return
         elif output.type.is_float:
             share = np.mean(~np.isfinite(as_numbers(output.values[output.written], output.type)))
             if share > 0.25:
-                note = f"{share:.0%} of {name!r} is NaN or infinite, which hides differences; narrow the inputs"
+                note = (
+                    f"{share:.0%} of {name!r} is NaN or infinite, which hides differences; narrow the inputs"
+                )
                 self.cautions.append(Caution("not-finite", note, self.backend.id))
         self._results.append(self.result("determinism", "first-run", fields, name))
 
