@@ -32,8 +32,8 @@ _CLAIMS = {
 
 
 class _Built(NamedTuple):
-    kernel: cl.Kernel
-    program: cl.Program  # kept, since some drivers will not give it back through the kernel
+    kernel: Any
+    program: Any  # kept, since some drivers will not give it back through the kernel
 
 
 class OpenCLDriver:
@@ -57,7 +57,12 @@ class OpenCLDriver:
             raise DeviceError("build-failed", f"the kernel did not build: {error}") from None
 
     def launch(
-        self, built: _Built, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
+        self,
+        built: _Built,
+        memory: Array,
+        arguments: Sequence[Span | bytes],
+        group_count: int,
+        group_size: int,
     ) -> None:
         if memory.nbytes > (limit := self._device.max_mem_alloc_size):
             raise Unsupported(
@@ -93,9 +98,9 @@ class OpenCLDriver:
 
 
 @lru_cache(maxsize=16)
-def _testimony(program: cl.Program, device: cl.Device) -> tuple[Provenance, str]:
+def _testimony(program: Any, device: cl.Device) -> tuple[Provenance, str]:
     """A program cannot be built again while it has a kernel, so the answers hold for every launch."""
-    described = _describe(device, (), optimise=True)
+    described = _describe(device, ())
     flags = program.get_build_info(device, cl.program_build_info.OPTIONS)
     provenance = Provenance(
         backend="opencl",
@@ -119,7 +124,7 @@ def _devices() -> list[cl.Device]:
     return devices
 
 
-def _describe(device: cl.Device, loosen: Sequence[str], optimise: bool) -> Device:
+def _describe(device: cl.Device, loosen: Sequence[str], optimise: bool = True) -> Device:
     extensions = set(device.extensions.split())
     claims = tuple(name for name, bit in _CLAIMS.items() if device.single_fp_config & bit)
     flags = [flag for name, flag in _LOOSE_FLAGS.items() if name in loosen]
