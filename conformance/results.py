@@ -58,6 +58,15 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     reproduce: str | None = None
 
 
+class Caution(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Something that `check` has to tell about a kernel, and that does not change the verdict."""
+
+    kind: str
+    message: str
+    backend: str | None = None
+    place: str | None = None  # a file and a line
+
+
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     """What a command found. Only a `verdict` of "pass" means that everything asked for ran and held."""
 
@@ -69,6 +78,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     backends: dict[str, Device]
     unavailable: tuple[Missing, ...]
     unchecked: tuple[str, ...]  # why the verdict cannot be "pass", beyond what the results say
+    warnings: tuple[Caution, ...] = ()
     results: tuple[Result, ...]
     receipts: tuple[Receipt, ...] = ()
 

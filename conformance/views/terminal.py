@@ -71,6 +71,9 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     elif by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
     _print_findings(console, report, verbose)
+    for caution in report.warnings:
+        where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
+        say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
     for note in law_notes(report, verbose):
         say(console, note)
     for name, device in report.backends.items():
@@ -115,7 +118,8 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
         row: dict[str, Cell] = {"op": op}
         for name in report.backends:
             own = [r for r in results if r.backend == name and r.check != "gauntlet"]
-            digests = [r.digest[:12] for r in own if r.check == "parity" and r.digest]
+            hashed = "determinism" if report.command == "check" else "parity"
+            digests = [r.digest[:12] for r in own if r.check == hashed and r.digest]
             worst = min(
                 (r.status for r in own), key=("fail", "error", "unsupported", "pass").index, default="-"
             )
@@ -170,7 +174,7 @@ def _print_summary(console: Console, report: Report) -> None:
     rows: list[list[Cell]] = [["passed", *names]]
     for check, results in by_check.items():
         rows.append([check, *(_score([r for r in results if r.backend == name]) for name in names)])
-    if parity := by_check.get("parity"):
+    if report.command != "check" and (parity := by_check.get("parity")):
         digests = [[r.digest or "" for r in parity if r.backend == name] for name in names]
         rows.append(
             ["parity hash", *(digest_of_digests(each)[:16] if any(each) else "-" for each in digests)]
@@ -189,6 +193,8 @@ def _verdict_line(report: Report) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     notes = [counts] if counts else []
     notes += report.unchecked
+    if report.warnings:
+        notes.append(f"{len(report.warnings):,} warning(s)")
     if part := report.settings.get("range"):
         notes.append(f"only a part of the inputs, {part}")
     if list(report.backends) == ["reference"]:

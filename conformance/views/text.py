@@ -18,9 +18,13 @@ def title(result: Result) -> str:
 def headline(result: Result) -> str:
     if result.status == "fail" and result.check == "audit":
         return f"{result.mismatches:,} kind(s) of instruction are not allowed"
+    if result.status == "fail" and result.check in ("races", "baseline"):
+        return {"races": "its accesses are not safe", "baseline": "the digest differs"}[result.check]
     if result.status == "fail" and result.mismatches:
         verb = "break the law" if result.check == "law" else "differ"
-        return f"{result.mismatches:,} of {result.cases:,} inputs {verb}"
+        return (
+            f"{result.mismatches:,} of {result.cases:,} {'elements' if ':' in result.op else 'inputs'} {verb}"
+        )
     return result.reason or result.status
 
 
