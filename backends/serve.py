@@ -6,10 +6,11 @@ import pkgutil
 import signal
 import threading
 import time
-from typing import Any
+from typing import Any, cast
 
-from conformance.backends.guards import Dispatch, run_guarded
+from conformance.backends.guards import Dispatch, GridDispatch, run_guarded, run_on_grid
 from conformance.backends.interface import Device, Driver
+from conformance.backends.source import Signature, Source, SourceDriver
 from conformance.backends.tuning import tune_process
 from conformance.ops.errors import ConformanceError, DeviceError
 
@@ -36,7 +37,15 @@ class _Service:
     def release(self, key: int) -> None:
         del self.kernels[key]
 
-    def run(self, key: int, dispatch: Dispatch) -> object:
+    def build_source(self, key: int, source: Source) -> Signature:
+        if getattr(self.driver, "language", None) != source.language:
+            raise source.wrong_language()
+        self.kernels[key], signature = cast(SourceDriver, self.driver).build_source(source)
+        return signature
+
+    def run(self, key: int, dispatch: Dispatch | GridDispatch) -> object:
+        if isinstance(dispatch, GridDispatch):
+            return run_on_grid(cast(SourceDriver, self.driver), self.kernels[key], dispatch)
         return run_guarded(self.driver, self.kernels[key], dispatch)
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from conformance.api import apply, digest, execute, lower, open_backend, replay, run, save_case
     from conformance.backends.interface import Device
     from conformance.backends.plugin_driver import Driver
+    from conformance.asserting import assert_reproducible
     from conformance.ops.builder import Kernel
     from conformance.ops.errors import (
         BackendUnavailable,
@@ -29,15 +30,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BackendUnavailable", "ConformanceError", "Device", "DeviceError", "Driver", "InvalidProgram", "Kernel",
-    "Program", "Report", "Result", "Unsupported", "UsageError", "Value", "apply", "bf16", "boolean", "const",
-    "digest", "dumps", "execute", "f16", "f32", "f64", "i32", "i64", "load_report", "loads", "lookup",
-    "lower", "open_backend", "replay", "run", "save_case", "u32", "u64",
+    "Program", "Report", "Result", "Unsupported", "UsageError", "Value", "apply", "assert_reproducible",
+    "bf16", "boolean", "const", "digest", "dumps", "execute", "f16", "f32", "f64", "i32", "i64",
+    "load_report", "loads", "lookup", "lower", "open_backend", "replay", "run", "save_case", "u32", "u64",
 ]  # fmt: skip
 
 # Searched in order and imported on demand: a worker imports this package, and needs none of the rest.
 _HOMES = (
     "ops.types", "ops.errors", "ops.ir", "ops.values", "ops.builder", "ops.wire", "backends.plugin_driver",
-    "results", "api",
+    "results", "api", "asserting",
 )  # fmt: skip
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import auditing, certifying, checking, listing, soaking, sweeping
+from conformance.cli import auditing, certifying, checking, kernel_checking, listing, soaking, sweeping
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 
@@ -35,6 +35,7 @@ for _command in (
     certifying.verify,
     certifying.compare,
     soaking.soak,
+    kernel_checking.check,
 ):
     app.command()(_command)
 
