@@ -11,7 +11,7 @@ from conformance.backends.interface import ALL_FEATURES, Backend, Device
 from conformance.backends.races import Ledger
 from conformance.ops import ir
 from conformance.ops.errors import DeviceError, InvalidProgram
-from conformance.ops.evaluate import by_definition, look_up
+from conformance.ops.evaluate import ApplyOp, by_definition, look_up
 from conformance.ops.host import require_ieee_host
 from conformance.ops.launch import Launch
 from conformance.ops.types import Array
@@ -28,14 +28,18 @@ _ATOMICS: dict[str, np.ufunc] = {
     "xor": np.bitwise_xor,
 }
 
+Watch = Callable[[ir.Expr, Array], None]  # is shown the values of each expression as they are computed
+
 
 class Reference(Backend):
     id = "reference"
     device = Device("NumPy interpreter", f"NumPy {np.__version__}", "reference", ALL_FEATURES, MAX_GROUP_SIZE)
 
-    def __init__(self, timeout: float = math.inf) -> None:
+    def __init__(
+        self, timeout: float = math.inf, *, apply: ApplyOp = by_definition, watch: Watch | None = None
+    ) -> None:
         require_ieee_host()
-        self._timeout = timeout
+        self._timeout, self._apply, self._watch = timeout, apply, watch
 
     def _interrupt(self) -> None:
         self._timeout = 0
@@ -60,7 +64,7 @@ class Reference(Backend):
         step = min(_THREADS_AT_ONCE // launch.group_size, _SHARED_ELEMENTS_AT_ONCE // max(shared_elements, 1))
         for first in range(0, launch.group_count, step):
             some = range(first, min(first + step, launch.group_count))
-            groups = _Groups(program, launch, memories, some, check_time)
+            groups = _Groups(program, launch, memories, some, check_time, self._apply, self._watch)
             groups.run(program.body, "body", np.ones(1, np.bool_))
         for memory in memories.values():
             if memory.stored is not None and not memory.stored.all():
@@ -92,8 +96,10 @@ class _Groups:
         memories: dict[str, _Memory],
         groups: range,
         check_time: Callable[[], None],
+        apply: ApplyOp,
+        watch: Watch | None,
     ):
-        self.check_time = check_time
+        self.check_time, self.apply, self.watch = check_time, apply, watch
         self.program, self.size = program, launch.group_size
         ids = np.arange(groups.start * self.size, groups.stop * self.size, dtype=np.uint32)
         self.indices = {
@@ -141,9 +147,15 @@ class _Groups:
                     self.period += active
 
     def value(self, expr: ir.Expr, active: Array) -> Array:
+        values = self.compute(expr, active)
+        if self.watch:
+            self.watch(expr, values)
+        return values
+
+    def compute(self, expr: ir.Expr, active: Array) -> Array:
         match expr:
             case ir.Apply(op, operands):
-                return by_definition(op, *[self.value(operand, active) for operand in operands])
+                return self.apply(op, *[self.value(operand, active) for operand in operands])
             case ir.Var(name):
                 return self.variables[name]
             case ir.Const(t, bits):

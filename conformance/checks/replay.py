@@ -10,11 +10,13 @@ from conformance.checks.tally import ArrayTally, Tally
 from conformance.corpus.pins import pinned_arrays, pinned_digests, pinned_operands
 from conformance.corpus.stored import StoredCase
 from conformance.corpus.vectors import ArrayVectors, Vectors
+from conformance.ops import ir
 from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.errors import InvalidProgram, UsageError
-from conformance.ops.formula import plain
+from conformance.ops.formula import Formula, plain
 from conformance.ops.ir import Buffer, Op
 from conformance.ops.types import Array
+from conformance.ops.values import Value
 from conformance.results import Result
 
 
@@ -72,6 +74,40 @@ def check_pin(bench: Bench, op: Op | ArrayOp) -> list[Result]:
     return [bench.judge("pinned", op.id, "pinned-digest", attempt)] if bench.corpus.built_in else []
 
 
+def tally_of(case: StoredCase, output: Buffer, actual: Array) -> Tally:
+    formula, operands = _as_formula(case) or (None, [])
+    tally = Tally(formula or output.type)
+    tally.add(operands, case.expected[output.name], actual, lambda n: f"{output.name}[{n}]")
+    return tally
+
+
+def _as_formula(case: StoredCase) -> tuple[Formula, list[Array]] | None:
+    """A program that only stores a function of each thread's inputs can be diagnosed as an op is."""
+    program, launch = case.program, case.launch
+    match program.body:
+        case (ir.Store(name, ir.Index("global_id"), ir.Apply(op) as root),) if len(program.outputs) == 1:
+            operands = dict[ir.Expr, Array]()
+        case _:
+            return None
+
+    def over_operands(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Apply | ir.Const):
+            return ir.with_children(node, map(over_operands, ir.children(node)))
+        if not isinstance(node, ir.Load) or node.index != ir.Index("global_id"):
+            raise LookupError
+        operands[node] = launch.inputs[node.buffer]
+        return ir.Var(ir.OPERAND_NAMES[list(operands).index(node)], node.type)
+
+    try:
+        value = Value(over_operands(root))
+    except LookupError:  # another kind of leaf, or more operands than have names
+        return None
+    if {len(values) for values in operands.values()} != {launch.lengths[name]}:
+        return None
+    types = tuple(load.type for load in operands)
+    return Formula(op, program.name, types, lambda *_: value), list(operands.values())
+
+
 def check_program(bench: Bench, case: StoredCase) -> list[Result]:
     """One result for each output."""
     outputs: dict[str, Array] = {}
@@ -82,9 +118,7 @@ def check_program(bench: Bench, case: StoredCase) -> list[Result]:
                 outputs.update(bench.evaluator.backend._run(case.program, case.launch))
             except InvalidProgram as error:
                 raise UsageError(f"{case.origin}: {error}") from None
-        tally = Tally(output.type)
-        tally.add((), case.expected[output.name], outputs[output.name], lambda n: f"{output.name}[{n}]")
-        return tally.fields()
+        return tally_of(case, output, outputs[output.name]).fields()
 
     return [
         bench.judge(

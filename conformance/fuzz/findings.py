@@ -1,0 +1,93 @@
+"""From failures to findings: each one shrunk, and put with its like."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from conformance.backends.interface import Backend
+from conformance.fuzz.batches import Batch
+from conformance.fuzz.cases import Fields, Sample, fault_in, ops_in
+from conformance.fuzz.fragments import Isolator
+from conformance.fuzz.request import FuzzRequest
+from conformance.fuzz.shrinking import PERVASIVE, Shrinker
+from conformance.fuzz.trials import Failure, sample_of
+from conformance.ops import ir
+
+_SHRUNK_STEP_BY_STEP = 4  # on one backend: each can take a minute
+_FEATURES = (ir.Barrier, ir.Atomic, ir.Loop, ir.If)
+
+
+@dataclass
+class Finding:
+    """Like failures, with the first of them as a small case."""
+
+    sample: Sample
+    fields: Fields
+    note: str = ""
+    failures: list[Failure] = field(default_factory=list)
+
+
+def _likeness(sample: Sample, fields: Fields) -> str:
+    fault: str = fields.get("reason") or fields["diagnosis"]
+    if fault in PERVASIVE:
+        return fault
+    statements = list(ir.statements(sample.program.body))
+    features = [kind.__name__ for kind in _FEATURES if any(isinstance(s, kind) for s in statements)]
+    # A fault of control flow needs some ops to show itself, but it hardly matters which.
+    parts = features or sorted({op.id for op in ops_in(sample.program)})
+    return " ".join([*parts, fault] if fields["status"] == "error" else parts)
+
+
+def examine(backend: Backend, failures: Sequence[Failure], request: FuzzRequest) -> list[Finding]:
+    examiner, likenesses = _Examiner(backend, request), dict[tuple[int, str | None], str]()
+    for failure in failures:
+        same = failure.number, failure.fields.get("reason")  # at any group size
+        if same not in likenesses:
+            likenesses[same] = examiner.classify(failure)
+        examiner.findings[likenesses[same]].failures.append(failure)
+    return list(examiner.findings.values())
+
+
+class _Examiner:
+    def __init__(self, backend: Backend, request: FuzzRequest) -> None:
+        self._backend, self._request = backend, request
+        self._isolator = Isolator(backend)
+        self._slow_shrinks_left = _SHRUNK_STEP_BY_STEP
+        self.findings: dict[str, Finding] = {}
+
+    def classify(self, failure: Failure) -> str:
+        sample, fields = sample_of(self._request, failure.number, failure.group_size), failure.fields
+        if fields["status"] == "fail" and (found := self._isolator.isolate(sample)):
+            return self._file(Shrinker(self._backend, *found))
+        if not self._slow_shrinks_left:
+            return self._keep(self._as_it_ran(failure), fields, "not shrunk, since too many others were")
+        self._slow_shrinks_left -= 1
+        note = ""
+        if not self._fails_alike(sample, fields):
+            sample, note = self._as_it_ran(failure), "it failed only in a kernel shared with other programs"
+            if len(failure.batch) == 1 or not self._fails_alike(sample, fields):
+                return self._keep(sample, fields, "it passed when run again, so the fault comes and goes")
+        shrinker = Shrinker(self._backend, sample, fields)
+        shrinker.shrink_program()
+        return self._file(shrinker, note)
+
+    def _fails_alike(self, sample: Sample, fields: Fields) -> bool:
+        again = fault_in(self._backend, sample)
+        return again is not None and again.get("reason") == fields.get("reason")
+
+    def _as_it_ran(self, failure: Failure) -> Sample:
+        samples = {n: sample_of(self._request, n, failure.group_size) for n in failure.batch}
+        return Batch([sample.program for sample in samples.values()]).running(samples[failure.number])
+
+    def _file(self, shrinker: Shrinker, note: str = "") -> str:
+        likeness = _likeness(shrinker.sample, shrinker.fields)
+        if likeness not in self.findings:
+            shrinker.shrink_input()
+            # Many elements can hide a diagnosis that one shows.
+            likeness = _likeness(shrinker.sample, shrinker.fields)
+            self.findings.setdefault(likeness, Finding(shrinker.sample, shrinker.fields, note))
+        return likeness
+
+    def _keep(self, sample: Sample, fields: Fields, note: str) -> str:
+        likeness = f"{note} {fields.get('reason')}"
+        self.findings.setdefault(likeness, Finding(sample, fields, note))
+        return likeness

@@ -1,0 +1,70 @@
+"""What `fuzz` was asked for."""
+
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from conformance.backends.interface import check_choice
+from conformance.ops.errors import UsageError, quoted
+from conformance.ops.ir import Op
+from conformance.ops.registry import OPS, select_ops
+from conformance.ops.validate import MAX_GROUP_SIZE, is_count
+from conformance.request import Request
+
+DEFAULT_PROGRAMS = 200
+DEFAULT_GROUP_SIZES = (64, 12, 1)
+MAX_PROGRAMS = 10_000_000
+MAX_JOBS = 64
+OPTIMISER_SETTINGS = {"on": (True,), "off": (False,), "both": (True, False)}
+
+
+@dataclass(frozen=True)
+class FuzzRequest(Request):
+    programs: int = DEFAULT_PROGRAMS
+    first: int = 0
+    globs: tuple[str, ...] = ()  # not `ops`: they choose what programs are made of, not what results there are
+    group_sizes: tuple[int, ...] = DEFAULT_GROUP_SIZES
+    optimiser: str = "both"
+    jobs: int = 1
+    save: Path | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("--optimiser", self.optimiser, list(OPTIMISER_SETTINGS))
+        limits = [("--programs", self.programs, 1, MAX_PROGRAMS), ("--first", self.first, 0, MAX_PROGRAMS)]
+        limits += [("--group-size", size, 1, MAX_GROUP_SIZE) for size in self.group_sizes]
+        for option, value, low, high in (*limits, ("--jobs", self.jobs, 1, MAX_JOBS)):
+            if not is_count(value, low, high):
+                raise UsageError(f"{option} takes a whole number from {low} to {high}, not {quoted(value)}")
+        for glob in self.globs:
+            if not select_ops([glob]):
+                raise UsageError(f"--op {quoted(glob)} matches only array ops, which no program can hold")
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.first + self.programs)
+
+    @cached_property
+    def op_ids(self) -> tuple[str, ...]:
+        return tuple(op.id for op in select_ops(self.globs))
+
+    @property
+    def vocabulary(self) -> tuple[Op, ...]:
+        return tuple(OPS[op_id] for op_id in self.op_ids)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {
+            "ops": list(self.globs),
+            "programs": self.programs,
+            "first": self.first,
+            "group_sizes": list(self.group_sizes),
+            "optimiser": self.optimiser,
+        }
+
+    def command_line(self) -> str:
+        words = [f"--op {shlex.quote(glob)}" for glob in self.globs]
+        words += [f"--first {self.first}"] * bool(self.first) + [f"--programs {self.programs}"]
+        words += [f"--group-size {size}" for size in self.group_sizes]
+        return " ".join([super().command_line(), *words, f"--optimiser {self.optimiser}"])
