@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from conformance.backends.interface import Device, Missing
+from conformance.backends.receipts import Receipt
 from conformance.ops.errors import UsageError
 from conformance.ops.files import check_format, parse_json, read_text
 
@@ -14,7 +15,7 @@ FORMAT = 1
 
 Status = Literal["pass", "fail", "unsupported", "error"]
 Verdict = Literal["pass", "fail", "incomplete"]
-_EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
+EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
 
 
 class Number(msgspec.Struct, frozen=True):
@@ -69,13 +70,14 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     unavailable: tuple[Missing, ...]
     unchecked: tuple[str, ...]  # why the verdict cannot be "pass", beyond what the results say
     results: tuple[Result, ...]
+    receipts: tuple[Receipt, ...] = ()
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
 
     @property
     def exit_status(self) -> int:
-        return _EXIT_STATUS[self.verdict]
+        return EXIT_STATUS[self.verdict]
 
     def to_json(self) -> str:
         # Python's encoder, because it escapes a path that is not valid Unicode instead of refusing it.
@@ -95,10 +97,13 @@ def verdict_of(results: tuple[Result, ...], unchecked: tuple[str, ...]) -> Verdi
 
 def load_report(path: str | Path) -> Report:
     """Read a report that any release saved."""
-    document = parse_json(read_text(Path(path)), str(path))
+    return report_from(parse_json(read_text(Path(path)), str(path)), str(path))
+
+
+def report_from(document: Any, path: str) -> Report:
     if not isinstance(document, dict):
         raise UsageError(f"{path}: is not a report, which is a JSON object")
-    check_format(document, FORMAT, str(path))
+    check_format(document, FORMAT, path)
     try:
         return msgspec.convert(document, Report)
     except (msgspec.ValidationError, UnicodeError) as error:

@@ -29,8 +29,7 @@ OnlyLaws = Annotated[
 ]
 
 
-def _check_destinations(request: Request, destinations: list[Path]) -> None:
-    sources = [*request.paths, *filter(None, [request.laws.defendants])]
+def check_destinations(sources: list[Path], destinations: list[Path]) -> None:
     taken = {Path(os.path.realpath(path)) for path in sources}
     for path in destinations:
         check_writable(path)
@@ -57,8 +56,22 @@ def carry_out(
     verbose: bool,
     conductor: Callable[[], Report] | None = None,
 ) -> NoReturn:
-    _check_destinations(request, [path for path in (saved, junit) if path])
+    sources = [*request.paths, *filter(None, [request.laws.defendants])]
+    check_destinations(sources, [path for path in (saved, junit) if path])
     report = conductor() if conductor else _conduct(request)
+    deliver(report, as_json, saved, junit, verbose)
+    raise typer.Exit(report.exit_status)
+
+
+def deliver(
+    report: Report,
+    as_json: bool,
+    saved: Path | None,
+    junit: Path | None,
+    verbose: bool = False,
+    show: Callable[[Console], None] | None = None,
+) -> None:
+    """Save and print a report. `show` stands in for the usual view of it."""
     try:
         if saved:
             write_atomically(saved, report.to_json().encode())
@@ -70,9 +83,10 @@ def carry_out(
             sys.stdout.write(report.to_json())
             for missing in report.unavailable:
                 say(Console(stderr=True), f"{missing.backend}: unavailable: {missing.message}")
+        elif show:
+            show(Console())
         else:
             print_report(Console(), report, verbose=verbose)
-    raise typer.Exit(report.exit_status)
 
 
 def run(
@@ -82,6 +96,7 @@ def run(
     seed: o.Seed = DEFAULT_SEED,
     cases: o.Cases = DEFAULT_CASES,
     loosen: o.Loosen = None,
+    no_optimise: o.NoOptimise = False,
     require: o.Require = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     scheduler: o.Scheduler = None,
@@ -91,7 +106,7 @@ def run(
     verbose: o.Verbose = False,
 ) -> None:
     """Check parity, determinism, laws, gauntlet and corpus."""
-    options = o.backend_options(icds, loosen, timeout, require)
+    options = o.backend_options(icds, loosen, timeout, require, no_optimise)
     request = Request("run", tuple(backends or ()), tuple(ops or ()), seed, cases, options=options)
     carry_out(request, as_json, report, junit, verbose, partial(_conduct, request, scheduler))
 
@@ -104,6 +119,7 @@ def replay(
     icds: o.Icds = None,
     ops: o.Ops = None,
     loosen: o.Loosen = None,
+    no_optimise: o.NoOptimise = False,
     require: o.Require = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
@@ -112,7 +128,7 @@ def replay(
     verbose: o.Verbose = False,
 ) -> None:
     """Replay vector files and stored programs."""
-    options = o.backend_options(icds, loosen, timeout, require)
+    options = o.backend_options(icds, loosen, timeout, require, no_optimise)
     request = Request(
         "replay", tuple(backends or ()), tuple(ops or ()), paths=paths_of(paths or ()), options=options
     )
@@ -130,6 +146,7 @@ def laws(
     ops: o.Ops = None,
     seed: o.Seed = DEFAULT_SEED,
     loosen: o.Loosen = None,
+    no_optimise: o.NoOptimise = False,
     require: o.Require = None,
     timeout: o.Timeout = DEFAULT_TIMEOUT,
     as_json: o.Json = False,
@@ -138,7 +155,7 @@ def laws(
     verbose: o.Verbose = False,
 ) -> None:
     """Check the declared laws."""
-    options = o.backend_options(icds, loosen, timeout, require)
+    options = o.backend_options(icds, loosen, timeout, require, no_optimise)
     selectors = tuple(backends or ())
     # Proofs are the reference's results. With no device asked for in any way, it runs alone.
     if prove and "reference" not in selectors and (selectors or not (icds or loosen or require)):
