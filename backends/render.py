@@ -39,6 +39,13 @@ def _braced(head: str, lines: list[str]) -> str:
     return "\n".join([head + " {", *(_INDENT + line for line in lines), "}"])
 
 
+def _sealed(arm: ir.Block) -> ir.Block:
+    """An arm that holds a barrier ends in one. Otherwise its last divergent branch can be merged with the
+    other arm's, and PoCL then sends every thread the way of the first."""
+    is_open = ir.has_barrier(arm) and not ir.has_barrier(arm[-1:])
+    return (*arm, ir.Barrier()) if is_open else arm
+
+
 class _Unit:
     """One source file: the functions and tables that its kernel needs, each before its first use."""
 
@@ -209,10 +216,10 @@ class _Function:
                     yield self.access(kind, name, index, value) + ";"
                 case ir.If(condition, then, otherwise):
                     yield f"if ({self.expr(condition)}) {{"
-                    yield from self.indented(then)
+                    yield from self.indented(_sealed(then))
                     if otherwise:
                         yield "} else {"
-                        yield from self.indented(otherwise)
+                        yield from self.indented(_sealed(otherwise))
                     yield "}"
                 case ir.Loop(name, turns, bound, body):
                     end = self.unit.call(OPS["min.u32"], self.expr(turns), self.unit.spread(U32, f"{bound}u"))

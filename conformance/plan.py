@@ -16,7 +16,13 @@ from conformance.checks.gauntlet import check_gauntlet
 from conformance.checks.laws import check_laws
 from conformance.checks.literals import check_literals
 from conformance.checks.parity import check_parity
-from conformance.checks.replay import check_array_vectors, check_pin, check_program, check_vectors
+from conformance.checks.replay import (
+    check_array_vectors,
+    check_pin,
+    check_program,
+    check_vectors,
+    damaged_entries,
+)
 from conformance.checks.rewrites import check_rewrites
 from conformance.corpus.loading import Corpus, load_corpus
 from conformance.corpus.stored import StoredCase
@@ -96,7 +102,10 @@ class Plan:
         return [*self.ops, *self.array_ops]
 
     def host_tasks(self) -> list[Task]:
-        return [partial(check, self, op) for check in self.command.on_the_host for op in self.every_op]
+        tasks: list[Task] = [partial(damaged_entries, self.corpus)] if self.corpus.damaged else []
+        return tasks + [
+            partial(check, self, op) for check in self.command.on_the_host for op in self.every_op
+        ]
 
     def tasks_on(self, backend: Backend) -> list[Task]:
         request = self.request_for(backend.id)

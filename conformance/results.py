@@ -71,6 +71,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     unchecked: tuple[str, ...]  # why the verdict cannot be "pass", beyond what the results say
     results: tuple[Result, ...]
     receipts: tuple[Receipt, ...] = ()
+    measures: dict[str, Any] = {}  # figures about the run that bear on no verdict
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

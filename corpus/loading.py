@@ -21,11 +21,14 @@ class Corpus:
     array_vectors: list[ArrayVectors] = field(default_factory=list)
     programs: list[StoredCase] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)  # files and folders that hold no case
+    damaged: dict[str, str] = field(default_factory=dict)  # entries of folders, each with what is wrong
+    named: set[str] = field(default_factory=set)  # the files that were given one by one
     built_in: bool = False
 
 
 def load_corpus(paths: Iterable[Path]) -> Corpus:
-    """Everything is read before anything runs, so a bad line is reported at once. No paths: the built-in."""
+    """No paths: the built-in corpus. A bad file that was named is refused at once, before anything runs.
+    One that was found in a folder is noted, so that it does not keep the others from being replayed."""
     paths = list(paths)
     corpus = Corpus(built_in=not paths)
     seen: set[str] = set()
@@ -36,7 +39,12 @@ def load_corpus(paths: Iterable[Path]) -> Corpus:
         for file in files:
             if (real := os.path.realpath(file)) not in seen:
                 seen.add(real)
-                _add(corpus, file, f"corpus/{file.name}" if corpus.built_in else str(file))
+                origin = f"corpus/{file.name}" if corpus.built_in else str(file)
+                if file is path:
+                    corpus.named.add(origin)
+                    _add(corpus, file, origin)
+                else:
+                    _add_entry(corpus, file, origin)
     return corpus
 
 
@@ -54,12 +62,22 @@ def _files_in(folder: Path) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
-def _add(corpus: Corpus, file: Path, origin: str) -> None:
+def _add_entry(corpus: Corpus, file: Path, origin: str) -> None:
+    faults: list[str] = []
+    try:
+        _add(corpus, file, origin, faults)
+    except UsageError as error:
+        faults.append(str(error))
+    if faults:
+        corpus.damaged[origin] = "\n".join(faults)
+
+
+def _add(corpus: Corpus, file: Path, origin: str, bad_lines: list[str] | None = None) -> None:
     text = read_text(file)
     if file.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         corpus.programs.append(parse_case(text, origin))
-    elif sets := parse_vectors(text, origin):
+    elif sets := parse_vectors(text, origin, bad_lines):
         corpus.vectors += [vectors for vectors in sets if isinstance(vectors, Vectors)]
         corpus.array_vectors += [vectors for vectors in sets if isinstance(vectors, ArrayVectors)]
-    else:
+    elif not bad_lines:
         corpus.empty.append(origin)

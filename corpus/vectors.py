@@ -13,6 +13,7 @@ from conformance.ops.numbers import parse_bits
 from conformance.ops.registry import op_named
 from conformance.ops.types import Array
 
+_BAD_LINES_BEFORE_GIVING_UP = 20
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
@@ -42,7 +43,8 @@ class ArrayVectors:
     cases: tuple[ArrayCase, ...]
 
 
-def parse_vectors(text: str, origin: str) -> list[Vectors | ArrayVectors]:
+def parse_vectors(text: str, origin: str, bad_lines: list[str] | None = None) -> list[Vectors | ArrayVectors]:
+    """Given `bad_lines`, it notes each there and reads on."""
     rows: dict[Op, list[tuple[int, ...]]] = {}
     arrays: dict[ArrayOp, list[ArrayCase]] = {}
     for number, line in enumerate(_LINE_END.split(text), 1):
@@ -56,7 +58,12 @@ def parse_vectors(text: str, origin: str) -> list[Vectors | ArrayVectors]:
                 else:
                     rows.setdefault(op, []).append((number, *_parse_numbers(op, left, right)))
             except (UsageError, ValueError) as error:
-                raise UsageError(f"{origin}:{number}: {error}") from None
+                if bad_lines is None:
+                    raise UsageError(f"{origin}:{number}: {error}") from None
+                bad_lines.append(f"{origin}:{number}: {error}")
+                if len(bad_lines) == _BAD_LINES_BEFORE_GIVING_UP:
+                    bad_lines.append(f"{origin}: the lines after {number} were not read")
+                    break
     sets: list[Vectors | ArrayVectors] = []
     for op, cases in rows.items():
         lines, *operands, expected = zip(*cases, strict=True)

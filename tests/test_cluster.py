@@ -14,6 +14,8 @@ from distributed import Client
 
 from conformance import cluster
 from conformance.backends.interface import Options
+from conformance.fuzz.plan import conduct_fuzz
+from conformance.fuzz.request import FuzzRequest
 from conformance.ops.errors import BackendUnavailable, UsageError
 from conformance.request import Request
 from conformance.sweep.folding import BLOCK
@@ -164,3 +166,12 @@ def test_no_worker_or_no_scheduler_is_unavailable(empty, monkeypatch):
 def test_a_bad_address_is_bad_usage(address):
     with pytest.raises(UsageError, match="--scheduler"):
         conduct_sweep(SWEEP, address)
+
+
+def test_fuzz_on_a_cluster_finds_and_saves_what_it_does_here(pair, tmp_path):
+    settings = {"programs": 2, "globs": ("mul.f32",), "group_sizes": (1,), "save": tmp_path}
+    request = FuzzRequest("fuzz", ("opencl:0",), options=Options(loosen=("ftz",)), **settings)
+    there = conduct_fuzz(request, pair.address)
+    assert list(tmp_path.glob("ftz-*.json"))
+    assert there.results == conduct_fuzz(request, None).results
+    assert {result.subject.rpartition(" ")[2] for result in there.results} == {"on", "off"}

@@ -7,17 +7,28 @@ import numpy as np
 
 from conformance.checks.bench import Bench
 from conformance.checks.tally import ArrayTally, Tally
+from conformance.corpus.loading import Corpus
 from conformance.corpus.pins import pinned_arrays, pinned_digests, pinned_operands
 from conformance.corpus.stored import StoredCase
 from conformance.corpus.vectors import ArrayVectors, Vectors
 from conformance.ops import ir
 from conformance.ops.arrays.op import ArrayOp
-from conformance.ops.errors import InvalidProgram, UsageError
+from conformance.ops.errors import DeviceError, InvalidProgram, UsageError
 from conformance.ops.formula import Formula, plain
 from conformance.ops.ir import Buffer, Op
 from conformance.ops.types import Array
 from conformance.ops.values import Value
 from conformance.results import Result
+
+_DAMAGED = "damaged-entry"
+
+
+def damaged_entries(corpus: Corpus) -> list[Result]:
+    fields: dict[str, Any] = {"op": "", "oracle": "file", "cases": 0, "mismatches": 0, "reason": _DAMAGED}
+    return [
+        Result(check="replay", backend="host", status="error", subject=origin, message=message, **fields)
+        for origin, message in corpus.damaged.items()
+    ]
 
 
 def check_vectors(bench: Bench, op: Op) -> list[Result]:
@@ -117,7 +128,9 @@ def check_program(bench: Bench, case: StoredCase) -> list[Result]:
             try:
                 outputs.update(bench.evaluator.backend._run(case.program, case.launch))
             except InvalidProgram as error:
-                raise UsageError(f"{case.origin}: {error}") from None
+                if case.origin in bench.corpus.named:
+                    raise UsageError(f"{case.origin}: {error}") from None
+                raise DeviceError(_DAMAGED, f"{case.origin}: {error}") from None
         return tally_of(case, output, outputs[output.name]).fields()
 
     return [

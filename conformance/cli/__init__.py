@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import auditing, checking, listing, sweeping
+from conformance.cli import auditing, checking, fuzzing, importing, listing, sweeping
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 
@@ -30,6 +30,8 @@ for _command in (
     checking.gauntlet,
     auditing.audit,
     sweeping.sweep,
+    fuzzing.fuzz,
+    importing.import_testfloat,
 ):
     app.command()(_command)
 

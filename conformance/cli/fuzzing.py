@@ -10,7 +10,7 @@ from conformance.backends.interface import DEFAULT_TIMEOUT
 from conformance.checks.bench import DEFAULT_SEED
 from conformance.cli import options as o
 from conformance.cli.checking import carry_out
-from conformance.fuzz.request import DEFAULT_GROUP_SIZES, DEFAULT_PROGRAMS, FuzzRequest
+from conformance.fuzz.request import DEFAULT_BATCH, DEFAULT_GROUP_SIZES, DEFAULT_PROGRAMS, FuzzRequest
 from conformance.request import paths_of
 from conformance.results import Report
 from conformance.views.terminal import progress_bars
@@ -31,6 +31,7 @@ GroupSizes = Annotated[
     Option("--group-size", metavar="N", help="Threads in a group. Repeatable. Default: 64, 12 and 1."),
 ]
 Optimiser = Annotated[str, Option("--optimiser", metavar="on|off|both", help="The compiler's optimiser.")]
+BatchSize = Annotated[int, Option("--batch", metavar="N", help="The most programs in one kernel.")]
 Jobs = Annotated[
     int | None,
     Option("--jobs", metavar="N", help="Compilers at once, for each device. Default: the cores, up to 4."),
@@ -44,6 +45,8 @@ def fuzz(
     first: First = 0,
     group_sizes: GroupSizes = None,
     optimiser: Optimiser = "both",
+    no_optimise: o.NoOptimise = False,
+    batch: BatchSize = DEFAULT_BATCH,
     jobs: Jobs = None,
     backends: o.Backends = None,
     icds: o.Icds = None,
@@ -67,7 +70,8 @@ def fuzz(
         first=first,
         globs=tuple(ops or ()),
         group_sizes=tuple(dict.fromkeys(group_sizes or DEFAULT_GROUP_SIZES)),
-        optimiser=optimiser,
+        optimiser="off" if no_optimise else optimiser,
+        batch=batch,
         jobs=min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT) if jobs is None else jobs,
         save=None if save is None else paths_of([save])[0],
     )

@@ -13,7 +13,6 @@ from conformance.ops.types import U32
 from conformance.ops.validate import MAX_PARAMETERS, validate
 
 _WHICH = ir.Var("which", U32)
-_MEMBERS = 16  # a compiler's time grows faster than its kernel
 _MEMBERS_WITH_BARRIERS = 6  # the choice puts every barrier under a condition
 
 
@@ -48,7 +47,7 @@ class Batch:
         return Sample(program, replace(launch, inputs=inputs, lengths=lengths))
 
 
-def batches_of(programs: Sequence[ir.Program], most: int = _MEMBERS) -> list[Batch]:
+def batches_of(programs: Sequence[ir.Program], most: int) -> list[Batch]:
     """Programs with barriers are kept apart: a kernel that has one is slow to compile throughout."""
     batches = []
     for cooperating, limit in ((False, most), (True, min(most, _MEMBERS_WITH_BARRIERS))):

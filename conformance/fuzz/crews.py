@@ -1,4 +1,4 @@
-"""Each device opened once for each optimiser setting, and several times over: a driver compiles on one core."""
+"""Each device at each optimiser setting, opened several times over: a driver compiles on one core."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from conformance.backends.interface import Backend, Options
+from conformance.backends.receipts import Receipt
 from conformance.backends.selection import Selection
 from conformance.cluster import selector_of, spread
 from conformance.ops.ir import Program
@@ -59,6 +60,9 @@ class Crew(Backend):
 
     def _dispatch(self, program: Program, launch: Launch) -> dict[str, Array]:
         raise NotImplementedError("a crew takes whole tasks, through `spread`")
+
+    def _take_receipts(self) -> tuple[Receipt, ...]:
+        return tuple(receipt for member in self.members for receipt in member._take_receipts())
 
     def _interrupt(self) -> None:
         for member in self.members:

@@ -1,7 +1,7 @@
 """From failures to findings: each one shrunk, and put with its like."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from conformance.backends.interface import Backend
 from conformance.fuzz.batches import Batch
@@ -66,6 +66,7 @@ class _Examiner:
             sample, note = self._as_it_ran(failure), "it failed only in a kernel shared with other programs"
             if len(failure.batch) == 1 or not self._fails_alike(sample, fields):
                 return self._keep(sample, fields, "it passed when run again, so the fault comes and goes")
+            sample = self._as_it_ran(self._with_fewer_neighbours(failure))
         shrinker = Shrinker(self._backend, sample, fields)
         shrinker.shrink_program()
         return self._file(shrinker, note)
@@ -73,6 +74,14 @@ class _Examiner:
     def _fails_alike(self, sample: Sample, fields: Fields) -> bool:
         again = fault_in(self._backend, sample)
         return again is not None and again.get("reason") == fields.get("reason")
+
+    def _with_fewer_neighbours(self, failure: Failure) -> Failure:
+        others = [number for number in failure.batch if number != failure.number]
+        for kept in (others[: len(others) // 2], others[len(others) // 2 :]) if len(others) > 1 else ():
+            fewer = replace(failure, batch=tuple(sorted([failure.number, *kept])))
+            if self._fails_alike(self._as_it_ran(fewer), failure.fields):
+                return self._with_fewer_neighbours(fewer)
+        return failure
 
     def _as_it_ran(self, failure: Failure) -> Sample:
         samples = {n: sample_of(self._request, n, failure.group_size) for n in failure.batch}

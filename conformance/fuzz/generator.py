@@ -32,7 +32,9 @@ def samples(draw: st.DrawFn, ops: tuple[ir.Op, ...], key: object) -> Sample:
     threads = _FEWEST_THREADS + draw(_below(_FEWEST_THREADS))
     program = Statements(Expressions(lambda limit: draw(_below(limit)), ops, key)).program()
     validate(program)
-    inputs = {b.name: input_values(b.type, threads, key, b.name) for b in program.buffers if b.role == "input"}
+    inputs = {
+        b.name: input_values(b.type, threads, key, b.name) for b in program.buffers if b.role == "input"
+    }
     inputs |= {s.name: input_values(s.type, 1, (key, s.name), s.name) for s in program.scalars}
     lengths = {b.name: BINS if b.name.startswith("bins") else threads for b in program.outputs}
     return Sample(program, Launch(inputs, lengths, threads, DEFAULT_GROUP_SIZE))

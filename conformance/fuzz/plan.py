@@ -56,7 +56,9 @@ class FuzzPlan(Plan):
                 raise UsageError(f"--save {request.save}: cannot be made a folder: {cause}") from None
             check_writable(request.save / "case.json")
         numbers = request.numbers
-        self.tasks = [numbers[at : at + _PROGRAMS_IN_A_TASK] for at in range(0, len(numbers), _PROGRAMS_IN_A_TASK)]
+        self.tasks = [
+            numbers[at : at + _PROGRAMS_IN_A_TASK] for at in range(0, len(numbers), _PROGRAMS_IN_A_TASK)
+        ]
         self._progress, self._census = progress, Census()
 
     def request_for(self, backend_id: str) -> Request:
@@ -81,7 +83,9 @@ class FuzzPlan(Plan):
                     whole.failures += trials.failures
                     for size, each in trials.digests.items():
                         passed[size] += len(each)
-                        digests.setdefault(size, []).append(digest_of_digests([each[n] for n in sorted(each)]))
+                        digests.setdefault(size, []).append(
+                            digest_of_digests([each[n] for n in sorted(each)])
+                        )
                     if self._progress:
                         self._progress(crew.id, whole.census.programs, request.programs)
             self._census = whole.census
@@ -101,8 +105,14 @@ class FuzzPlan(Plan):
     def _result(self, crew: Crew, sizes: tuple[int, ...], **fields: Any) -> Result:
         setting = {True: ["optimiser on"], False: ["optimiser off"], None: []}[crew.optimised]
         subject = "; ".join([f"groups of {', '.join(map(str, sizes))}"] * bool(sizes) + setting)
-        defaults = {"op": "", "status": "pass", "cases": 0, "mismatches": 0, "subject": subject or None}
-        return Result(check="fuzz", backend=crew.name, oracle="reference", **defaults | fields)
+        fields = {
+            "op": "",
+            "status": "pass",
+            "cases": 0,
+            "mismatches": 0,
+            "subject": subject or None,
+        } | fields
+        return Result(check="fuzz", backend=crew.name, oracle="reference", **fields)
 
     def _result_of(self, crew: Crew, finding: Finding, whole: Trials) -> Result:
         request, first, fields = self.request, finding.failures[0], finding.fields
@@ -147,7 +157,7 @@ class FuzzPlan(Plan):
         assert narrow.save
         device, sample = crew.device, finding.sample
         note = (
-            f"Found by conformance {__version__} with Hypothesis {version('hypothesis')}, seed {narrow.seed}, "
+            f"Found by conformance {__version__}, Hypothesis {version('hypothesis')}, seed {narrow.seed}, "
             f"on {crew.name}: {device.name}, {device.driver}, flags [{' '.join(device.flags)}]. "
             f"Command: {narrow.command_line()} . Fault: {message}"
         )

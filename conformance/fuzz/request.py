@@ -15,6 +15,8 @@ from conformance.request import Request
 
 DEFAULT_PROGRAMS = 200
 DEFAULT_GROUP_SIZES = (64, 12, 1)
+DEFAULT_BATCH = 16  # a compiler's time grows faster than its kernel
+MAX_BATCH = 32
 MAX_PROGRAMS = 10_000_000
 MAX_JOBS = 64
 OPTIMISER_SETTINGS = {"on": (True,), "off": (False,), "both": (True, False)}
@@ -24,9 +26,12 @@ OPTIMISER_SETTINGS = {"on": (True,), "off": (False,), "both": (True, False)}
 class FuzzRequest(Request):
     programs: int = DEFAULT_PROGRAMS
     first: int = 0
-    globs: tuple[str, ...] = ()  # not `ops`: they choose what programs are made of, not what results there are
+    globs: tuple[
+        str, ...
+    ] = ()  # not `ops`: they choose what programs are made of, not what results there are
     group_sizes: tuple[int, ...] = DEFAULT_GROUP_SIZES
     optimiser: str = "both"
+    batch: int = DEFAULT_BATCH
     jobs: int = 1
     save: Path | None = None
 
@@ -35,7 +40,8 @@ class FuzzRequest(Request):
         check_choice("--optimiser", self.optimiser, list(OPTIMISER_SETTINGS))
         limits = [("--programs", self.programs, 1, MAX_PROGRAMS), ("--first", self.first, 0, MAX_PROGRAMS)]
         limits += [("--group-size", size, 1, MAX_GROUP_SIZE) for size in self.group_sizes]
-        for option, value, low, high in (*limits, ("--jobs", self.jobs, 1, MAX_JOBS)):
+        limits += [("--batch", self.batch, 1, MAX_BATCH), ("--jobs", self.jobs, 1, MAX_JOBS)]
+        for option, value, low, high in limits:
             if not is_count(value, low, high):
                 raise UsageError(f"{option} takes a whole number from {low} to {high}, not {quoted(value)}")
         for glob in self.globs:
@@ -61,10 +67,12 @@ class FuzzRequest(Request):
             "first": self.first,
             "group_sizes": list(self.group_sizes),
             "optimiser": self.optimiser,
+            "batch": self.batch,
         }
 
     def command_line(self) -> str:
         words = [f"--op {shlex.quote(glob)}" for glob in self.globs]
         words += [f"--first {self.first}"] * bool(self.first) + [f"--programs {self.programs}"]
         words += [f"--group-size {size}" for size in self.group_sizes]
+        words += [f"--batch {self.batch}"] * (self.batch != DEFAULT_BATCH)
         return " ".join([super().command_line(), *words, f"--optimiser {self.optimiser}"])

@@ -25,7 +25,9 @@ def _mapped(block: ir.Block, change: Callable[[ir.Statement], ir.Block]) -> ir.B
     result: list[ir.Statement] = []
     for statement in block:
         inner = [name for name in _BLOCK_FIELDS if hasattr(statement, name)]
-        result += change(_with(statement, {name: _mapped(getattr(statement, name), change) for name in inner}))
+        result += change(
+            _with(statement, {name: _mapped(getattr(statement, name), change) for name in inner})
+        )
     return tuple(result)
 
 

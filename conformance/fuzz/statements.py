@@ -170,7 +170,9 @@ class Statements:
         name = e.declare("g", t, "accumulated") if in_global else e.declare("m", t, "shared", SHARED_LENGTH)
 
         def slot(within_group: ir.Expr) -> ir.Expr:
-            return apply("add", apply("mul", GROUP_ID, GROUP_SIZE), within_group) if in_global else within_group
+            return (
+                apply("add", apply("mul", GROUP_ID, GROUP_SIZE), within_group) if in_global else within_group
+            )
 
         body: list[ir.Statement] = [ir.Barrier()] * (name in self._exchanged)
         self._exchanged.add(name)

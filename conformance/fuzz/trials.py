@@ -46,11 +46,11 @@ def sample_of(request: FuzzRequest, number: int, size: int) -> Sample:
 
 def try_programs(backend: Backend, numbers: range, request: FuzzRequest) -> Trials:
     run = _Run(backend, request, numbers)
-    buildable, alone = [], []
+    buildable, alone = list[ir.Program](), list[ir.Program]()
     for program in run.programs:
         packs = backend.device.kind != "reference" and program.features.issubset(backend.device.features)
         (buildable if packs else alone).append(program)
-    for batch in batches_of(alone, 1) + batches_of(buildable):
+    for batch in batches_of(alone, 1) + batches_of(buildable, request.batch):
         for size in request.group_sizes:
             run.attempt(batch, size)
     return run.trials

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from conformance.ops.digest import digest_of_digests
 from conformance.results import Report, Result, is_finding
+from conformance.views.fuzzing import fuzz_notes
 from conformance.views.laws import law_notes
 from conformance.views.sweeps import sweep_rows
 from conformance.views.text import details, headline, printable, title
@@ -68,10 +69,10 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     if by_op and report.command == "sweep":
         print_table(console, list(sweep_rows(report)))
         say(console)
-    elif by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
+    elif by_op and report.command != "fuzz" and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
     _print_findings(console, report, verbose)
-    for note in law_notes(report, verbose):
+    for note in (*law_notes(report, verbose), *fuzz_notes(report, verbose)):
         say(console, note)
     for name, device in report.backends.items():
         flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""

@@ -18,6 +18,8 @@ def title(result: Result) -> str:
 def headline(result: Result) -> str:
     if result.status == "fail" and result.check == "audit":
         return f"{result.mismatches:,} kind(s) of instruction are not allowed"
+    if result.status == "fail" and result.check == "fuzz":
+        return f"{result.mismatches:,} of {result.cases:,} programs differ in this way"
     if result.status == "fail" and result.mismatches:
         verb = "break the law" if result.check == "law" else "differ"
         return f"{result.mismatches:,} of {result.cases:,} inputs {verb}"

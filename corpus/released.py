@@ -1,0 +1,87 @@
+"""The corpus only grows. `released.txt` has a line for each case and pin, and no line ever leaves it.
+
+`python -m conformance.corpus.released` checks that; with `--add` it first lists the entries that are new.
+"""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from conformance.corpus.loading import load_corpus
+from conformance.corpus.stored import dump_case
+from conformance.ops.digest import digest_of, digest_of_digests
+from conformance.ops.files import parse_json, read_text, write_atomically
+from conformance.ops.types import Array
+
+CORPUS = Path(__file__).resolve().parent
+LIST = "released.txt"
+_HEADING = "# Released cases and pins, format 1. Add with `python -m conformance.corpus.released --add`.\n"
+
+
+def _line(name: str, *parts: str) -> str:
+    return f"{digest_of_digests([name, *parts])[:16]} {name}"
+
+
+def _arrays(*arrays: Array) -> list[str]:
+    return [f"{x.shape}{digest_of(x)}" for x in arrays]
+
+
+def _entries(folder: Path) -> Iterator[str]:
+    """By what they mean, so that comments, spelling and the order of lines are free to change."""
+    corpus = load_corpus([folder / "data"])
+    for vectors in corpus.vectors:
+        name = f"data/{Path(vectors.origin).name} {vectors.op.id}"
+        for at in range(len(vectors.lines)):
+            yield _line(name, *_arrays(*(x[at : at + 1] for x in (*vectors.operands, vectors.expected))))
+    for arrays in corpus.array_vectors:
+        name = f"data/{Path(arrays.origin).name} {arrays.op.id}"
+        yield from (_line(name, *_arrays(*case.operands, case.expected)) for case in arrays.cases)
+    for stored in corpus.programs:
+        yield _line(f"data/{Path(stored.origin).name}", dump_case(replace(stored, note="")).decode())
+    for op_id, digest in parse_json(read_text(folder / "pins.json"), "pins.json")["digests"].items():
+        yield _line(f"pins.json {op_id}", digest)
+    for file in sorted(folder.glob("sweeps/*.json")):
+        yield _line(f"sweeps/{file.name}", repr(sorted(parse_json(read_text(file), str(file)).items())))
+
+
+def _listed(text: str) -> list[str]:
+    return [line for line in text.splitlines() if line and not line.startswith("#")]
+
+
+def _ever_listed(folder: Path) -> list[str]:
+    """Every line that any commit up to this one added, so that editing the list hides nothing."""
+    command = ["git", "log", "--full-history", "-m", "--patch", "--no-color", "--format=", "--", LIST]
+    log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if log.returncode:
+        raise SystemExit(f"the list's history cannot be read, so it is not checked: {log.stderr.strip()}")
+    added = [line[1:] for line in log.stdout.splitlines() if line.startswith("+") and line[:3] != "+++"]
+    return _listed("\n".join(added))
+
+
+def faults(folder: Path = CORPUS, *, history: bool = True) -> list[str]:
+    present, listed = dict.fromkeys(_entries(folder)), dict.fromkeys(_listed(read_text(folder / LIST)))
+    released = listed | dict.fromkeys(_ever_listed(folder) if history else ())
+    return [
+        *(f"damaged: {message}" for message in load_corpus([folder / "data"]).damaged.values()),
+        *(f"released, and now removed or changed: {line}" for line in released if line not in present),
+        *(f"not in {LIST} (list it with --add): {line}" for line in present if line not in listed),
+    ]
+
+
+def add_new(folder: Path = CORPUS) -> None:
+    text = read_text(folder / LIST) if (folder / LIST).exists() else _HEADING
+    listed = set(_listed(text))
+    new = [line for line in dict.fromkeys(_entries(folder)) if line not in listed]
+    write_atomically(folder / LIST, "".join([text, *(f"{line}\n" for line in new)]).encode())
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--add"]:
+        add_new()
+    elif sys.argv[1:]:
+        raise SystemExit(__doc__)
+    if found := faults():
+        raise SystemExit("\n".join(found))
+    print("every released case and pin is present and unchanged")
