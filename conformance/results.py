@@ -83,6 +83,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     results: tuple[Result, ...]
     receipts: tuple[Receipt, ...] = ()
     soak: SoakSummary | msgspec.UnsetType = msgspec.UNSET
+    measures: dict[str, Any] = {}  # figures about the run that bear on no verdict
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

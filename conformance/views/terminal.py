@@ -10,6 +10,7 @@ from rich.text import Text
 
 from conformance.ops.digest import digest_of_digests
 from conformance.results import Report, Result, is_finding
+from conformance.views.fuzzing import fuzz_notes
 from conformance.views.laws import law_notes
 from conformance.views.soak import soak_notes
 from conformance.views.sweeps import sweep_rows
@@ -69,13 +70,13 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     if by_op and report.command == "sweep":
         print_table(console, list(sweep_rows(report)))
         say(console)
-    elif by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
+    elif by_op and report.command != "fuzz" and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
     _print_findings(console, report, verbose)
     for caution in report.warnings:
         where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
         say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
-    for note in (*law_notes(report, verbose), *soak_notes(report)):
+    for note in (*law_notes(report, verbose), *soak_notes(report), *fuzz_notes(report, verbose)):
         say(console, note)
     for name, device in report.backends.items():
         flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""

@@ -20,6 +20,8 @@ def headline(result: Result) -> str:
         return f"{result.mismatches:,} kind(s) of instruction are not allowed"
     if result.status == "fail" and result.check in ("races", "baseline"):
         return {"races": "its accesses are not safe", "baseline": "the digest differs"}[result.check]
+    if result.status == "fail" and result.check == "fuzz":
+        return f"{result.mismatches:,} of {result.cases:,} programs differ in this way"
     if result.status == "fail" and result.mismatches:
         verb = "break the law" if result.check == "law" else "differ"
         return (
