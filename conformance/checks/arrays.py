@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from conformance.checks.bench import DEFAULT_CASES, Bench
 from conformance.checks.tally import ArrayTally
 from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.arrays.passes import TILES, Geometry
-from conformance.ops.arrays.patterns import parity_batches, varied_batch
+from conformance.ops.arrays.patterns import Batch, parity_batches, varied_batch
 from conformance.results import Result
 
 _REPEATS = 10
@@ -27,8 +28,8 @@ def check_array_parity(bench: Bench, op: ArrayOp) -> list[Result]:
     def attempt() -> dict[str, Any]:
         tally = ArrayTally(op)
         for batch in parity_batches(op, bench.seed, bench.cases):
-            actual = bench.evaluator.apply(op, *batch.operands)
-            tally.add(batch.operands, op(*batch.operands), actual, batch.describe)
+            dispatch = partial(bench.evaluator.apply, op, *batch.operands)
+            tally.add(batch.operands, op(*batch.operands), dispatch(), batch.describe, dispatch)
         return tally.fields()
 
     return [bench.judge("parity", op.id, "numpy", attempt)]
@@ -49,6 +50,10 @@ def _variations(bench: Bench, count: int) -> Iterator[tuple[str, Geometry, list[
     yield "batch", usual, rows[::-2]
 
 
+def _place(batch: Batch, geometry: Geometry, row: int) -> str:
+    return f"{batch.describe(row)}, in {geometry}"
+
+
 def check_array_determinism(bench: Bench, op: ArrayOp) -> list[Result]:
     batch = varied_batch(op, bench.seed)
 
@@ -58,12 +63,16 @@ def check_array_determinism(bench: Bench, op: ArrayOp) -> list[Result]:
         for cause, geometry, rows in _variations(bench, len(first)):
             some, before = batch.only(rows), tally.mismatches
             actual = bench.evaluator.run_passes(op, some.operands, geometry)
-            tally.add(some.operands, first[rows], actual, lambda n: f"{some.describe(n)}, in {geometry}")  # noqa: B023
+            where = partial(_place, some, geometry)
+            tally.add(some.operands, first[rows], actual, where, first.copy if cause == "repeat" else None)
             if tally.mismatches > before:
                 causes.append(cause)
         fields = tally.fields()
         if causes:
-            fields |= {"diagnosis": causes[0], "message": f"the bytes change {_CHANGES[causes[0]]}"}
+            message = f"the bytes change {_CHANGES[causes[0]]}"
+            if fields["diagnosis"] not in ("unknown", "expectation"):
+                message += f"; it looks like {fields['diagnosis']}: {fields['message']}"
+            fields |= {"diagnosis": causes[0], "message": message}
         return fields
 
     return [bench.judge("determinism", op.id, "first-run", attempt)]

@@ -1,22 +1,28 @@
 """Counts cases and mismatches as they stream past, keeping only what a failure's message needs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from conformance.diagnosis import Elements, Mismatches, diagnose
+from conformance.diagnosis import Elements, Mismatches, Output, diagnose
 from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.digest import Digest
+from conformance.ops.errors import DeviceError
 from conformance.ops.formula import Formula
 from conformance.ops.numbers import format_decimal, format_hex
 from conformance.ops.types import Array, Type, bits_of
+from conformance.pictures.capture import picture_of_inputs, picture_of_output
+from conformance.pictures.stored import Picture
 from conformance.results import Example, Number
 
 _EXAMINED = 4096
 _BATCHES_EXAMINED = 16
 _ELEMENTS_SHOWN = 12
+_RERUNS = 2
 
 Where = Callable[[int], str]  # describes a case, given its position
 
@@ -66,6 +72,8 @@ class Tally:
         self.digest, self._expected_digest = Digest(), Digest()
         self._wrong: list[Mismatches] = []
         self._simplest: tuple[float, Example] | None = None
+        self._outputs: list[Output] = []
+        self._pictured: tuple[int, Callable[[], Picture]] | None = None  # the batch with most wrong
 
     def add(
         self,
@@ -74,6 +82,32 @@ class Tally:
         actual: Array,
         where: Where | None = None,
     ) -> None:
+        """With no formula, the cases are the elements of one output."""
+        if len(self._count(operands, expected, actual, where)):
+            if self._formula and len(operands):
+                types = self._formula.operands
+                self._offer(partial(picture_of_inputs, self._type, expected, actual, operands, types))
+            else:
+                self._keep(Output(self._type, expected, actual))
+
+    def add_output(self, output: Output, where: Where | None = None, about: str = "") -> None:
+        """An output of any shape, with whatever else is known of it. Each element is a case."""
+        if len(self._count((), output.expected.ravel(), output.actual.ravel(), where)):
+            self._keep(output, about)
+
+    def _keep(self, output: Output, about: str = "") -> None:
+        if len(self._outputs) < _BATCHES_EXAMINED:
+            self._outputs.append(output)
+        self._offer(partial(picture_of_output, self._type, output.expected, output.actual, about))
+
+    def _offer(self, draw: "partial[Picture]") -> None:
+        _, expected, actual, *_ = draw.args
+        wrong = int(np.count_nonzero(bits_of(expected) != bits_of(actual)))
+        if self._pictured is None or wrong > self._pictured[0]:
+            self._pictured = wrong, draw
+
+    def _count(self, operands: Sequence[Array], expected: Array, actual: Array, where: Where | None) -> Array:
+        """Gives the wrong cases."""
         if actual.shape != expected.shape or actual.dtype != expected.dtype:
             raise AssertionError(
                 f"{actual.dtype}{actual.shape} cannot be compared with {expected.dtype}{expected.shape}"
@@ -88,6 +122,7 @@ class Tally:
             cost, example = self._examine(operands, expected, actual, wrong, where)
             if self._simplest is None or cost < self._simplest[0]:
                 self._simplest = cost, example
+        return wrong
 
     def _examine(
         self, operands: Sequence[Array], expected: Array, actual: Array, wrong: Array, where: Where | None
@@ -106,12 +141,14 @@ class Tally:
         fields: dict[str, Any] = {"status": "pass", "cases": self.cases, "mismatches": self.mismatches}
         fields["digest"] = self.digest.hex()
         if self._wrong and self._simplest:
-            diagnosis, message = diagnose(*self._wrong)
+            diagnosis = diagnose(self._wrong, self._outputs)
             fields |= {
                 "status": "fail",
-                "diagnosis": diagnosis,
-                "message": message,
+                "diagnosis": diagnosis.name,
+                "message": diagnosis.evidence,
+                "next_step": diagnosis.next_step,
                 "example": self._simplest[1],
+                "picture": self._pictured[1]() if self._pictured else None,
             }
             fields["expected_digest"] = self._expected_digest.hex()
         return fields
@@ -142,6 +179,28 @@ class ArrayTally(Tally):
     def __init__(self, op: ArrayOp) -> None:
         super().__init__(op.result)
         self._op = op
+
+    def add(
+        self,
+        operands: Sequence[Array],
+        expected: Array,
+        actual: Array,
+        where: Where | None = None,
+        rerun: Callable[[], Array] | None = None,
+    ) -> None:
+        """`rerun` repeats the dispatch. It is called only after a mismatch, to see whether that stays put."""
+        if not len(wrong := self._count(operands, expected, actual, where)):
+            return
+        reruns: list[Array] = []
+        with suppress(DeviceError):  # the mismatch is the finding, and must not be lost
+            while rerun and len(reruns) < _RERUNS:
+                reruns.append(rerun())
+        # A result with axes of its own is judged alone. Single numbers are judged as a batch.
+        alone = expected.ndim > 1 and expected[0].size > 1
+        case = int(wrong[0]) if alone else slice(None)
+        inputs = tuple(x[case] for x in operands if x.ndim)
+        output = Output(self._type, expected[case], actual[case], inputs, tuple(run[case] for run in reruns))
+        self._keep(output, where(int(wrong[0])) if where and alone else "one result for each case")
 
     def _examine(
         self, operands: Sequence[Array], expected: Array, actual: Array, wrong: Array, where: Where | None

@@ -41,5 +41,9 @@ def details(result: Result) -> Iterator[tuple[str, str]]:
         yield "diagnosis", f"{result.diagnosis}: {result.message}"
     elif result.message:
         yield "cause", result.message
+    if result.picture and result.picture.regions:
+        yield "region", result.picture.regions[0]
+    if result.next_step:
+        yield "next step", result.next_step
     if result.reproduce:
         yield "reproduce", result.reproduce

@@ -15,7 +15,7 @@ from conformance.ops.registry import OPS
 from conformance.ops.types import Array, Type, bits_of, is_nan
 from conformance.ops.values import Value, call
 
-_SHARE_TO_NAME = 0.9  # "unknown" is better than a wrong name
+SHARE_TO_NAME = 0.9  # "unknown" is better than a wrong name
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ DIAGNOSES: dict[str, tuple[Callable[[Mismatches], Array], str]] = {
 }
 
 
-def diagnose(*samples: Mismatches) -> tuple[str, str]:
+def diagnose_values(samples: Sequence[Mismatches]) -> tuple[str, str]:
     """A fault's name or "unknown", and a sentence with the evidence."""
     total = sum(len(wrong.actual) for wrong in samples)
     # Every fault that changes nothing would "predict" a right answer, so those are set apart.
@@ -171,9 +171,9 @@ def diagnose(*samples: Mismatches) -> tuple[str, str]:
     counts = {name: int(np.count_nonzero(where)) for name, where in explained.items()}
     best = max(counts, key=lambda name: counts[name])
     evidence = f"explains {counts[best]:,} of the {total:,} examined"
-    if counts[best] >= _SHARE_TO_NAME * total:
+    if counts[best] >= SHARE_TO_NAME * total:
         return best, f"{DIAGNOSES[best][1]} ({evidence})"
-    if 2 * counts[best] > total and np.any(list(explained.values()), axis=0).sum() >= _SHARE_TO_NAME * total:
+    if 2 * counts[best] > total and np.any(list(explained.values()), axis=0).sum() >= SHARE_TO_NAME * total:
         others = [name for name, where in explained.items() if (where & ~explained[best]).any()]
         return best, f"{DIAGNOSES[best][1]} ({evidence}; others look like {', '.join(others)})"
     some = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)

@@ -1,0 +1,152 @@
+"""Faults that show in what was added or left out, or in where a value came from."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from conformance.diagnosis.output import Output, mostly
+from conformance.ops.types import Array, bits_of
+
+_PROBES = 16  # elements whose source is searched for
+_SAMPLE = 512  # elements on which a guess is tried
+_MOST_TERMS = 64
+_REACH = 8  # of a stencil
+_CORNER = 96  # rows and columns whose rank is taken
+
+
+def _sample(positions: Array, count: int = _SAMPLE) -> Array:
+    some: Array = positions[np.linspace(0, len(positions) - 1, min(count, len(positions))).astype(int)]
+    return some
+
+
+def _is_gross(o: Output, least: int = 4) -> bool:
+    return len(o.gross) >= max(least, np.isfinite(o.error[o.wrong]).sum() / 2)
+
+
+def _lag(wanted: Array, source: Array, at: Array, slack: Array) -> int | None:
+    """The distance d for which wanted[i] is source[i + d] at most of the positions, if there is one."""
+    near = [np.flatnonzero(np.abs(source - wanted[i]) <= slack[i]) - i for i in _sample(at, _PROBES)]
+    lags, votes = np.unique(np.concatenate(near), return_counts=True)
+    at = _sample(at)
+    for lag in lags[np.lexsort((np.abs(lags), -votes))[:4]]:
+        inside = at[(at + lag >= 0) & (at + lag < len(source))]
+        found = np.abs(source[inside + lag] - wanted[inside]) <= slack[inside]
+        if lag and 2 * len(inside) >= len(at) and mostly(found, 4) and len(np.unique(wanted[inside])) >= 4:
+            return int(lag)
+    return None
+
+
+def source_lag(o: Output) -> int | None:
+    """How far away the wrong values belong."""
+    return _lag(o.given, o.right, o.gross, np.zeros(o.size)) if _is_gross(o) else None
+
+
+def uninitialised(o: Output) -> str | None:
+    if not _is_gross(o):
+        return None
+    offset = np.median(o.error[o.gross])
+    same = np.abs(o.error - offset)[o.gross] <= o.noise[o.gross]
+    # Among equal results, any fault gives equal errors.
+    varied = len(np.unique(o.right[o.gross])) >= 4
+    if mostly(same) and varied and o.differs.mean() > 0.5 and (o.type.is_float or abs(offset) > 1):
+        return f"{o.counted(same)} large errors are the same {offset:.6g}, added to the right value"
+    for source in (o.given, o.right):
+        if (lag := _lag(o.error, source, o.gross, o.noise)) and lag < 0:
+            return f"each wrong element is the right value plus the result {-lag:,} place(s) before it"
+    return None
+
+
+def addressing(o: Output) -> str | None:
+    if lag := source_lag(o):
+        side = "later" if lag > 0 else "earlier"
+        return f"the wrong elements hold the values that belong {abs(lag):,} place(s) {side}"
+    right, given = bits_of(o.expected).ravel(), bits_of(o.actual).ravel()[o.wrong]
+    misplaced, known = np.isin(given, right), np.unique(right)
+    # Where the right values crowd their range, any wrong value would be found among them.
+    by_chance = np.isin(given + 1, known).mean() > 0.25
+    if by_chance and not np.array_equal(np.sort(given), np.sort(right[o.wrong])):
+        return None
+    if not _is_gross(o) or not mostly(misplaced) or len(np.unique(given)) < 4:
+        return None
+    if np.array_equal(right.reshape(-1, o.width).T.ravel()[o.wrong], given):
+        return "the output is transposed"
+    return f"{o.counted(misplaced)} wrong elements hold a value that belongs elsewhere in the output"
+
+
+def _term_tables(o: Output, at: Array) -> Iterator[Array]:
+    """What the elements `at` may be sums of: a row or a column of an input, or of a product of two."""
+    inputs = [x.ravel() for x in o.inputs if x.size > 1]
+    for x in inputs:
+        if x.size > o.size and x.size % o.size == 0:
+            yield x.reshape(o.size, -1)[at].astype(np.float64)
+            yield x.reshape(-1, o.size).T[at].astype(np.float64)
+    for pair in combinations(inputs, 2):
+        x, y = sorted(pair, key=len, reverse=True)
+        if x.size > o.size and x.size % o.size == 0 and y.size in (x.size, x.size // o.size):
+            rows = y.reshape(o.size, -1)[at] if y.size == x.size else y
+            yield x.reshape(o.size, -1)[at].astype(np.float64) * rows
+
+
+def _miscounted_terms(o: Output) -> str | None:
+    at = _sample(o.gross, _SAMPLE // 8)
+    for table in _term_tables(o, at):
+        for end, terms in (("last", table[:, ::-1]), ("first", table)):
+            sums = terms[:, :_MOST_TERMS].cumsum(axis=1)
+            for sign, verb in ((-1, "lacks"), (1, "repeats")):
+                misses = o.error[at, None] - sign * sums
+                fits = (
+                    np.abs(misses % 2.0**o.type.width if o.type.is_integer else misses) <= o.noise[at, None]
+                )
+                if mostly(fits[:, count := int(fits.sum(axis=0).argmax())]):
+                    return f"each wrong element {verb} the {end} {count + 1} of its {table.shape[1]:,} terms"
+    return None
+
+
+def _stray_term(o: Output) -> str | None:
+    """Each error is one multiple of an input element that keeps step with the output."""
+    at = _sample(o.gross)
+    for x in (x.ravel() for x in o.inputs if x.size >= o.size and x.size % o.size == 0):
+        stride, near = x.size // o.size, np.arange(-_REACH, _REACH + 1)
+        lags = (
+            np.add.outer(near * o.width * (o.width < o.size), near).ravel() if stride == 1 else [-1, stride]
+        )
+        for lag in np.unique(lags):
+            terms = x[np.clip(at * stride + lag, 0, x.size - 1)].astype(np.float64)
+            weight = np.median(o.error[at] / terms)
+            fits = np.abs(o.error[at] - weight * terms) <= o.noise[at]
+            # An error in proportion to the result itself is a wrong factor, not a term.
+            if mostly(fits, 8) and np.ptp(o.error[at] / o.right[at]) > 0.01:
+                return f"each error is one term: {weight:.4g} times the input at offset {lag:+}"
+    return None
+
+
+def _few_products(o: Output) -> str | None:
+    """A matrix product is a sum of matrices of rank one, and an error of low rank is a few of them."""
+    corner = (slice(_CORNER), slice(_CORNER))
+    error, right, noise = (x.reshape(-1, o.width)[corner] for x in (o.error, o.right, o.noise))
+    if min(error.shape) < 8 or not np.isfinite([error, right]).all():
+        return None
+    floor = max(np.linalg.norm(noise) / 16, np.abs(error).max() * 1e-12)
+    rank, whole = (int(np.linalg.matrix_rank(x, floor)) for x in (error, right))
+    lined_up = min(np.ptp(error, axis=axis).max() for axis in (0, 1)) <= noise.max()  # as a wrong bias is
+    if 0 < rank <= whole // 2 and not lined_up:
+        return f"the error has rank {rank}, as {rank} missing or extra step(s) of a matrix product give"
+    return None
+
+
+def loop_count(o: Output) -> str | None:
+    if not _is_gross(o):
+        return None
+    if evidence := _miscounted_terms(o):
+        return evidence
+    return (_few_products(o) or _stray_term(o)) if o.differs.mean() > 0.75 else None
+
+
+def ended_early(o: Output) -> str | None:
+    tail = bits_of(o.actual).ravel()[o.wrong[0] :]
+    filler = tail[:1].view(np.uint8)
+    untouched = (tail == tail[0]).all() and (filler == filler[0]).all()  # zeros, or a poison byte
+    if untouched and o.wrong[0] >= max(8, len(tail)) and mostly(o.differs[o.wrong[0] :]):
+        return f"the last {len(tail):,} elements hold only filler, and all before them are right"
+    return None
