@@ -18,8 +18,8 @@ _ELEMENTS_EXAMINED = 1 << 20  # of one output
 
 # The first that finds its evidence gives the name, so the specific come before the vague.
 _CLASSES: tuple[tuple[str, Callable[[Output], str | None]], ...] = (
-    ("race", places.race),
     ("missing-barrier", places.missing_barrier),
+    ("race", places.race),
     ("tile-seam", places.tile_seam),
     ("warp-periodic", places.warp_periodic),
     ("nan-propagation", magnitudes.nan_propagation),

@@ -54,7 +54,7 @@ class Output:
         """Actual minus expected. Integers wrap, as their sums do."""
         if self.type.is_integer:
             wrapped = bits_of(self.actual) - bits_of(self.expected)
-            return wrapped.view(self.type.signed.dtype).astype(np.float64).ravel()
+            return wrapped.view(f"i{wrapped.itemsize}").astype(np.float64).ravel()
         return np.where(self.differs, self.given - self.right, 0)
 
     @cached_property

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.diagnosis.output import Output, mostly
-from conformance.diagnosis.terms import source_lag
 from conformance.ops.types import Array, bits_of
 from conformance.pictures.scales import numbers_of
 
@@ -73,20 +72,28 @@ def race(o: Output) -> str | None:
     return None
 
 
+def _is_stale(o: Output, distance: int) -> bool:
+    """Whether the wrong values are those of the group before, which used the same local memory."""
+    at = o.wrong[o.wrong >= distance]
+    stale = o.given[at] == o.right[at - distance]
+    return bool(2 * stale.sum() > len(o.wrong) and len(np.unique(o.given[at[stale]])) >= 4)
+
+
 def missing_barrier(o: Output) -> str | None:
-    rhythm = _rhythm(o.differs)
-    group = o.group_size or (rhythm.period if rhythm else 0)
-    if rhythm and group % rhythm.period == 0:
-        if source_lag(o) == -group:
-            return f"threads {rhythm} give the values of the group before, as stale local memory does"
-        if rhythm.lanes.mean() > 0.75 and rhythm.period == group and (o.group_size or group not in _WARPS):
-            return f"threads {rhythm} are wrong in each group, and only the others are right"
-    pattern = _tile_pattern(o)
-    if pattern is not None and pattern.mean() > 0.75 and (pattern[0, 0] != pattern[-1, -1]):
-        spared = (
-            f"{np.count_nonzero(~pattern)} thread(s) at one end of each {len(pattern)} by {len(pattern)} tile"
-        )
-        return f"only {spared} are right, as when the others read local memory out of turn"
+    stale = "give the values of the group before, as stale local memory does"
+    if rhythm := _rhythm(o.differs):
+        if (o.group_size or 0) % rhythm.period == 0 and _is_stale(o, o.group_size or rhythm.period):
+            return f"threads {rhythm} {stale}"
+        if rhythm.period == o.group_size and rhythm.lanes.mean() > 0.75:
+            return f"threads {rhythm} are wrong in each group, as when they read local memory out of turn"
+    if (pattern := _tile_pattern(o)) is not None:
+        threads = f"{np.count_nonzero(pattern)} threads of each {len(pattern)} by {len(pattern)} tile"
+        if _is_stale(o, len(pattern)):
+            return f"{threads} {stale}"
+        if pattern.mean() > 0.75 and pattern[0, 0] != pattern[-1, -1]:
+            return (
+                f"{threads} are wrong, all but those at one end, as when they read local memory out of turn"
+            )
     return None
 
 

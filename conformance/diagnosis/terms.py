@@ -11,7 +11,7 @@ from conformance.ops.types import Array, bits_of
 _PROBES = 16  # elements whose source is searched for
 _SAMPLE = 512  # elements on which a guess is tried
 _MOST_TERMS = 64
-_REACH = 8  # of a stencil
+_REACH = 4  # of a stencil
 _CORNER = 96  # rows and columns whose rank is taken
 
 
@@ -37,11 +37,6 @@ def _lag(wanted: Array, source: Array, at: Array, slack: Array) -> int | None:
     return None
 
 
-def source_lag(o: Output) -> int | None:
-    """How far away the wrong values belong."""
-    return _lag(o.given, o.right, o.gross, np.zeros(o.size)) if _is_gross(o) else None
-
-
 def uninitialised(o: Output) -> str | None:
     if not _is_gross(o):
         return None
@@ -58,7 +53,9 @@ def uninitialised(o: Output) -> str | None:
 
 
 def addressing(o: Output) -> str | None:
-    if lag := source_lag(o):
+    if not _is_gross(o):
+        return None
+    if lag := _lag(o.given, o.right, o.gross, np.zeros(o.size)):
         side = "later" if lag > 0 else "earlier"
         return f"the wrong elements hold the values that belong {abs(lag):,} place(s) {side}"
     right, given = bits_of(o.expected).ravel(), bits_of(o.actual).ravel()[o.wrong]
@@ -67,7 +64,7 @@ def addressing(o: Output) -> str | None:
     by_chance = np.isin(given + 1, known).mean() > 0.25
     if by_chance and not np.array_equal(np.sort(given), np.sort(right[o.wrong])):
         return None
-    if not _is_gross(o) or not mostly(misplaced) or len(np.unique(given)) < 4:
+    if not mostly(misplaced) or len(np.unique(given)) < 4:
         return None
     if np.array_equal(right.reshape(-1, o.width).T.ravel()[o.wrong], given):
         return "the output is transposed"
@@ -103,21 +100,40 @@ def _miscounted_terms(o: Output) -> str | None:
     return None
 
 
-def _stray_term(o: Output) -> str | None:
-    """Each error is one multiple of an input element that keeps step with the output."""
+def _term_beyond_the_row(o: Output) -> str | None:
+    """Each error is one multiple of the input element just outside its row."""
     at = _sample(o.gross)
-    for x in (x.ravel() for x in o.inputs if x.size >= o.size and x.size % o.size == 0):
-        stride, near = x.size // o.size, np.arange(-_REACH, _REACH + 1)
-        lags = (
-            np.add.outer(near * o.width * (o.width < o.size), near).ravel() if stride == 1 else [-1, stride]
-        )
-        for lag in np.unique(lags):
-            terms = x[np.clip(at * stride + lag, 0, x.size - 1)].astype(np.float64)
-            weight = np.median(o.error[at] / terms)
-            fits = np.abs(o.error[at] - weight * terms) <= o.noise[at]
-            # An error in proportion to the result itself is a wrong factor, not a term.
-            if mostly(fits, 8) and np.ptp(o.error[at] / o.right[at]) > 0.01:
-                return f"each error is one term: {weight:.4g} times the input at offset {lag:+}"
+    for x in (x.ravel() for x in o.inputs if x.size > o.size and x.size % o.size == 0):
+        for side, offset in (("before", -1), ("after", x.size // o.size)):
+            terms = x[np.clip(at * (x.size // o.size) + offset, 0, x.size - 1)].astype(np.float64)
+            if mostly(np.abs(o.error[at] - np.median(o.error[at] / terms) * terms) <= o.noise[at], 8):
+                return f"each wrong element has one term too many: the input just {side} its row"
+    return None
+
+
+def _miscounted_taps(o: Output) -> str | None:
+    """If the output is a stencil over an input, its weights can be solved for, and those of the error."""
+    near, is_line = np.arange(-_REACH, _REACH + 1), o.width == o.size
+    lags = near if is_line else np.add.outer(near * o.width, near).ravel()
+    row, column = np.divmod(o.gross, o.width)
+    inside = (column >= _REACH) & (column < o.width - _REACH)
+    inside &= is_line | (row >= _REACH) & (row < o.size // o.width - _REACH)
+    at = _sample(o.gross[inside])
+    for x in (x.ravel() for x in o.inputs if x.size == o.size and len(at) >= 4 * len(lags)):
+        taps, sums = x[at[:, None] + lags].astype(np.float64), np.stack([o.right[at], o.error[at]], axis=1)
+        if not (np.isfinite(taps).all() and np.isfinite(sums).all()):
+            continue
+        weights = np.linalg.lstsq(taps, sums)[0]
+        (right, error), slack = weights.T, 1e-3 * np.abs(weights[:, 0]).max()
+        used, changed = np.abs(right) > slack, np.abs(error) > slack
+        lacking = (np.abs(right + error)[changed] < slack).all()
+        if (np.abs(taps @ weights - sums) <= o.noise[at, None]).all() and 0 < changed.sum() < used.sum():
+            if lacking:
+                return (
+                    f"the output is a stencil of {used.sum()} taps, and {changed.sum()} of them are left out"
+                )
+            if not used[changed].any():
+                return f"the output is a stencil of {used.sum()} taps, and {changed.sum()} more are added"
     return None
 
 
@@ -140,7 +156,9 @@ def loop_count(o: Output) -> str | None:
         return None
     if evidence := _miscounted_terms(o):
         return evidence
-    return (_few_products(o) or _stray_term(o)) if o.differs.mean() > 0.75 else None
+    if o.differs.mean() <= 0.75:
+        return None
+    return _few_products(o) or _term_beyond_the_row(o) or _miscounted_taps(o)
 
 
 def ended_early(o: Output) -> str | None:

@@ -50,13 +50,15 @@ def _grids(
     most = int(worst[~with_nan].max(initial=0))
     heat = np.rint(np.log2(np.maximum(worst, 1).astype(np.float64)) / np.log2(float(max(most, 2))) * TOP)
     difference = np.select([worst == 0, with_nan], [SAME, NAN], heat)
-    grids = [pack(np.where(filled, grid, EMPTY)) for grid in (*scale.levels(numbers), difference)]
+    grids = [
+        pack(np.where(filled, grid, EMPTY).astype(np.uint8)) for grid in (*scale.levels(numbers), difference)
+    ]
     return dict(zip(("expected", "actual", "difference"), grids, strict=True)) | {
         "rows": cells[0],
         "columns": cells[1],
         "scale": scale.name,
         "values": (f"{scale.low:.3g}", f"{scale.high:.3g}"),
-        "ulps": most,
+        "ulps": f"{most:.2g}" if most >= 10**6 else f"{most:,}" if most else "",
     }
 
 
@@ -100,21 +102,17 @@ def _regions(sheet: Sheet, expected: Array, actual: Array) -> tuple[str, ...]:
 
 
 def picture_of_output(
-    t: Type, expected: Array, actual: Array, about: str = "", fit: Fit = Scale.fitted
+    t: Type, expected: Array, actual: Array, about: str = "", fit: Fit = Scale.fitted, side: int = STORED_SIDE
 ) -> Picture:
-    sheet, flat = Sheet.of(expected.shape, STORED_SIDE), (expected.ravel(), actual.ravel())
-    notes = [about, f"{t}{list(expected.shape)}"]
-    notes.append(f"in lines of {sheet.width:,}" if sheet.wrapped and sheet.height > 1 else "")
-    notes.append(
-        "a cell shows the worst of {} by {} elements".format(*sheet.block) if max(sheet.block) > 1 else ""
-    )
+    sheet, flat = Sheet.of(expected.shape, side), (expected.ravel(), actual.ravel())
+    notes = [about, f"{t}{list(expected.shape)}", *sheet.notes()]
     across, down = sheet.axes()
     return Picture(
         over="output",
         caption="; ".join(filter(None, notes)),
         across=across,
         down=down,
-        regions=_regions(sheet, *flat),
+        regions=_regions(Sheet.of(expected.shape, STORED_SIDE), *flat),
         **_grids(t, *flat, sheet.cells, sheet.cell_of, sheet.corners(), fit),
     )
 

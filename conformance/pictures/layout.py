@@ -57,6 +57,10 @@ class Sheet:
         positions: Array = np.add.outer(lines * self.width, columns).ravel()
         return positions[positions < self.size]
 
+    def notes(self) -> list[str]:
+        wrapping = [f"in lines of {self.width:,}"] if self.wrapped and self.height > 1 else []
+        return wrapping + ["{:,} by {:,} elements to a cell".format(*self.block)] * (max(self.block) > 1)
+
     def axes(self) -> tuple[Axis, Axis]:
         def ends(title: str, last: int) -> Axis:
             return Axis(title, ((0, "0"), (1, f"{last:,}")) if last else ())

@@ -1,15 +1,12 @@
 """Grids of colour levels as PNG images."""
 
 from io import BytesIO
-from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from conformance.ops.types import Array
-from conformance.pictures.stored import EMPTY, TOP, Picture
-
-PaletteName = Literal["viridis", "grey", "heat"]
+from conformance.pictures.stored import EMPTY, TOP, PaletteName, Picture
 
 # Evenly spaced stops. None comes near white or magenta, which mean infinity and NaN.
 STOPS: dict[PaletteName, list[str]] = {
@@ -19,7 +16,7 @@ STOPS: dict[PaletteName, list[str]] = {
 }
 BACKDROP = "#8b93a1"
 _MARKS = bytes.fromhex(f"{BACKDROP[1:]} 1c2433 ffffff ff00ff")  # EMPTY, SAME, INFINITE, NAN
-_PANEL, _MARGIN, _LABEL = 288, 10, 18  # pixels
+_LEAST_PANEL, _MARGIN, _LABEL = 160, 10, 18  # pixels
 
 
 def _palette(name: PaletteName) -> bytes:
@@ -54,15 +51,15 @@ def panel_pngs(picture: Picture) -> list[bytes]:
     return [heatmap_png(grid, palette, 1) for grid, palette in zip(picture.grids(), palettes, strict=True)]
 
 
-def triptych(picture: Picture, palette: PaletteName = "viridis", panel: int = _PANEL) -> Image.Image:
+def triptych(picture: Picture, palette: PaletteName, panel: int) -> Image.Image:
     zoom = max(panel // max(picture.rows, picture.columns), 1)
-    step = max(picture.columns * zoom, panel) + _MARGIN
+    step = max(picture.columns * zoom, _LEAST_PANEL) + _MARGIN
     sheet = Image.new("RGB", (3 * step + _MARGIN, picture.rows * zoom + _LABEL + 2 * _MARGIN), "#e4e7ec")
     span = " to ".join(picture.values)
     labels = (
         f"expected: {span}",
         "actual",
-        "difference" + f": up to {picture.ulps:,} ulps" * bool(picture.ulps),
+        "difference" + f": up to {picture.ulps} ulps" * bool(picture.ulps),
     )
     for number, (grid, label) in enumerate(zip(picture.grids(), labels, strict=True)):
         left = _MARGIN + number * step

@@ -1,7 +1,7 @@
 """A report for a person: the ops, the first findings, and a summary."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -12,7 +12,7 @@ from conformance.ops.digest import digest_of_digests
 from conformance.results import Report, Result, is_finding
 from conformance.views.laws import law_notes
 from conformance.views.sweeps import sweep_rows
-from conformance.views.text import details, headline, printable, title
+from conformance.views.text import caveats, details, grouped, headline, kind_of_finding, one_line, printable, title
 
 _FINDINGS_IN_FULL = 2
 _GROUPS_OF_FINDINGS = 5
@@ -24,16 +24,17 @@ Cell = str | tuple[str, str]  # text, or text and its style
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
-    console.print(Text(printable(text), style), soft_wrap=True)
+    """Further lines are indented, so that no name or log can pass for a line of ours, such as a verdict."""
+    console.print(Text(printable(text).replace("\n", "\n  "), style), soft_wrap=True)
 
 
 def print_table(console: Console, rows: Sequence[Sequence[Cell]]) -> None:
     """Plain columns under a heading. Nothing is cut or wrapped, so a digest or a command can be copied."""
     table = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
-    widths = [max(len(printable(text)) for text, _ in column) for column in zip(*table, strict=True)]
+    widths = [max(len(one_line(text)) for text, _ in column) for column in zip(*table, strict=True)]
     for number, row in enumerate(table):
         cells = [
-            (printable(text).ljust(width + 2), style)
+            (one_line(text).ljust(width + 2), style)
             for (text, style), width in zip(row, widths, strict=True)
         ]
         line = Text.assemble(*cells, style="" if number else "bold")
@@ -64,13 +65,16 @@ def progress_bars(console: Console) -> Iterator[Callable[[str, int, int], None] 
 
 
 def print_report(console: Console, report: Report, *, verbose: bool = False) -> None:
-    by_op = _grouped(report.results, lambda result: result.op)
+    by_op = grouped(report.results, lambda result: result.op)
     if by_op and report.command == "sweep":
         print_table(console, list(sweep_rows(report)))
         say(console)
     elif by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
     _print_findings(console, report, verbose)
+    for caution in report.warnings:
+        where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
+        say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
     for note in law_notes(report, verbose):
         say(console, note)
     for name, device in report.backends.items():
@@ -83,13 +87,6 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         _print_summary(console, report)
     say(console)
     say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
-
-
-def _grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(key(result), []).append(result)
-    return groups
 
 
 def _style_of(results: Sequence[Result]) -> str:
@@ -115,7 +112,8 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
         row: dict[str, Cell] = {"op": op}
         for name in report.backends:
             own = [r for r in results if r.backend == name and r.check != "gauntlet"]
-            digests = [r.digest[:12] for r in own if r.check == "parity" and r.digest]
+            hashed = "determinism" if report.command == "check" else "parity"
+            digests = [r.digest[:12] for r in own if r.check == hashed and r.digest]
             worst = min(
                 (r.status for r in own), key=("fail", "error", "unsupported", "pass").index, default="-"
             )
@@ -132,8 +130,8 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
 
 def _print_findings(console: Console, report: Report, verbose: bool) -> None:
     findings = [result for result in report.results if is_finding(result)]
-    groups = _grouped(
-        findings, lambda r: f"{r.backend}, {r.diagnosis or r.reason or r.outcome or 'broken law'}"
+    groups = grouped(
+        findings, lambda r: f"{r.backend}, {kind_of_finding(r)}"
     )
     # One of each kind before a second of any.
     firsts = [group[0] for group in groups.values()]
@@ -146,7 +144,7 @@ def _print_findings(console: Console, report: Report, verbose: bool) -> None:
         )
         for label, text in details(result):
             lines = text.splitlines()[: None if verbose else _LINES_OF_A_MESSAGE]
-            say(console, f"  {label:<10} " + f"\n{'':13}".join(lines))
+            say(console, f"  {label:<10} " + f"\n{'':11}".join(lines))
         say(console)
     if len(findings) > len(in_full):
         say(console, f"{len(findings):,} findings in all; --verbose or --report FILE gives each in full:")
@@ -164,13 +162,13 @@ def _summary_row(result: Result) -> str:
 
 
 def _print_summary(console: Console, report: Report) -> None:
-    by_check = _grouped(report.results, _summary_row)
+    by_check = grouped(report.results, _summary_row)
     outcomes = Counter(result.outcome for result in by_check.pop("gauntlet", []))
     names = list(dict.fromkeys(result.backend for results in by_check.values() for result in results))
     rows: list[list[Cell]] = [["passed", *names]]
     for check, results in by_check.items():
         rows.append([check, *(_score([r for r in results if r.backend == name]) for name in names)])
-    if parity := by_check.get("parity"):
+    if report.command != "check" and (parity := by_check.get("parity")):
         digests = [[r.digest or "" for r in parity if r.backend == name] for name in names]
         rows.append(
             ["parity hash", *(digest_of_digests(each)[:16] if any(each) else "-" for each in digests)]
@@ -187,14 +185,4 @@ def _print_summary(console: Console, report: Report) -> None:
 def _verdict_line(report: Report) -> str:
     statuses = Counter(result.status for result in report.results)
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
-    notes = [counts] if counts else []
-    notes += report.unchecked
-    if part := report.settings.get("range"):
-        notes.append(f"only a part of the inputs, {part}")
-    if list(report.backends) == ["reference"]:
-        notes.append("only the reference ran")
-    notes += dict.fromkeys(f"{r.backend}: {r.message}" for r in report.results if r.status == "unsupported")
-    if loosen := report.settings.get("loosen"):
-        effect = ", with no effect on these checks" if report.verdict == "pass" else ""
-        notes.append(f"built with --loosen {', '.join(loosen)}{effect}")
-    return f"{report.verdict.upper()}: {'; '.join(notes)}"
+    return f"{report.verdict.upper()}: {'; '.join(filter(None, [counts, *caveats(report)]))}"

@@ -1,13 +1,47 @@
 """The wording that the views share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from conformance.results import Number, Result
+from conformance.results import Number, Report, Result
 
 
 def printable(text: str) -> str:
     """Control characters are spelled out, so a driver's log cannot steer a terminal or break XML."""
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+
+
+def one_line(text: str) -> str:
+    """For a name, which must not be able to start a line of its own, such as a verdict."""
+    return printable(text).replace("\n", "\\n")
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def kind_of_finding(result: Result) -> str:
+    otherwise = "broken law" if result.check == "law" else result.check
+    return result.diagnosis or result.reason or result.outcome or otherwise
+
+
+def caveats(report: Report) -> list[str]:
+    """What a reader must know beside the verdict."""
+    notes = list(report.unchecked)
+    if report.warnings:
+        notes.append(f"{len(report.warnings):,} warning(s)")
+    if part := report.settings.get("range"):
+        notes.append(f"only a part of the inputs, {part}")
+    if list(report.backends) == ["reference"]:
+        notes.append("only the reference ran")
+    notes += dict.fromkeys(f"{r.backend}: {r.message}" for r in report.results if r.status == "unsupported")
+    if loosen := report.settings.get("loosen"):
+        effect = ", with no effect on these checks" if report.verdict == "pass" else ""
+        names = map(str, loosen if isinstance(loosen, list | tuple) else [loosen])
+        notes.append(f"built with --loosen {', '.join(names)}{effect}")
+    return notes
 
 
 def title(result: Result) -> str:
@@ -18,9 +52,11 @@ def title(result: Result) -> str:
 def headline(result: Result) -> str:
     if result.status == "fail" and result.check == "audit":
         return f"{result.mismatches:,} kind(s) of instruction are not allowed"
+    if result.status == "fail" and result.check in ("races", "baseline"):
+        return {"races": "its accesses are not safe", "baseline": "the digest differs"}[result.check]
     if result.status == "fail" and result.mismatches:
         verb = "break the law" if result.check == "law" else "differ"
-        return f"{result.mismatches:,} of {result.cases:,} inputs {verb}"
+        return f"{result.mismatches:,} of {result.cases:,} {'elements' if ':' in result.op else 'inputs'} {verb}"
     return result.reason or result.status
 
 
@@ -28,7 +64,7 @@ def _spelled(number: Number) -> str:
     return f"{number.hex} ({number.decimal})"
 
 
-def details(result: Result) -> Iterator[tuple[str, str]]:
+def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, str]]:
     """Labelled lines that explain a result which did not pass."""
     if example := result.example:
         if example.where:
@@ -42,7 +78,7 @@ def details(result: Result) -> Iterator[tuple[str, str]]:
     elif result.message:
         yield "cause", result.message
     if result.picture and result.picture.regions:
-        yield "region", result.picture.regions[0]
+        yield "region", "\n".join(result.picture.regions[: None if every_region else 1])
     if result.next_step:
         yield "next step", result.next_step
     if result.reproduce:

@@ -1,0 +1,1 @@
+"""Faults planted in real kernels, and the means to run them."""

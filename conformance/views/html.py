@@ -1,0 +1,155 @@
+"""A report or a certificate as one page that loads nothing. page.html lays it out."""
+
+import base64
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from conformance.gallery import varied_first, with_few_pictures
+from conformance.pictures.stored import Picture
+from conformance.results import Report, Result, is_finding, verdict_of
+from conformance.views import png
+from conformance.views.text import caveats, details, grouped, headline, kind_of_finding, printable, title
+
+if TYPE_CHECKING:
+    from conformance.certificates import Certificate
+
+MAX_PAGE_BYTES = 4_900_000
+_MOST_ITEMS = 2048  # of any one list; halved until the page fits
+_MOST_CHARACTERS = 4000  # of any one text
+_STATUSES = ("fail", "error", "unsupported", "pass")
+_LAID_OUT = {"format", "command", "verdict", "version", "backends", "unavailable", "unchecked", "results"}
+_LAID_OUT |= {"settings", "receipts", "warnings"}
+
+
+@dataclass(frozen=True)
+class Score:
+    """Some results, summed up for one cell of a table."""
+
+    results: list[Result]
+
+    @property
+    def status(self) -> str:
+        return min((r.status for r in self.results), key=_STATUSES.index, default="none")
+
+    @property
+    def passed(self) -> int:
+        return sum(r.status == "pass" for r in self.results)
+
+    @property
+    def others(self) -> list[str]:
+        return list(dict.fromkeys(r.diagnosis or r.reason or r.check for r in self.results if r.status != "pass"))
+
+    @property
+    def digest(self) -> str:
+        return next((r.digest for r in self.results if r.digest and r.check in ("parity", "sweep")), "")
+
+
+def _crossed(groups: dict[str, list[Result]], backends: list[str]) -> list[tuple[str, Score, list[Score]]]:
+    rows = []
+    for name, results in groups.items():
+        by_backend = grouped(results, lambda r: r.backend)
+        rows.append((name, Score(results), [Score(by_backend.get(backend, [])) for backend in backends]))
+    return rows
+
+
+def _worst_first(rows: list[tuple[str, Score, list[Score]]]) -> list[tuple[str, Score, list[Score]]]:
+    return sorted(rows, key=lambda row: _STATUSES.index(row[1].status))
+
+
+def _as_text(value: object) -> object:
+    """Every value on its way into the page, before it is escaped."""
+    if isinstance(value, Markup):
+        return value
+    text = f"{value:,}" if type(value) is int else str(value)
+    cut = len(text) - _MOST_CHARACTERS
+    return printable(text[:_MOST_CHARACTERS]) + (f" [and {cut:,} more characters]" if cut > 0 else "")
+
+
+@cache
+def _panels(picture: Picture) -> list[Markup]:
+    """Drawn again from the cells: no bytes of the report reach the browser's image decoder."""
+    try:
+        images = png.panel_pngs(picture)
+    except ValueError:
+        return []
+    return [Markup("data:image/png;base64,") + base64.b64encode(image).decode() for image in images]
+
+
+def _resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _findings(report: Report) -> list[Result]:
+    findings = with_few_pictures([r for r in report.results if is_finding(r)])
+    return sorted((findings[at] for at in varied_first(findings)), key=lambda r: r.picture is None)
+
+
+def _contents(report: Report) -> dict[str, Any]:
+    results = report.results
+    checked = [r for r in results if r.outcome is None]
+    backends = list(dict.fromkeys(r.backend for r in checked))
+    laws = [r for r in results if r.check == "law"]
+    tried = [r for r in results if r.outcome]
+    findings = _findings(report)
+    earned = verdict_of(results, report.unchecked)
+    unplaced = {name: getattr(report, name) for name in report.__struct_fields__ if name not in _LAID_OUT}
+    return {
+        "report": report,
+        # A file can be edited. The page does not show a pass that its results do not give.
+        "verdict": earned if report.verdict == "pass" else report.verdict,
+        "caveats": caveats(report),
+        "statuses": Counter(r.status for r in results),
+        "cases": sum(r.cases for r in checked),
+        "backends": backends,
+        "checks": _crossed(grouped(checked, lambda r: r.check), backends),
+        "matrix": _worst_first(_crossed(grouped(checked, lambda r: r.op), backends)),
+        "findings": findings,
+        "kinds": sorted(grouped(findings, kind_of_finding).items(), key=lambda kind: -len(kind[1])),
+        "remarks": [r for r in checked if r.message and not is_finding(r)],
+        "strengths": {
+            backend: Counter(r.strength if r.status == "pass" else None for r in own)
+            for backend, own in grouped(laws, lambda r: r.backend).items()
+        },
+        "laws": _worst_first(_crossed(grouped(laws, lambda r: r.op), backends)),
+        "outcomes": Counter(r.outcome for r in tried),
+        "gauntlet": _worst_first(_crossed(grouped(tried, lambda r: r.op), [])),
+        "settings": {
+            name: value if isinstance(value, str) else json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+            for name, value in (report.settings | unplaced).items()
+            if value is not None and value not in ((), [], {})
+        },
+    }
+
+
+def to_html(report: Report, certificate: "Certificate | None" = None) -> bytes:
+    environment = Environment(
+        autoescape=True, finalize=_as_text, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    script = _resource("page.js")
+    template = environment.from_string(_resource("page.html"))
+    contents = _contents(report) | {
+        "certificate": certificate,
+        "style": Markup(_resource("page.css")),
+        "script": Markup(script),
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "stops": png.STOPS,
+        "panels": _panels,
+        "title": title,
+        "headline": headline,
+        "details": details,
+        "kind_of": kind_of_finding,
+    }
+    most = _MOST_ITEMS
+    while len(page := template.render(contents, most=most).encode()) > MAX_PAGE_BYTES and most > 1:
+        most //= 2
+    _panels.cache_clear()
+    return page
