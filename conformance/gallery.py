@@ -11,13 +11,13 @@ PICTURE_BYTES = 1 << 20  # in one report
 
 
 def varied_first(results: Sequence[Result]) -> list[int]:
-    """Positions, with one result of each kind before a second of any."""
+    """Positions, with one result of each kind and op before a second of any."""
     seen: Counter[object] = Counter()
     ranks = []
     for r in results:
         kind = r.backend, r.check, r.diagnosis or r.reason, r.picture and r.picture.over
-        seen[kind] += 1
-        ranks.append(seen[kind])
+        seen.update([kind, r.op])
+        ranks.append(seen[kind] + seen[r.op])
     return sorted(range(len(results)), key=ranks.__getitem__)
 
 

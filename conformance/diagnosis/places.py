@@ -107,7 +107,7 @@ def tile_seam(o: Output) -> str | None:
     rhythm = _seams(o.differs)
     # One lane of a warp and the edge of a tile as wide look the same, unless the group is that wide.
     like_a_warp = rhythm and rhythm.period in _WARPS and rhythm.period != o.group_size
-    if rhythm and not like_a_warp:
+    if rhythm and not like_a_warp and rhythm.period < o.width:
         return f"the wrong elements are at the edges of tiles, in places {rhythm}"
     if len(differs) < 8:
         return None

@@ -46,7 +46,9 @@ class Score:
 
     @property
     def others(self) -> list[str]:
-        return list(dict.fromkeys(r.diagnosis or r.reason or r.check for r in self.results if r.status != "pass"))
+        return list(
+            dict.fromkeys(r.diagnosis or r.reason or r.check for r in self.results if r.status != "pass")
+        )
 
     @property
     def digest(self) -> str:
@@ -123,14 +125,16 @@ def _contents(report: Report) -> dict[str, Any]:
         "outcomes": Counter(r.outcome for r in tried),
         "gauntlet": _worst_first(_crossed(grouped(tried, lambda r: r.op), [])),
         "settings": {
-            name: value if isinstance(value, str) else json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+            name: value
+            if isinstance(value, str)
+            else json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
             for name, value in (report.settings | unplaced).items()
             if value is not None and value not in ((), [], {})
         },
     }
 
 
-def to_html(report: Report, certificate: "Certificate | None" = None) -> bytes:
+def to_html(report: Report, certificate: "Certificate | None" = None, altered: bool = False) -> bytes:
     environment = Environment(
         autoescape=True, finalize=_as_text, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -138,6 +142,7 @@ def to_html(report: Report, certificate: "Certificate | None" = None) -> bytes:
     template = environment.from_string(_resource("page.html"))
     contents = _contents(report) | {
         "certificate": certificate,
+        "altered": altered,
         "style": Markup(_resource("page.css")),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -9,7 +9,7 @@ _ELEMENTS = {"fail": "failure", "error": "error", "unsupported": "skipped"}
 
 
 def to_junit(report: Report) -> bytes:
-    root = ElementTree.Element("testsuites", name=f"conformance {report.command}")
+    root = ElementTree.Element("testsuites", name=printable(f"conformance {report.command}"))
     suites: dict[str, ElementTree.Element] = {}
 
     def add(suite: str, group: str, name: str, outcome: str | None, message: str, body: str) -> None:

@@ -12,7 +12,16 @@ from conformance.ops.digest import digest_of_digests
 from conformance.results import Report, Result, is_finding
 from conformance.views.laws import law_notes
 from conformance.views.sweeps import sweep_rows
-from conformance.views.text import caveats, details, grouped, headline, kind_of_finding, one_line, printable, title
+from conformance.views.text import (
+    caveats,
+    details,
+    grouped,
+    headline,
+    kind_of_finding,
+    one_line,
+    printable,
+    title,
+)
 
 _FINDINGS_IN_FULL = 2
 _GROUPS_OF_FINDINGS = 5
@@ -34,8 +43,7 @@ def print_table(console: Console, rows: Sequence[Sequence[Cell]]) -> None:
     widths = [max(len(one_line(text)) for text, _ in column) for column in zip(*table, strict=True)]
     for number, row in enumerate(table):
         cells = [
-            (one_line(text).ljust(width + 2), style)
-            for (text, style), width in zip(row, widths, strict=True)
+            (one_line(text).ljust(width + 2), style) for (text, style), width in zip(row, widths, strict=True)
         ]
         line = Text.assemble(*cells, style="" if number else "bold")
         line.rstrip()
@@ -71,7 +79,7 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         say(console)
     elif by_op and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
-    _print_findings(console, report, verbose)
+    print_findings(console, report.results, verbose)
     for caution in report.warnings:
         where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
         say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
@@ -128,11 +136,9 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
     say(console)
 
 
-def _print_findings(console: Console, report: Report, verbose: bool) -> None:
-    findings = [result for result in report.results if is_finding(result)]
-    groups = grouped(
-        findings, lambda r: f"{r.backend}, {kind_of_finding(r)}"
-    )
+def print_findings(console: Console, results: Sequence[Result], verbose: bool = False) -> None:
+    findings = [result for result in results if is_finding(result)]
+    groups = grouped(findings, lambda r: f"{r.backend}, {kind_of_finding(r)}")
     # One of each kind before a second of any.
     firsts = [group[0] for group in groups.values()]
     in_full = findings if verbose else (firsts + [r for r in findings if r not in firsts])[:_FINDINGS_IN_FULL]

@@ -52,11 +52,15 @@ def title(result: Result) -> str:
 def headline(result: Result) -> str:
     if result.status == "fail" and result.check == "audit":
         return f"{result.mismatches:,} kind(s) of instruction are not allowed"
-    if result.status == "fail" and result.check in ("races", "baseline"):
-        return {"races": "its accesses are not safe", "baseline": "the digest differs"}[result.check]
+    if result.status == "fail" and result.check == "races":
+        return "its accesses are not safe"
+    if result.status == "fail" and result.check in ("baseline", "compare") and result.cases == 1:
+        return "the digest differs"
     if result.status == "fail" and result.mismatches:
         verb = "break the law" if result.check == "law" else "differ"
-        return f"{result.mismatches:,} of {result.cases:,} {'elements' if ':' in result.op else 'inputs'} {verb}"
+        return (
+            f"{result.mismatches:,} of {result.cases:,} {'elements' if ':' in result.op else 'inputs'} {verb}"
+        )
     return result.reason or result.status
 
 
@@ -74,7 +78,7 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
         yield "expected", _spelled(example.expected)
         yield "actual", _spelled(example.actual)
     if result.diagnosis:
-        yield "diagnosis", f"{result.diagnosis}: {result.message}"
+        yield "diagnosis", ": ".join(filter(None, [result.diagnosis, result.message]))
     elif result.message:
         yield "cause", result.message
     if result.picture and result.picture.regions:
