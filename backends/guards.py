@@ -39,6 +39,10 @@ class GridDispatch(NamedTuple):
     grid: Grid
     poison: int
 
+    @property
+    def group_count(self) -> int:
+        return self.grid.counts[0]
+
 
 def run_on_grid(driver: SourceDriver, kernel: Any, dispatch: GridDispatch) -> dict[str, Array]:
     launch = partial(driver.launch_grid, kernel, grid=dispatch.grid)

@@ -1,5 +1,6 @@
 """Compiles CUDA C with NVRTC, which needs no GPU and no driver."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -29,19 +30,24 @@ def nvrtc_flags(architecture: str, loosen: Sequence[str] = ()) -> tuple[str, ...
 class Compiled(NamedTuple):
     ptx: str
     cubin: bytes  # assembled from that PTX; empty for a virtual architecture such as compute_90
+    names: tuple[str, ...] = ()  # the mangled form of each name that was asked for
 
 
-def compile_cuda(source: str, flags: Sequence[str]) -> Compiled:
+def compile_cuda(source: str, flags: Sequence[str], names: Sequence[str] = ()) -> Compiled:
     nvrtc = _library()
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
+        for name in names:
+            nvrtc.nvrtcAddNameExpression(program, name.encode())
         # Its cache would start the GPU's driver, and stand between the source and the compiler under test.
-        options = [flag.encode() for flag in (*flags, "--no-cache")]
+        options = [os.fsencode(flag) for flag in (*flags, "--no-cache")]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(nvrtc, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             raise DeviceError("build-failed", f"the kernel did not build: {status.name}\n{log}")
-        return Compiled(_fetch(nvrtc, program, "PTX").rstrip(b"\0").decode(), _fetch(nvrtc, program, "CUBIN"))
+        mangled = tuple(nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in names)
+        ptx = _fetch(nvrtc, program, "PTX").rstrip(b"\0").decode()
+        return Compiled(ptx, _fetch(nvrtc, program, "CUBIN"), mangled)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

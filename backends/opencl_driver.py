@@ -57,7 +57,12 @@ class OpenCLDriver:
             raise DeviceError("build-failed", f"the kernel did not build: {error}") from None
 
     def launch(
-        self, built: _Built, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
+        self,
+        built: _Built,
+        memory: Array,
+        arguments: Sequence[Span | bytes],
+        group_count: int,
+        group_size: int,
     ) -> None:
         if memory.nbytes > (limit := self._device.max_mem_alloc_size):
             raise Unsupported(

@@ -9,10 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyopencl as cl
+from msgspec.structs import replace
 
 from conformance.backends.dialects import OPENCL
 from conformance.backends.interface import Span
 from conformance.backends.opencl_driver import OpenCLDriver, _describe
+from conformance.backends.receipts import Provenance
 from conformance.backends.source import Grid, Language, Local, Parameter, Signature, Source, spell_extent
 from conformance.ops.errors import DeviceError, Unsupported, UsageError
 from conformance.ops.types import Array
@@ -20,16 +22,17 @@ from conformance.ops.types import Array
 _ELEMENTS = {"char": "i8", "short": "i16", "int": "i32", "long": "i64"}
 _ELEMENTS |= {f"u{name}": f"u{element[1:]}" for name, element in _ELEMENTS.items()}
 _ELEMENTS |= {"half": "f16", "float": "f32", "double": "f64"}
+_LINK = "included-"
 _REFUSED_GROUPS = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.INVALID_WORK_ITEM_SIZE)
 
 
 class OpenCLSourceDriver(OpenCLDriver):
     language: Language = "opencl"
 
-    def __init__(self, index: int, loosen: Sequence[str], buffers_apart: bool = False) -> None:
+    def __init__(self, index: int, loosen: Sequence[str], optimise: bool = True, buffers_apart: bool = False) -> None:
         """Oclgrind sees an access outside a buffer only if each is an allocation of its own."""
-        super().__init__(index, loosen)
-        self._loosened, self._buffers_apart = tuple(loosen), buffers_apart
+        super().__init__(index, loosen, optimise)
+        self._loosened, self._optimise, self._buffers_apart = tuple(loosen), optimise, buffers_apart
 
     def build_source(self, source: Source) -> tuple[Any, Signature]:
         program = self._program_of(source)
@@ -43,17 +46,17 @@ class OpenCLSourceDriver(OpenCLDriver):
 
     def _program_of(self, source: Source) -> Any:
         loosen = (*self._loosened, *source.loosen)
-        flags = [*_describe(self._device, loosen).flags, "-cl-kernel-arg-info"]
+        flags = [*_describe(self._device, loosen, self._optimise).flags, "-cl-kernel-arg-info"]
         text = source.after(OPENCL.contraction_line.format("ON" if "fma" in loosen else "OFF"))
         # Drivers split flags at spaces and disagree about quotes, so each folder is reached by a link.
         with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-            links = {f"{scratch}/{n}": folder for n, folder in enumerate(source.folders)}
+            links = {f"{scratch}/{_LINK}{n}": folder for n, folder in enumerate(source.folders)}
             for link, folder in links.items():
                 Path(link).symlink_to(Path(folder).absolute())
             # The plain binding: PyOpenCL's wrapper adds its own include folder, and words around the log.
             program: Any = cl._cl._Program(self._context, text)
             try:
-                program._build(" ".join([*flags, *(f"-I {link}" for link in links)]).encode())
+                program._build(" ".join([*flags, *(f"-I{link}" for link in links)]).encode())
             except cl.Error as error:
                 log = program.get_build_info(self._device, cl.program_build_info.LOG).strip() or str(error)
                 for link, folder in links.items():
@@ -62,6 +65,12 @@ class OpenCLSourceDriver(OpenCLDriver):
                     raise Unsupported("missing-capability", "the device has no f64") from None
                 raise DeviceError("build-failed", f"the kernel did not build:\n{log}") from None
         return cl.Program(program)
+
+    def testify(self, kernel: Any) -> tuple[Provenance, str]:
+        """Without the links to include folders, which have other names at each build."""
+        provenance, sha256 = super().testify(kernel)
+        flags = tuple(flag for flag in provenance.flags if f"/{_LINK}" not in flag)
+        return replace(provenance, flags=flags), sha256
 
     def launch_grid(
         self, kernel: Any, memory: Array, arguments: Sequence[Span | Local | bytes], grid: Grid

@@ -74,7 +74,7 @@ class WorkerProcess:
         return reply
 
     def _failure(self, method: str, timeout: float | None) -> DeviceError | None:
-        doing = {"open": "starting", "build": "building"}.get(method, "running a kernel")
+        doing = {"open": "starting", "build": "building", "build_source": "building"}.get(method, "running a kernel")
         if timeout is not None:
             return DeviceError(
                 "hang", f"the driver hung: no answer in {timeout:g} s while {doing} (--timeout)"

@@ -6,8 +6,7 @@ import pkgutil
 import signal
 import threading
 import time
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from conformance.backends.guards import Dispatch, GridDispatch, run_guarded, run_on_grid
 from conformance.backends.source import Signature, Source, SourceDriver
@@ -35,19 +34,16 @@ class _Service:
     def release(self, key: int) -> None:
         del self.kernels[key]
 
-    def run(self, key: int, dispatch: Dispatch) -> object:
-        return run_guarded(self.driver, self.kernels[key], dispatch)
-
-    def build_source(self, source: Source) -> Signature:
-        """One is kept at a time: its includes may change, so nothing is gained by keeping more."""
-        if not isinstance(self.driver, SourceDriver) or self.driver.language != source.language:
+    def build_source(self, key: int, source: Source) -> Signature:
+        if getattr(self.driver, "language", None) != source.language:
             raise source.wrong_language()
-        kernel, signature = self.driver.build_source(source)
-        self._run_source = partial(run_on_grid, self.driver, kernel)
+        self.kernels[key], signature = cast(SourceDriver, self.driver).build_source(source)
         return signature
 
-    def run_source(self, dispatch: GridDispatch) -> object:
-        return self._run_source(dispatch)
+    def run(self, key: int, dispatch: Dispatch | GridDispatch) -> object:
+        if isinstance(dispatch, GridDispatch):
+            return run_on_grid(cast(SourceDriver, self.driver), self.kernels[key], dispatch)
+        return run_guarded(self.driver, self.kernels[key], dispatch)
 
 
 def serve() -> None:

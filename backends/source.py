@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol
 
 from conformance.backends.interface import Span
 from conformance.ops.errors import Unsupported, UsageError, did_you_mean, quoted
@@ -81,7 +81,6 @@ class Grid(NamedTuple):
         return prod(self.groups), prod(self.group)
 
 
-@runtime_checkable
 class SourceDriver(Protocol):
     """What a Driver adds if it takes users' source files."""
 

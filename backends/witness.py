@@ -4,10 +4,11 @@ import hashlib
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from conformance.backends.interface import Driver, Span
 from conformance.backends.receipts import Provenance
+from conformance.backends.source import Grid, Signature, Source, SourceDriver
 from conformance.ops.errors import DeviceError
 from conformance.ops.types import Array
 
@@ -47,6 +48,17 @@ class Witness:
         group_size: int,
     ) -> None:
         self._driver.launch(watched.kernel, memory, arguments, group_count, group_size)
+        self._witness(watched)
+
+    def build_source(self, source: Source) -> tuple[_Watched, Signature]:
+        kernel, signature = cast(SourceDriver, self._driver).build_source(source)
+        return _Watched(kernel, source_hash(source.text)), signature
+
+    def launch_grid(self, watched: _Watched, memory: Array, arguments: Sequence[Any], grid: Grid) -> None:
+        cast(SourceDriver, self._driver).launch_grid(watched.kernel, memory, arguments, grid)
+        self._witness(watched)
+
+    def _witness(self, watched: _Watched) -> None:
         testimony = self._testimony(watched)
         if watched.testimony not in (None, testimony):
             raise DeviceError("device-mismatch", f"the kernel has moved since it first ran: {testimony[0]}")

@@ -8,11 +8,12 @@ from functools import cache
 from typing import Any
 
 from conformance.backends.dialects import Dialect
-from conformance.backends.guards import BufferArgument, Dispatch
+from conformance.backends.guards import BufferArgument, Dispatch, GridDispatch
 from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.process import WorkerProcess
 from conformance.backends.receipts import KernelUse, Ledger, Receipt, discrepancies
 from conformance.backends.render import entry_name, render
+from conformance.backends.source import Signature, Source
 from conformance.backends.widths import WIDTHS
 from conformance.ops.builder import Kernel
 from conformance.ops.errors import BackendUnavailable, DeviceError, Unsupported
@@ -23,6 +24,7 @@ from conformance.ops.types import U32, Array
 _WITNESS = "conformance.backends.witness:Witness"
 _KERNELS_KEPT = 128
 _DEATHS_BEFORE_PROBE = 2
+_SOURCE_KEY = -1  # a user's includes may change, so one kernel is kept and it is never reused
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class WorkerBackend(Backend):
             self._call("release", oldest)
         return self._launch(key, program.name, _dispatch_of(program, launch))
 
-    def _launch(self, key: int, name: str, dispatch: Dispatch) -> dict[str, Array]:
+    def _launch(self, key: int, name: str, dispatch: Dispatch | GridDispatch) -> dict[str, Array]:
         """Outputs count only with a receipt that shows the device that was asked for."""
         outputs: dict[str, Array] = self._call("run", key, dispatch)
         if dispatch.group_count:
@@ -124,6 +126,19 @@ class WorkerBackend(Backend):
     def _build(self, key: int, program: Program, width: int) -> None:
         source = render(program, self._spec.dialect, contract="fma" in self._options.loosen, width=width)
         self._call("build", key, source, entry_name(program))
+
+    def _build_source(self, source: Source) -> Signature:
+        """Makes a user's kernel the one that `_run_source` runs, until the next or until a crash."""
+        if self._hopeless:
+            raise DeviceError(self._hopeless.reason, self._hopeless.message)
+        if not self._process.is_open:
+            self._restart()
+        self._vouched.pop(_SOURCE_KEY, None)
+        signature: Signature = self._call("build_source", _SOURCE_KEY, source)
+        return signature
+
+    def _run_source(self, name: str, dispatch: GridDispatch) -> dict[str, Array]:
+        return self._launch(_SOURCE_KEY, name, dispatch)
 
     def _restart(self) -> None:
         try:

@@ -10,14 +10,14 @@ from measure import conformance
 from planted.faults import KNOWN, UNSEEN
 from planted.rig import SOURCES, Fault, Size, check_arguments, judged, outputs_of, queue, source_of
 
-# Tuned on: Size(70, 90, 37, 1500, 16, 128) and Size(48, 64, 150, 2048, 8, 64), with the seeds 0 and 1.
+# The classes were tuned at other sizes and seeds. After any change to a class, choose new ones.
 SIZES = (
-    Size(101, 83, 59, 3001, 16, 128),
-    Size(64, 128, 203, 1024, 16, 128),
-    Size(130, 161, 75, 2500, 32, 256),
-    Size(96, 96, 300, 4096, 32, 256),
+    Size(107, 77, 61, 2999, 16, 128),
+    Size(80, 112, 197, 1280, 16, 128),
+    Size(135, 150, 83, 2600, 32, 256),
+    Size(128, 96, 290, 3840, 32, 256),
 )
-SEEDS = (106, 107)
+SEEDS = (210, 211)
 SMALL = Size(16, 16, 20, 32, 8, 16)  # for Oclgrind
 
 # The narrower names that the same faults get when their bytes can be predicted.

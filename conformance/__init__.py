@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from conformance.api import apply, digest, execute, lower, open_backend, replay, run, save_case
+    from conformance.asserting import assert_reproducible
     from conformance.ops.builder import Kernel
     from conformance.ops.errors import (
         BackendUnavailable,
@@ -28,11 +29,14 @@ __all__ = [
     "BackendUnavailable", "ConformanceError", "DeviceError", "InvalidProgram", "Kernel", "Program", "Report",
     "Result", "UsageError", "Value", "apply", "bf16", "boolean", "const", "digest", "dumps", "execute", "f16",
     "f32", "f64", "i32", "i64", "load_report", "loads", "lookup", "lower", "open_backend", "replay", "run",
-    "save_case", "u32", "u64",
+    "save_case", "u32", "u64", "assert_reproducible",
 ]  # fmt: skip
 
 # Searched in order and imported on demand: a worker imports this package, and needs none of the rest.
-_HOMES = ("ops.types", "ops.errors", "ops.ir", "ops.values", "ops.builder", "ops.wire", "results", "api")
+_HOMES = (
+    "ops.types", "ops.errors", "ops.ir", "ops.values", "ops.builder", "ops.wire", "results", "api",
+    "asserting",
+)  # fmt: skip
 
 
 def __dir__() -> list[str]:

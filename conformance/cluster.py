@@ -17,13 +17,14 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from conformance.backends.interface import Backend, Device, Missing, Options
+from conformance.backends.receipts import Ledger, Receipt
 from conformance.backends.selection import Selection, open_backends, parse_selector
 from conformance.ops.digest import digest_of_digests
 from conformance.ops.errors import BackendUnavailable, DeviceError, UsageError, quoted
 from conformance.ops.ir import Program
 from conformance.ops.launch import Launch
 from conformance.ops.types import Array
-from conformance.plan import Plan, Task
+from conformance.plan import Command, Plan, Task
 from conformance.request import Request
 from conformance.results import Report, Result
 from conformance.runner import Progress, conduct
@@ -81,21 +82,25 @@ def _close_session(client: str) -> None:
         session.cleanup.close()
 
 
-def _on_a_device(client: str, model: Model, work: Callable[[Backend, Any], _Answer], item: Any) -> _Answer:
+def _on_a_device(
+    client: str, model: Model, work: Callable[[Backend, Any], _Answer], item: Any
+) -> tuple[_Answer, tuple[Receipt, ...]]:
     if client not in _SESSIONS:
         raise DeviceError("worker-lost", "a worker was started again, and no longer has its device open")
     idle = _SESSIONS[client].idle[model]
     backend = idle.get()
     try:
-        return work(backend, item)
+        return work(backend, item), backend._take_receipts()
     finally:
         idle.put(backend)
 
 
-def _run_batch(client: str, request: Request, backend: Backend, batch: range) -> list[Result]:
+def _run_batch(
+    client: str, request: Request, command: Command, backend: Backend, batch: range
+) -> list[Result]:
     known = _SESSIONS[client].tasks
     if backend not in known:
-        known[backend] = Plan(request).tasks_on(backend)
+        known[backend] = Plan(request, command).tasks_on(backend)
     *tasks, audit_of_loaded = known[backend]
     refused = len(getattr(backend, "findings", ()))
     results = [result for number in batch for result in tasks[number]()]
@@ -126,6 +131,7 @@ class Fleet(Backend):
         self.id, self.selector, self.device = name, selector, model[1]
         self.client, self.workers = client, set[str]()
         self._model, self._stopped = model, threading.Event()
+        self._ledger = Ledger()
 
     def spread(
         self, work: Callable[[Backend, _Item], _Answer], items: Sequence[_Item]
@@ -136,13 +142,18 @@ class Fleet(Backend):
         futures = self.client.map(task, items, workers=workers, pure=False)
         try:
             for future in futures:
-                yield _answer(self.client, future, workers, self._stopped)
+                answer, receipts = _answer(self.client, future, workers, self._stopped)
+                self._ledger.merge(replace(receipt, asked=self.id) for receipt in receipts)
+                yield answer
         finally:
             for future in futures:
                 future.release()
 
     def _dispatch(self, program: Program, launch: Launch) -> dict[str, Array]:
         raise NotImplementedError("a fleet takes whole tasks, through `spread`")
+
+    def _take_receipts(self) -> tuple[Receipt, ...]:
+        return self._ledger.take()
 
     def _interrupt(self) -> None:
         self._stopped.set()
@@ -235,7 +246,9 @@ class ClusterPlan(Plan):
         """Each batch's results, and then those of the whole fleet."""
         last: dict[str, Result] = {}
         try:
-            for answer in fleet.spread(partial(_run_batch, fleet.client.id, self.request), batches):
+            for answer in fleet.spread(
+                partial(_run_batch, fleet.client.id, self.request, self.command), batches
+            ):
                 results = [replace(result, backend=fleet.id) for result in answer]
                 last |= {result.op: result for result in results if result.check == "audit"}
                 yield [result for result in results if result.check != "audit"]

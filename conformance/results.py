@@ -10,6 +10,7 @@ from conformance.backends.interface import Device, Missing
 from conformance.backends.receipts import Receipt
 from conformance.ops.errors import UsageError
 from conformance.ops.files import check_format, parse_json, read_text
+from conformance.pictures.stored import KeptOutput, Picture
 
 FORMAT = 1
 
@@ -56,6 +57,18 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: str | None = None
     example: Example | None = None
     reproduce: str | None = None
+    next_step: str | None = None
+    picture: Picture | None = None
+    output: KeptOutput | None = None
+
+
+class Caution(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Something that `check` has to tell about a kernel, and that does not change the verdict."""
+
+    kind: str
+    message: str
+    backend: str | None = None
+    place: str | None = None  # a file and a line
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,6 +82,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     backends: dict[str, Device]
     unavailable: tuple[Missing, ...]
     unchecked: tuple[str, ...]  # why the verdict cannot be "pass", beyond what the results say
+    warnings: tuple[Caution, ...] = ()
     results: tuple[Result, ...]
     receipts: tuple[Receipt, ...] = ()
 

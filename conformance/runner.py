@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from conformance import __version__
 from conformance.backends.interface import Missing, Options
 from conformance.backends.selection import Selection, open_backends
+from conformance.gallery import with_few_pictures
 from conformance.ops.errors import BackendUnavailable
 from conformance.ops.host import require_ieee_host
 from conformance.plan import Plan, Task
@@ -57,7 +58,7 @@ def conduct_on(plan: Plan, selection: Selection, progress: Progress | None = Non
         backends={backend.id: backend.device for backend in selection.backends},
         unavailable=tuple(selection.missing),
         unchecked=unchecked,
-        results=results,
+        results=with_few_pictures(results),
         receipts=tuple(receipt for backend in selection.backends for receipt in backend._take_receipts()),
     )
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from lying_driver import lying_backend
 from test_array_checks import results_of
 
@@ -9,9 +11,10 @@ from conformance.checks.arrays import check_array_parity
 from conformance.checks.tally import ArrayTally, Tally
 from conformance.diagnosis import Output
 from conformance.ops.errors import DeviceError
+from conformance.ops.inputs import operands_for
 from conformance.ops.randomness import Stream
 from conformance.ops.registry import select_array_ops
-from conformance.ops.types import F32, U32
+from conformance.ops.types import F32, TYPES, U32
 
 
 def uniform(*shape):
@@ -59,6 +62,7 @@ CASES = [
         "rows 0 of every 12 and columns 0",
         where((ROW % 12 == 0) | (COLUMN % 12 == 0), 9, PRODUCT),
     ),
+    ("tile-seam", "rows 0 of every 24", where(np.isin(ROW, [24, 48]) | np.isin(COLUMN, [24, 48]), 9, PRODUCT)),
     ("tile-seam", "255 of every 256", where(AT % 256 == 255, 9, LINE)),
     ("warp-periodic", "lanes 7 of every 32", where(AT % 32 == 7, np.nextafter(LINE, 9), LINE)),
     ("overflow", "infinity", where(LINE > 0.5, np.inf, LINE)),
@@ -118,3 +122,36 @@ def test_only_a_failure_is_run_again_and_it_stands_if_that_crashes():
     assert (calls, tally.fields().keys()) == ([], {"status", "cases", "mismatches", "digest"})
     tally.add([TABLE], op(TABLE), op(TABLE) + 7, rerun=crash)
     assert (calls, tally.fields()["status"]) == ([1], "fail")
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(list(TYPES.values())),
+    st.sampled_from([(1,), (2,), (1, 9), (9, 1), (130,), (24, 40), (3, 4, 17)]),
+    st.sampled_from([1, 2, 7, 32, 10_000]),
+    st.sampled_from([0, 1, 3]),
+    st.integers(0, 99),
+)
+def test_any_damage_to_any_type_fails_with_a_picture_and_no_warning(t, shape, step, terms, seed):
+    size = int(np.prod(shape))
+    (pool,) = operands_for((t,), 0, 4096)
+    expected, other, table = (pool[Stream(seed, n).below(n * size, 4096)] for n in (1, 2, terms + 3))
+    actual = expected.copy()
+    actual[::step] = other[:size:step]
+    actual.view(t.bits_dtype)[0] = expected.view(t.bits_dtype)[0] ^ 1
+    known = (table, other[:size])[:terms], (other[size:].reshape(shape),) * (seed % 4 == 0)
+    fields = told(Output(t, expected.reshape(shape), actual.reshape(shape), *known))
+    assert fields["status"] == "fail" and fields["picture"].regions
+
+
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        (("(v_depth - (", "(v_depth - 1 - ("), "loop-count"),
+        (("load_global_f32(b_start", "1.5f + load_global_f32(b_start"), "uninitialised-accumulator"),
+    ],
+)
+def test_a_fault_planted_in_a_library_kernel_is_named_and_drawn(edit, name):
+    with lying_backend(edit=edit) as backend:
+        (result,) = results_of(backend, check_array_parity, "gemm.f32")
+    assert (result.status, result.diagnosis, result.picture.over) == ("fail", name, "output"), result.message

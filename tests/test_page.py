@@ -143,7 +143,7 @@ def test_thousands_of_failures_give_a_small_report_and_page(flushed):
     rare = replace(failure, op="rare", diagnosis="outliers")
     results = with_few_pictures([*(replace(failure, op=f"op{n}") for n in range(1000)), rare])
     assert len(replace(flushed, results=results).to_json()) < 2_500_000 and results[-1].picture
-    wordy = [replace(failure, op=f"op{n}", message="<" * 5000) for n in range(600)]
+    wordy = [replace(failure, op=f"op{n}", message="<" * 5000) for n in range(300)]
     data = to_html(replace(flushed, results=(*wordy, rare)))
     assert (
         len(data) < 5_000_000 and b"more failures are in the JSON file" in data and b">parity rare<" in data

@@ -61,7 +61,7 @@ KNOWN = (
     Fault("unknown", "row_norms", "no square root", {"sqrt(sum)": "sum"}),
 )
 
-# These were written after the classes were fixed, and no class has been changed to suit them.
+# No class has been written or changed to suit these.
 UNSEEN = (
     Fault("uninitialised-accumulator", "tree_sums", "local memory not zeroed", {"parts[lane] = 0;": ""}),
     Fault("uninitialised-accumulator", "blur", "starts from 1", {"sum = 0": "sum = 1"}),

@@ -1,14 +1,18 @@
 """Holds one run's digests against another's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from conformance import __version__
 from conformance.certificates.document import Certificate, document_from, read_json, report_of
 from conformance.certificates.scope import label_of
+from conformance.gallery import with_few_pictures
+from conformance.kernels.outputs import difference, output_in
 from conformance.ops.errors import UsageError, quoted
 from conformance.results import FORMAT, Report, Result, verdict_of
 
@@ -16,6 +20,7 @@ from conformance.results import FORMAT, Report, Result, verdict_of
 _FREE_SETTINGS = {
     *("backends", "icds", "loosen", "require", "timeout", "optimise", "widths"),
     *("ops", "paths", "level", "only_laws"),
+    *("defines", "includes", "baseline", "repeats"),  # of `check`, whose `inputs` must agree
 }
 _ALIKE = {"run", "certify", "replay", "sweep"}  # commands whose results mean the same
 
@@ -37,6 +42,7 @@ class Pair:
 
     first: Result
     second: Result
+    explanation: dict[str, Any] = field(default_factory=dict)  # more of a Result's fields
 
     @property
     def differs(self) -> bool:
@@ -67,6 +73,7 @@ class Comparison:
             )
             for pair in self.pairs
         ]
+        results = [replace(r, **pair.explanation) for r, pair in zip(results, self.pairs, strict=True)]
         unchecked = [
             f"{side.path} has been changed since it was sealed" for side in self.sides if side.altered
         ]
@@ -85,7 +92,7 @@ class Comparison:
             },
             unavailable=(),
             unchecked=tuple(unchecked),
-            results=tuple(results),
+            results=with_few_pictures(results),
         )
 
 
@@ -114,7 +121,20 @@ def compare_files(first: Path, second: Path) -> Comparison:
         pairs += found
     for cause in _obstacles(a, b, pairs):
         raise UsageError(f"{first} and {second} cannot be compared: {cause}")
+    pairs = [Pair(p.first, p.second, _explained(p, first, second)) if p.differs else p for p in pairs]
     return Comparison((a, b), tuple(pairs), tuple(dict.fromkeys(uncompared)))
+
+
+def _explained(pair: Pair, first: Path, second: Path) -> dict[str, Any]:
+    """From the outputs, if both runs kept them; or from a run that was held to the other's very bytes."""
+    expected, actual = output_in(pair.first, first), output_in(pair.second, second)
+    if expected and actual:
+        return difference(expected, actual)
+    for letter, wrong, right in (("B", pair.second, pair.first), ("A", pair.first, pair.second)):
+        if wrong.expected_digest == right.digest:
+            fields = {name: getattr(wrong, name) for name in ("example", "picture", "next_step", "reproduce")}
+            return fields | {"message": f"in {letter}, {wrong.message}"}
+    return {}
 
 
 def _backend_pairs(a: Report, b: Report) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from conformance.certificates.document import Certificate, Grade, LevelName, Tra
 from conformance.certificates.scope import TRACKS
 from conformance.certificates.verifying import Verification
 from conformance.results import Result, Verdict
-from conformance.views.terminal import Cell, print_table, say
+from conformance.views.terminal import Cell, print_findings, print_table, say
 
 _STYLES = {"certified": "green", "failed": "red", "held": ""}
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow"}
@@ -95,6 +95,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     if rows:
         say(console)
         print_table(console, [["op", "A", "B", "differs in"], *rows])
+    print_findings(console, [r for r in report.results if r.picture and r.cases > 1])
     count, total = len({op for op, *_ in differing}), len({pair.first.op for pair in comparison.pairs})
     summary = f"{count:,} of {total:,} op(s) differ" if count else f"{total:,} op(s) have the same bytes"
     say(console)

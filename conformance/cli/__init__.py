@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import auditing, checking, listing, sweeping
+from conformance.cli import auditing, certifying, checking, kernel_checking, listing, showing, sweeping
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 
@@ -30,6 +30,13 @@ for _command in (
     checking.gauntlet,
     auditing.audit,
     sweeping.sweep,
+    kernel_checking.check,
+    certifying.certify,
+    certifying.keygen,
+    certifying.verify,
+    certifying.compare,
+    showing.report,
+    showing.draw,
 ):
     app.command()(_command)
 

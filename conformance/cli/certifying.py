@@ -165,13 +165,21 @@ def compare(
     as_json: o.Json = False,
     report: o.ReportFile = None,
     junit: o.JunitFile = None,
+    html: Annotated[
+        Path | None,
+        typer.Option("--html", metavar="OUT", help="Save a page, with pictures of the differences."),
+    ] = None,
 ) -> None:
     """List the ops whose bytes differ between two runs."""
     from conformance.certificates.comparing import compare_files
     from conformance.certificates.printing import print_comparison
 
-    check_destinations([first, second], [path for path in (report, junit) if path])
+    check_destinations([first, second], [path for path in (report, junit, html) if path])
     comparison = compare_files(first, second)
     outcome = comparison.as_report()
     deliver(outcome, as_json, report, junit, show=lambda console: print_comparison(console, comparison))
+    if html:
+        from conformance.views.html import to_html
+
+        write_atomically(html, to_html(outcome))
     raise typer.Exit(outcome.exit_status)

@@ -47,6 +47,10 @@ Baseline = Annotated[
     Path | None, Option("--baseline", metavar="FILE", help="Hold the outputs to this saved report.")
 ]
 Update = Annotated[bool, Option("--update-baseline", help="Save this run as the baseline, if it passes.")]
+Keep = Annotated[
+    bool,
+    Option("--keep-outputs", help="Save the outputs in the baseline or report, so that they can be drawn."),
+]
 Races = Annotated[
     bool | None,
     Option("--races/--no-races", help="Require Oclgrind's check, or leave it out. Default: if installed."),
@@ -64,6 +68,7 @@ def check(
     repeats: Repeats = None,
     baseline: Baseline = None,
     update: Update = False,
+    keep_outputs: Keep = False,
     races: Races = None,
     backends: o.Backends = None,
     icds: o.Icds = None,
@@ -88,6 +93,7 @@ def check(
         includes=tuple(includes or ()),
         repeats=repeats,
         baseline=baseline,
+        keep_outputs=keep_outputs,
         races=races,
         backends=tuple(backends or ()),
         seed=seed,
@@ -105,7 +111,10 @@ def check(
         if saved and outcome:
             write_atomically(saved, outcome.to_json().encode())
         if saved:
-            say(Console(stderr=True), f"{saved}: {'saved' if outcome else 'not saved, since this did not pass'}")
+            say(
+                Console(stderr=True),
+                f"{saved}: {'saved' if outcome else 'not saved, since this did not pass'}",
+            )
         return outcome
 
     carry_out(request, as_json, report, junit, verbose, conductor)

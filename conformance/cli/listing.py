@@ -15,7 +15,8 @@ from conformance.cli import options as o
 from conformance.corpus.stored import parse_program
 from conformance.laws.arrays.declared import array_laws
 from conformance.laws.declared import laws_of
-from conformance.lowering import lowered
+from conformance.lowering import HEADER, lowered
+from conformance.ops.errors import UsageError
 from conformance.ops.files import read_text
 from conformance.ops.registry import select_array_ops, select_ops
 from conformance.views.terminal import print_table, say
@@ -81,14 +82,20 @@ def ops(globs: o.Ops = None, as_json: o.Json = False) -> None:
 
 def lower(
     subject: Annotated[
-        str, typer.Argument(metavar="OP", help="An op's id, or a stored program's .json file.")
-    ],
+        str | None, typer.Argument(metavar="OP", help="An op's id, or a stored program's .json file.")
+    ] = None,
     target: Annotated[
         str, typer.Option("--target", metavar="opencl|cuda|ptx", help="The language.")
     ] = "opencl",
     loosen: o.Loosen = None,
+    header: Annotated[
+        bool, typer.Option("--header", help="In place of an op: the correctly rounded functions, to include.")
+    ] = False,
 ) -> None:
     """Print the code that is generated for an op."""
+    if header == (subject is not None):
+        raise UsageError("lower takes either an op or --header")
+    subject = HEADER if subject is None else subject
     is_file = subject.lower().endswith(".json")
     program = parse_program(read_text(Path(subject)), subject) if is_file else subject
     sys.stdout.write(lowered(program, target, loosen or ()))

@@ -42,7 +42,7 @@ _NEXT_STEPS = {
     "signedness": "check the casts around comparisons, shifts and divisions",
     "unmasked-shift": "mask the count with the width less one before shifting",
     "rounding": "look for approximate division, square root or built-ins, and for another order of summing",
-    "race": "find the location that two threads write, and use an atomic, a barrier or one owner for it",
+    "race": "find what two threads touch with no atomic or barrier, or local memory that is read unset",
     "missing-barrier": "put a barrier between writing local memory and reading it, and before reusing it",
     "tile-seam": "check the halo, and the bounds of the loads at the edge of a tile",
     "warp-periodic": "check what depends on the lane: shuffles, masks, and any assumed warp width",

@@ -102,6 +102,17 @@ def _seams(lines: Array) -> _Rhythm | None:
     return rhythm if rhythm and rhythm.period >= 4 and rhythm.at_the_edges else None
 
 
+def _few_seams(lines: Array) -> _Rhythm | None:
+    """Too few tiles for a rhythm, so the match must be exact. Only inner edges need be wrong."""
+    for tile in (t for t in _TILES[1:] if 2 * t <= len(lines)):
+        rhythm = _Rhythm(tile, np.roll(lines[tile // 2 : tile // 2 + tile], tile // 2))
+        inner = slice(tile // 4, -(tile // 4))
+        fits = (np.resize(rhythm.lanes, len(lines)) == lines)[inner].all()
+        if fits and rhythm.lanes.any() and rhythm.at_the_edges:
+            return rhythm
+    return None
+
+
 def tile_seam(o: Output) -> str | None:
     differs = o.differs.reshape(-1, o.width)
     rhythm = _seams(o.differs)
@@ -115,6 +126,9 @@ def tile_seam(o: Output) -> str | None:
     found = {
         name: seams for name, lines in (("rows", rows), ("columns", columns)) if (seams := _seams(lines))
     }
+    few = {"rows": _few_seams(rows), "columns": _few_seams(columns)}
+    if few["rows"] and few["columns"]:  # one line alone is no grid
+        found = {name: seams for name, seams in few.items() if seams}
     on_seams = (rows[:, None] & ("rows" in found)) | (columns & ("columns" in found))
     if found and mostly(on_seams[differs]) and not (like_a_warp and "rows" not in found):
         return "the wrong elements lie along " + " and ".join(

@@ -15,6 +15,7 @@ from conformance.ops.launch import MAX_ELEMENTS
 from conformance.ops.numbers import integer_of, parse_bits
 from conformance.ops.randomness import Stream
 from conformance.ops.types import BF16, BOOL, TYPES, Array, Type, bits_of
+from conformance.pictures.scales import numbers_of
 
 MAX_ARGUMENTS = 256
 MAX_BYTES = 1 << 30  # of all the buffers together
@@ -31,8 +32,8 @@ class _Narrow(Type):
 I8, U8 = _Narrow("i8", "signed", 8, np.dtype(np.int8)), _Narrow("u8", "unsigned", 8, np.dtype(np.uint8))
 I16 = _Narrow("i16", "signed", 16, np.dtype(np.int16))
 U16 = _Narrow("u16", "unsigned", 16, np.dtype(np.uint16))
-_TYPES = {t.name: t for t in (I8, U8, I16, U16, *TYPES.values()) if t is not BOOL}
-_BY_DTYPE = {t.dtype: t for t in _TYPES.values() if t is not BF16} | {BOOL.dtype: U8}
+TYPES_BY_NAME = {t.name: t for t in (I8, U8, I16, U16, *TYPES.values()) if t is not BOOL}
+BY_DTYPE = {t.dtype: t for t in TYPES_BY_NAME.values() if t is not BF16} | {BOOL.dtype: U8}
 
 Given = str | Array | np.generic | tuple[str, Array]
 
@@ -44,6 +45,7 @@ class Argument(NamedTuple):
     values: Array | None  # of a value, its bytes
     spec: str
     file: Path | None = None
+    shape: tuple[int, ...] = ()  # as it was given; only pictures and diagnoses use it
 
     @property
     def size(self) -> int:
@@ -86,9 +88,9 @@ def _check_size(size: int) -> None:
 
 
 def _type_named(name: str) -> Type:
-    if name not in _TYPES:
-        raise ValueError(f"{quoted(name)} is not one of the types {', '.join(_TYPES)}")
-    return _TYPES[name]
+    if name not in TYPES_BY_NAME:
+        raise ValueError(f"{quoted(name)} is not one of the types {', '.join(TYPES_BY_NAME)}")
+    return TYPES_BY_NAME[name]
 
 
 def _parsed(spec: str, seed: int, position: int) -> Argument:
@@ -98,16 +100,19 @@ def _parsed(spec: str, seed: int, position: int) -> Argument:
     if role not in _ROLES:
         raise ValueError(f"write it as one of {_FORMS}{did_you_mean(role, _ROLES) if colon else ''}")
     if rest.lower().endswith(".npy"):
-        return _of_array(role, _loaded(Path(rest)))._replace(spec=spec, file=Path(rest))
+        return _of_array(role, load_array(Path(rest)))._replace(spec=spec, file=Path(rest))
     if not (found := _BUFFER.fullmatch(rest)):
         raise ValueError(f"a buffer is a type and a length, as in {role}:f32[4096], or an .npy file")
-    t, length = _type_named(found["type"]), prod(parse_extent(found["shape"], "a length"))
+    t, shape = _type_named(found["type"]), parse_extent(found["shape"], "a length")
+    length = prod(shape)
     _check_size(length * t.dtype.itemsize)
     if role in ("in", "inout"):
-        return Argument(role, t, length, _generated(t, length, found["contents"], seed, position), spec)
+        return Argument(
+            role, t, length, _generated(t, length, found["contents"], seed, position), spec, shape=shape
+        )
     if found["contents"] is not None:
         raise ValueError(f"an {role} buffer has no contents; for one that starts with some, write inout")
-    return Argument(role, t, length, None, spec)
+    return Argument(role, t, length, None, spec, shape=shape)
 
 
 def _value(spec: str) -> Argument:
@@ -117,7 +122,9 @@ def _value(spec: str) -> Argument:
     for member in spec.split(","):
         name, _, number = member.rpartition("=")
         types.append(t := _type_named(name.strip()) if name or not types else types[-1])
-        packed += bytes(-len(packed) % t.dtype.itemsize) + t.from_bits(parse_bits(number.strip(), t)).tobytes()
+        packed += (
+            bytes(-len(packed) % t.dtype.itemsize) + t.from_bits(parse_bits(number.strip(), t)).tobytes()
+        )
     packed += bytes(-len(packed) % max(t.dtype.itemsize for t in types))
     return Argument("value", types[0], len(packed), np.frombuffer(packed, np.uint8), spec)
 
@@ -135,22 +142,21 @@ def _generated(t: Type, length: int, contents: str | None, seed: int, position: 
     bounds = [parse_bits(word.strip(), t) for word in contents.split("..", 1)]
     if len(bounds) == 1:
         return t.from_bits(bounds).repeat(length)
-    low, high = as_numbers(t.from_bits(bounds), t).tolist() if t.is_float else (integer_of(b, t) for b in bounds)
+    low, high = (
+        numbers_of(t.from_bits(bounds), t).tolist() if t.is_float else (integer_of(b, t) for b in bounds)
+    )
     if not (low <= high and high - low < np.inf):
         raise ValueError(f"a range is LOW..HIGH, finite and in that order, not {quoted(contents)}")
     if t.is_integer:
-        steps = stream.bits(length) % np.uint64(high - low + 1) if high - low < 2**64 - 1 else stream.bits(length)
+        steps = (
+            stream.bits(length) % np.uint64(high - low + 1) if high - low < 2**64 - 1 else stream.bits(length)
+        )
         return t.from_bits((steps + np.uint64(low % 2**64)).astype(t.bits_dtype))
     numbers: Array = low + (high - low) * (stream.bits(length, 53) / 2.0**53)
     return t.from_bits(bits_of(numbers.astype(np.float32)) >> 16) if t is BF16 else numbers.astype(t.dtype)
 
 
-def as_numbers(values: Array, t: Type) -> Array:
-    with np.errstate(invalid="ignore"):
-        return ((values.astype(np.uint32) << 16).view(np.float32) if t is BF16 else values).astype(np.float64)
-
-
-def _loaded(path: Path) -> Array:
+def load_array(path: Path) -> Array:
     try:
         # Mapped, so that a header's claim is held to the file's size before any memory is taken.
         with warnings.catch_warnings(action="ignore"):
@@ -165,13 +171,13 @@ def _loaded(path: Path) -> Array:
 def _of_array(role: str, array: Array) -> Argument:
     if role not in ("in", "inout"):
         raise ValueError("only an in or inout buffer has contents")
-    if (t := _BY_DTYPE.get(array.dtype.newbyteorder("="))) is None:
+    if (t := BY_DTYPE.get(array.dtype.newbyteorder("="))) is None:
         raise ValueError(f"the array is of {array.dtype}; make it, or view it as, plain floats or integers")
     if not array.size:
         raise ValueError("the array is empty")
     _check_size(array.nbytes)
     values = np.array(array, t.dtype, order="C").ravel()
-    return Argument(role, t, len(values), values, f"{role}:{t}[{len(values)}]")
+    return Argument(role, t, len(values), values, f"{role}:{t}[{len(values)}]", shape=array.shape)
 
 
 def _of_object(item: object) -> Argument:
@@ -180,7 +186,7 @@ def _of_object(item: object) -> Argument:
             return _of_array("in", item)
         case (str(role), np.ndarray() as array):
             return _of_array(role, array)
-        case np.generic() if t := _BY_DTYPE.get(item.dtype):
+        case np.generic() if t := BY_DTYPE.get(item.dtype):
             return _value(f"{t}={int(bits_of(np.array([item]))[0]):#x}")
     kinds = 'a word such as "out:f32[64]", an array, ("inout", array) or a NumPy scalar'
     raise ValueError(f"{quoted(item)} is not {kinds}")

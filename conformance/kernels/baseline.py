@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from conformance.kernels.outputs import difference, output_in
+from conformance.kernels.trial import Output
 from conformance.ops.digest import digest_of
 from conformance.ops.errors import UsageError
-from conformance.ops.types import Array
 from conformance.results import load_report
 
 _SAME_LAUNCH = {"inputs": "other arguments or another --seed", "global": "another --global"}
@@ -29,17 +30,25 @@ class Baseline:
                 raise UsageError(f"{path}: was saved with {words}; --update-baseline replaces it")
         backend = runs[0].backend
         self.digests = [result.digest for result in runs if result.backend == backend]
+        self._outputs = [output_in(result, path) for result in runs if result.backend == backend]
         device = report.backends.get(backend)
         self._origin = f"{path}, from {f'{device.name} ({device.driver})' if device else backend}"
         self._changes = [key for key in _MAY_DIFFER if report.settings.get(key) != settings[key]]
 
-    def compared(self, position: int, values: Array) -> dict[str, Any]:
-        """A Result's fields. A digest cannot say which elements differ, so an output is one case."""
-        digest, expected = digest_of(values), self.digests[position] if position < len(self.digests) else None
+    def compared(self, position: int, output: Output) -> dict[str, Any]:
+        """A Result's fields. A digest alone cannot say which elements differ, so an output is one case."""
+        digest, expected = (
+            digest_of(output.values),
+            self.digests[position] if position < len(self.digests) else None,
+        )
         fields = {"status": "pass", "cases": 1, "mismatches": 0, "digest": digest}
         if digest == expected:
             return fields
         message = f"the bytes are not those of the baseline {self._origin}"
         message += "".join(f"; it was saved with other {key!r} settings" for key in self._changes)
+        held = self._outputs[position] if expected else None
+        if held and (found := difference(held, output.typed, **output.known)):
+            named = "baseline" if found["diagnosis"] == "unknown" else found["diagnosis"]
+            return found | {"diagnosis": named, "message": f"{found['message']}; {message}"}
         failure = {"status": "fail", "mismatches": 1, "diagnosis": "baseline", "expected_digest": expected}
         return fields | failure | {"message": message}

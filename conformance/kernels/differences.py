@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks.tally import Tally
-from conformance.kernels.arguments import as_numbers
+from conformance.kernels.outputs import Typed, difference
 from conformance.ops.types import Array, Type, bits_of
+from conformance.pictures.scales import numbers_of, ulps_between
 
 _RUNS_SHOWN = 4
-_WORTH_TELLING = ("nan-payload", "sign-of-zero", "ftz")  # the rest need a formula, or say less than a distance
+_VAGUE = ("unknown", "rounding")  # these say less than a distance does
 
 
 def differ(first: Array, other: Array) -> Array:
@@ -27,37 +27,30 @@ def spell_positions(where: Array) -> str:
     return f"element{'s' * int(count > 1)} {listed}" + (f" and {rest:,} more" if rest else "")
 
 
-def _in_order(values: Array, t: Type) -> Array:
-    """As unsigned integers, where neighbouring values are one apart."""
-    bits = bits_of(values).astype(np.uint64)
-    if t.is_float:
-        return np.where(bits < t.sign_bit, bits + t.sign_bit, t.sign_bit - (bits & (t.sign_bit - 1)))
-    return bits ^ t.sign_bit if t.is_signed else bits
-
-
 def spell_distance(first: Array, other: Array, t: Type) -> str:
     where = differ(first, other)
     first, other = first[where], other[where]
-    finite = np.isfinite(as_numbers(first, t)) & np.isfinite(as_numbers(other, t))
+    finite = np.isfinite(numbers_of(first, t)) & np.isfinite(numbers_of(other, t))
     words = []
     if finite.any():
-        a, b = _in_order(first[finite], t), _in_order(other[finite], t)
-        words.append(f"by up to {int((np.maximum(a, b) - np.minimum(a, b)).max()):,}")
+        words.append(f"by up to {int(ulps_between(first[finite], other[finite], t).max()):,}")
         if t.is_float:
             with np.errstate(over="ignore"):
-                gap = np.abs(as_numbers(first[finite], t) - as_numbers(other[finite], t)).max()
+                gap = np.abs(numbers_of(first[finite], t) - numbers_of(other[finite], t)).max()
             words[0] += f" ulp and {gap:.3g} in value"
     if not finite.all():
         words.append(f"with a NaN or an infinity at {np.count_nonzero(~finite):,}")
     return f"at {spell_positions(where)}, {', '.join(words)}"
 
 
-def compared(first: Array, other: Array, t: Type, cause: str, sentence: str) -> dict[str, Any]:
+def compared(first: Typed, other: Array, cause: str, sentence: str, **known: Any) -> dict[str, Any]:
     """A Result's fields. If the outputs differ, the diagnosis is what changed between them."""
-    tally = Tally(t)
-    tally.add((), first, other, lambda position: f"element {position}")
-    fields = tally.fields()
-    if tally.mismatches:
-        pattern = f"; {fields['message']}" if fields["diagnosis"] in _WORTH_TELLING else ""
-        fields |= {"diagnosis": cause, "message": f"{sentence}, {spell_distance(first, other, t)}{pattern}"}
+    fields = difference(first, Typed(first.type, other), **known)
+    if fields["mismatches"]:
+        message = f"{sentence}, {spell_distance(first.values.ravel(), other, first.type)}"
+        if fields["diagnosis"] in _VAGUE:
+            del fields["next_step"]
+        else:
+            message += f"; it looks like {fields['diagnosis']}: {fields['message']}"
+        fields |= {"diagnosis": cause, "message": message}
     return fields

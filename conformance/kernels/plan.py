@@ -9,6 +9,7 @@ from msgspec.structs import replace as with_fields
 
 from conformance.backends.interface import Backend, Options
 from conformance.backends.selection import FAMILIES, Selection, open_backends
+from conformance.gallery import with_few_pictures
 from conformance.kernels.baseline import Baseline
 from conformance.kernels.differences import compared
 from conformance.kernels.pointers import pointers_into
@@ -17,6 +18,7 @@ from conformance.kernels.request import CheckRequest
 from conformance.kernels.subjects import SourceSubject, Subject
 from conformance.kernels.trial import Trial, failure_fields
 from conformance.ops.errors import Unsupported, UsageError
+from conformance.pictures.stored import MAX_KEPT_BYTES
 from conformance.plan import Command, Plan, Task
 from conformance.results import Caution, Report, Result, is_finding, verdict_of
 from conformance.runner import Opener, conduct
@@ -24,7 +26,9 @@ from conformance.runner import Opener, conduct
 _POINTERS_IN_A_MESSAGE = 4
 _ROUNDINGS = ("vendor-math", "fast-math", "mad")
 # The kinds of source line that could be behind each diagnosis.
-_SUSPECTS = dict.fromkeys(("backend", "baseline", "group-size"), (*_ROUNDINGS, "float-atomic"))
+_SUSPECTS = dict.fromkeys(
+    ("backend", "baseline", "group-size", "rounding", "precision"), (*_ROUNDINGS, "float-atomic")
+)
 _SUSPECTS |= {"repeat": ("float-atomic",), "float-atomic": ("float-atomic",), "fast-math": _ROUNDINGS}
 
 
@@ -62,6 +66,13 @@ class CheckPlan(Plan):
 
     def tasks_on(self, backend: Backend) -> list[Task]:
         self._trials.append(trial := Trial(self._subject, self.request, backend))
+        if self.request.keep_outputs and isinstance(self._subject, SourceSubject):
+            size = sum(a.size for a in self._subject.arguments if a.role in ("out", "inout")) * len(
+                self._trials
+            )
+            if size > MAX_KEPT_BYTES:
+                limit = f"{MAX_KEPT_BYTES >> 20} MiB of outputs over all backends"
+                raise UsageError(f"--keep-outputs holds up to {limit}, and these take {size:,} bytes")
         return [trial.run]
 
     def completed(self, report: Report) -> Report:
@@ -80,7 +91,7 @@ class CheckPlan(Plan):
             report,
             verdict=verdict_of(results, report.unchecked),
             settings=self._settings,
-            results=results,
+            results=with_few_pictures(results),
             warnings=(*cautions, *(caution for trial in self._trials for caution in trial.cautions)),
         )
 
@@ -96,20 +107,28 @@ class CheckPlan(Plan):
                 if (first := firsts.setdefault(key, trial)) is not trial:
                     pair = " and ".join(f"{t.backend.id} ({t.backend.device.driver})" for t in (first, trial))
                     sentence = f"the bytes change with the backend: {pair} differ"
-                    expected = list(first.outputs.values())[position].values
-                    fields = compared(expected, output.values, output.type, "backend", sentence)
-                    yield trial.result("parity", "first-backend", fields | {"subject": first.backend.id}, name)
+                    expected = list(first.outputs.values())[position].typed
+                    fields = compared(expected, output.values, "backend", sentence, **output.known)
+                    yield trial.result(
+                        "parity", "first-backend", fields | {"subject": first.backend.id}, name
+                    )
 
     def _against_baseline(self) -> Iterator[Result]:
         for trial in self._trials:
             for position, (name, output) in enumerate(trial.outputs.items()):
                 if self._baseline:
-                    yield trial.result("baseline", "baseline", self._baseline.compared(position, output.values), name)
+                    yield trial.result(
+                        "baseline", "baseline", self._baseline.compared(position, output), name
+                    )
 
     def _races(self, results: Sequence[Result]) -> list[Result]:
         """A crash or an overrun is what it explains best. A kernel that hung would only hang again."""
         subject, request = self._subject, self.request
-        if not isinstance(subject, SourceSubject) or subject.source.language != "opencl" or request.races is False:
+        if (
+            not isinstance(subject, SourceSubject)
+            or subject.source.language != "opencl"
+            or request.races is False
+        ):
             return []
         if any(r.reason == "hang" for r in results) or all(r.status == "unsupported" for r in results):
             return []

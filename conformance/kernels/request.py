@@ -37,6 +37,7 @@ class CheckRequest(Request):
     includes: tuple[str, ...] = ()
     repeats: int = DEFAULT_REPEATS
     baseline: Path | None = None
+    keep_outputs: bool = False
     races: bool | None = None  # None: wherever Oclgrind is able to
 
     def __post_init__(self) -> None:

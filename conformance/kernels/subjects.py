@@ -1,7 +1,7 @@
 """The two things that can be checked, a source file and a program, behind one way to build and run them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import gcd
 from typing import Any, NamedTuple
 
@@ -30,6 +30,8 @@ class Built(NamedTuple):
     outputs: dict[str, Type]
     poisoned: Sequence[str] = ()  # the outputs that start as the poison, and may be left so
     opcodes: Sequence[str] = ()
+    inputs: tuple[Array, ...] = ()
+    shapes: Mapping[str, Extent] = {}
 
 
 class ProgramSubject:
@@ -90,10 +92,12 @@ class SourceSubject:
 
         def run(group: Extent, poison: int) -> dict[str, Array]:
             counts = tuple(count // size for count, size in zip(self._request.threads, group, strict=True))
-            return backend._run_source(GridDispatch(passed, Grid(counts, group), poison))
+            return backend._run_source(self.name, GridDispatch(passed, Grid(counts, group), poison))
 
         poisoned = [name for name, argument in named if argument.role == "out"]
-        return Built(run, self._groups(signature.group), outputs, poisoned, signature.opcodes)
+        inputs = tuple(a.values for a in self.arguments if a.role != "value" and a.values is not None)
+        shapes = {name: argument.shape for name, argument in named}
+        return Built(run, self._groups(signature.group), outputs, poisoned, signature.opcodes, inputs, shapes)
 
     def _groups(self, required: Extent | None) -> Sequence[Extent]:
         request, dimensions = self._request, len(self._request.threads)

@@ -11,13 +11,14 @@ from conformance.backends.audit import explain, refused_in_source
 from conformance.backends.cuda import CudaBackend
 from conformance.backends.interface import Backend
 from conformance.backends.source import Extent, spell_extent
-from conformance.kernels.arguments import as_numbers
 from conformance.kernels.differences import compared, differ, spell_distance, spell_positions
+from conformance.kernels.outputs import Typed, kept
 from conformance.kernels.request import CheckRequest
 from conformance.kernels.subjects import Built, SourceSubject, Subject
 from conformance.ops.digest import digest_of
 from conformance.ops.errors import DeviceError, Unsupported
 from conformance.ops.types import Array, Type, bits_of
+from conformance.pictures.scales import numbers_of
 from conformance.results import Caution, Result
 
 # They differ in every bit, and as floats in sign and by far in size, so no update of one can hide it.
@@ -47,13 +48,25 @@ class Output:
     group: Extent
     values: Array
     written: Array
+    shape: Extent
+    inputs: tuple[Array, ...]
     cases: int = 0
     findings: dict[str, dict[str, Any]] = field(default_factory=dict)  # the first of each cause
+
+    @property
+    def typed(self) -> Typed:
+        return Typed(self.type, self.values.reshape(self.shape))
+
+    @property
+    def known(self) -> dict[str, Any]:
+        """What helps to name a fault."""
+        return {"inputs": self.inputs, "group_size": self.group[0] if len(self.group) == 1 else None}
 
     def hold(self, expected: Array, actual: Array, cause: str, sentence: str) -> None:
         self.cases += len(expected)
         if cause not in self.findings and differ(expected, actual).any():
-            self.findings[cause] = compared(expected, actual, self.type, cause, sentence)
+            first, reruns = Typed(self.type, expected.reshape(self.shape)), (expected,) * (cause == "repeat")
+            self.findings[cause] = compared(first, actual, cause, sentence, reruns=reruns, **self.known)
 
 
 class Trial:
@@ -106,7 +119,9 @@ class Trial:
             unknown = {"status": "unsupported", "reason": "unknown-instruction"}
             fields |= unknown if kind == "unknown" else {"status": "fail", "diagnosis": kind}
             fields["message"] = message
-        self._results.append(self.result("audit", "allow-list", fields | {"subject": self.backend.architecture}))
+        self._results.append(
+            self.result("audit", "allow-list", fields | {"subject": self.backend.architecture})
+        )
 
     def _run_groups_of(self, group: Extent, built: Built) -> None:
         first, over_other = built.run(group, POISON), built.run(group, _OTHER_POISON)
@@ -114,7 +129,8 @@ class Trial:
         for name in built.poisoned:
             written[name] = ~(_is_all(first[name], POISON) & _is_all(over_other[name], _OTHER_POISON))
         for name, t in built.outputs.items():
-            self.outputs.setdefault(name, Output(t, group, first[name], written[name]))
+            shape = self._shape_of(first[name], built.shapes.get(name, ()))
+            self.outputs.setdefault(name, Output(t, group, first[name], written[name], shape, built.inputs))
         self.groups.append(group)
 
         def repeat(poison: int, before: dict[str, Array]) -> None:
@@ -132,11 +148,21 @@ class Trial:
         by_chance = ("repeat", "the bytes change from one run to the next")
         for name, output in self.outputs.items():
             output.hold(
-                first[name], masked[name], *by_poison if isinstance(self._subject, SourceSubject) else by_chance
+                first[name],
+                masked[name],
+                *by_poison if isinstance(self._subject, SourceSubject) else by_chance,
             )
             self._check_written(name, group, written[name])
             if group != output.group:
-                output.hold(output.values, first[name], "group-size", self._regrouped(output, group, written[name]))
+                output.hold(
+                    output.values, first[name], "group-size", self._regrouped(output, group, written[name])
+                )
+
+    def _shape_of(self, values: Array, given: Extent) -> Extent:
+        """As it was given; or that of the threads, if each has one element."""
+        if len(given) > 1:
+            return (prod(given[:-1]), given[-1])
+        return self._request.threads[::-1] if prod(self._request.threads) == len(values) > 1 else values.shape
 
     def _group_count(self, group: Extent) -> int:
         return prod(self._request.threads) // prod(group)
@@ -148,7 +174,9 @@ class Trial:
     def _regrouped(self, output: Output, group: Extent, written: Array) -> str:
         sizes = f"{spell_extent(output.group)} and {spell_extent(group)}"
         sentence = f"the bytes change with the group size: groups of {sizes} differ"
-        if self._is_one_for_each_group(group, written) and self._is_one_for_each_group(output.group, output.written):
+        if self._is_one_for_each_group(group, written) and self._is_one_for_each_group(
+            output.group, output.written
+        ):
             counts = f"{self._group_count(output.group)} and {self._group_count(group)}"
             remedy = "fix the group size, or give each element a fixed share of the input"
             return f"the kernel writes one element for each group ({counts} of them; {remedy}), so {sentence}"
@@ -172,16 +200,25 @@ class Trial:
     def _judge(self, name: str, output: Output) -> None:
         # A kernel that differs from itself on a plain repeat differs under every other change too.
         causes = [cause for cause in ("repeat", "uninitialised", "group-size") if cause in output.findings]
-        fields = {"status": "pass", "cases": output.cases, "mismatches": 0, "digest": digest_of(output.values)}
+        fields = {
+            "status": "pass",
+            "cases": output.cases,
+            "mismatches": 0,
+            "digest": digest_of(output.values),
+        }
         if causes:
             fields = output.findings[causes[0]]
         elif not (output.cases and output.written.any()):
             return
         elif output.type.is_float:
-            share = np.mean(~np.isfinite(as_numbers(output.values[output.written], output.type)))
+            share = np.mean(~np.isfinite(numbers_of(output.values[output.written], output.type)))
             if share > 0.25:
-                note = f"{share:.0%} of {name!r} is NaN or infinite, which hides differences; narrow the inputs"
+                note = (
+                    f"{share:.0%} of {name!r} is NaN or infinite, which hides differences; narrow the inputs"
+                )
                 self.cautions.append(Caution("not-finite", note, self.backend.id))
+        if self._request.keep_outputs and not causes:
+            fields["output"] = kept(output.typed)
         self._results.append(self.result("determinism", "first-run", fields, name))
 
     def _loosened(self) -> Iterator[Caution]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
+from msgspec.structs import replace
 
 from conformance.gallery import varied_first, with_few_pictures
 from conformance.pictures.stored import Picture
@@ -95,6 +96,16 @@ def _findings(report: Report) -> list[Result]:
     return sorted((findings[at] for at in varied_first(findings)), key=lambda r: r.picture is None)
 
 
+def _listed(value: object, prefix: str = "", depth: int = 2) -> dict[str, str]:
+    """Whatever a command has added to its report, as labelled lines."""
+    if isinstance(value, dict) and depth:
+        parts = (_listed(item, f"{prefix} {name}".strip(), depth - 1) for name, item in value.items())
+        return {label: text for part in parts for label, text in part.items()}
+    if value is None or value in ((), [], {}):
+        return {}
+    return {prefix: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
+
+
 def _contents(report: Report) -> dict[str, Any]:
     results = report.results
     checked = [r for r in results if r.outcome is None]
@@ -103,7 +114,8 @@ def _contents(report: Report) -> dict[str, Any]:
     tried = [r for r in results if r.outcome]
     findings = _findings(report)
     earned = verdict_of(results, report.unchecked)
-    unplaced = {name: getattr(report, name) for name in report.__struct_fields__ if name not in _LAID_OUT}
+    rest = msgspec.to_builtins(replace(report, results=(), receipts=()))
+    unplaced = {name: value for name, value in rest.items() if name not in _LAID_OUT}
     return {
         "report": report,
         # A file can be edited. The page does not show a pass that its results do not give.
@@ -124,13 +136,8 @@ def _contents(report: Report) -> dict[str, Any]:
         "laws": _worst_first(_crossed(grouped(laws, lambda r: r.op), backends)),
         "outcomes": Counter(r.outcome for r in tried),
         "gauntlet": _worst_first(_crossed(grouped(tried, lambda r: r.op), [])),
-        "settings": {
-            name: value
-            if isinstance(value, str)
-            else json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
-            for name, value in (report.settings | unplaced).items()
-            if value is not None and value not in ((), [], {})
-        },
+        "settings": _listed(rest["settings"]),
+        "further": {name: rows for name, value in unplaced.items() if (rows := _listed(value))},
     }
 
 

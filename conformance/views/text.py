@@ -52,6 +52,8 @@ def title(result: Result) -> str:
 def headline(result: Result) -> str:
     if result.status == "fail" and result.check == "audit":
         return f"{result.mismatches:,} kind(s) of instruction are not allowed"
+    if result.status == "fail" and result.check == "fuzz":
+        return f"{result.mismatches:,} of {result.cases:,} programs differ in this way"
     if result.status == "fail" and result.check == "races":
         return "its accesses are not safe"
     if result.status == "fail" and result.check in ("baseline", "compare") and result.cases == 1:
