@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import auditing, certifying, checking, fuzzing, importing, kernel_checking, listing, soaking, sweeping
+from conformance.cli import auditing, certifying, checking, fuzzing, importing, kernel_checking, listing, showing, soaking, sweeping
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 
@@ -38,6 +38,8 @@ for _command in (
     kernel_checking.check,
     fuzzing.fuzz,
     importing.import_testfloat,
+    showing.report,
+    showing.draw,
 ):
     app.command()(_command)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace as with_fields
 
 from conformance.backends.interface import Backend, Options
 from conformance.backends.selection import FAMILIES, Selection, open_backends
+from conformance.gallery import with_few_pictures
 from conformance.kernels.baseline import Baseline
 from conformance.kernels.differences import compared
 from conformance.kernels.pointers import pointers_into
@@ -17,6 +18,7 @@ from conformance.kernels.request import CheckRequest
 from conformance.kernels.subjects import SourceSubject, Subject
 from conformance.kernels.trial import Trial, failure_fields
 from conformance.ops.errors import Unsupported, UsageError
+from conformance.pictures.stored import MAX_KEPT_BYTES
 from conformance.plan import Command, Plan, Task
 from conformance.results import Caution, Report, Result, is_finding, verdict_of
 from conformance.runner import Opener, conduct
@@ -25,13 +27,9 @@ _POINTERS_IN_A_MESSAGE = 4
 _ROUNDINGS = ("vendor-math", "fast-math", "mad")
 # The kinds of source line that could be behind each diagnosis.
 _SUSPECTS: dict[str, tuple[str, ...]] = dict.fromkeys(
-    ("backend", "baseline", "group-size"), (*_ROUNDINGS, "float-atomic")
+    ("backend", "baseline", "group-size", "rounding", "precision"), (*_ROUNDINGS, "float-atomic")
 )
-_SUSPECTS |= {
-    "repeat": ("float-atomic",),
-    "float-atomic": ("float-atomic",),
-    "fast-math": _SUSPECTS["backend"],
-}
+_SUSPECTS |= {"repeat": ("float-atomic",), "float-atomic": ("float-atomic",), "fast-math": _SUSPECTS["backend"]}
 
 
 def conduct_check(request: CheckRequest, subject: Subject, opener: Opener | None = None) -> Report:
@@ -68,6 +66,13 @@ class CheckPlan(Plan):
 
     def tasks_on(self, backend: Backend) -> list[Task]:
         self._trials.append(trial := Trial(self._subject, self.request, backend))
+        if self.request.keep_outputs and isinstance(self._subject, SourceSubject):
+            size = sum(a.size for a in self._subject.arguments if a.role in ("out", "inout")) * len(
+                self._trials
+            )
+            if size > MAX_KEPT_BYTES:
+                limit = f"{MAX_KEPT_BYTES >> 20} MiB of outputs over all backends"
+                raise UsageError(f"--keep-outputs holds up to {limit}, and these take {size:,} bytes")
         return [trial.run]
 
     def completed(self, report: Report) -> Report:
@@ -89,7 +94,7 @@ class CheckPlan(Plan):
             report,
             verdict=verdict_of(results, report.unchecked),
             settings=self._settings,
-            results=results,
+            results=with_few_pictures(results),
             warnings=(*cautions, *(caution for trial in self._trials for caution in trial.cautions)),
         )
 
@@ -105,8 +110,8 @@ class CheckPlan(Plan):
                 if (first := firsts.setdefault(key, trial)) is not trial:
                     pair = " and ".join(f"{t.backend.id} ({t.backend.device.driver})" for t in (first, trial))
                     sentence = f"the bytes change with the backend: {pair} differ"
-                    expected = list(first.outputs.values())[position].values
-                    fields = compared(expected, output.values, output.type, "backend", sentence)
+                    expected = list(first.outputs.values())[position].typed
+                    fields = compared(expected, output.values, "backend", sentence, **output.known)
                     yield trial.result(
                         "parity", "first-backend", fields | {"subject": first.backend.id}, name
                     )
@@ -116,7 +121,7 @@ class CheckPlan(Plan):
             for position, (name, output) in enumerate(trial.outputs.items()):
                 if self._baseline:
                     yield trial.result(
-                        "baseline", "baseline", self._baseline.compared(position, output.values), name
+                        "baseline", "baseline", self._baseline.compared(position, output), name
                     )
 
     def _races(self, results: Sequence[Result]) -> list[Result]:
