@@ -12,6 +12,7 @@ test: setup
 	@command -v cc >/dev/null || scripts/apt-install gcc libc6-dev
 	@command -v git >/dev/null || scripts/apt-install git
 	@command -v oclgrind >/dev/null || scripts/apt-install oclgrind
+	@command -v chromium >/dev/null || scripts/apt-install chromium fonts-dejavu-core
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: $(VENV)/installed

@@ -142,19 +142,6 @@ class WorkerBackend(Backend):
     def _run_source(self, name: str, dispatch: GridDispatch) -> dict[str, Array]:
         return self._launch(_SOURCE_KEY, name, dispatch)
 
-    def _build_source(self, source: Source) -> Signature:
-        """Makes a user's kernel the one that `_run_source` runs, until the next or until a crash."""
-        if self._hopeless:
-            raise DeviceError(self._hopeless.reason, self._hopeless.message)
-        if not self._process.is_open:
-            self._restart()
-        self._vouched.pop(_SOURCE_KEY, None)
-        signature: Signature = self._call("build_source", _SOURCE_KEY, source)
-        return signature
-
-    def _run_source(self, name: str, dispatch: GridDispatch) -> dict[str, Array]:
-        return self._launch(_SOURCE_KEY, name, dispatch)
-
     def _restart(self) -> None:
         try:
             device, _ = self._start()

@@ -45,9 +45,8 @@ def row(label: str, trials: list[tuple[str, str | None]]) -> str:
 def print_table(title: str, faults: tuple[Fault, ...]) -> None:
     given = [(fault, names_given(fault)) for fault in faults]
     trials = [(fault.kind, name) for fault, names in given for name in names]
-    print(
-        f"\n{title}\n\n| Planted | Trials | Detected | Named rightly | `unknown` | Wrong name |\n{'|---' * 6}|"
-    )
+    print(f"\n{title}\n\n| Planted | Trials | Detected | Named rightly | `unknown` | Wrong name |")
+    print(f"{'|---' * 6}|")
     for kind in dict.fromkeys(fault.kind for fault in faults if fault.kind != "unknown"):
         print(row(f"`{kind}`", [trial for trial in trials if trial[0] == kind]))
     print(row("**all classes**", [trial for trial in trials if trial[0] != "unknown"]))

@@ -10,9 +10,9 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from conformance.api import apply, digest, execute, lower, open_backend, replay, run, save_case
+    from conformance.asserting import assert_reproducible
     from conformance.backends.interface import Device
     from conformance.backends.plugin_driver import Driver
-    from conformance.asserting import assert_reproducible
     from conformance.ops.builder import Kernel
     from conformance.ops.errors import (
         BackendUnavailable,

@@ -28,7 +28,7 @@ from conformance.ops.errors import BackendUnavailable, DeviceError, UsageError, 
 from conformance.ops.ir import Program
 from conformance.ops.launch import Launch
 from conformance.ops.types import Array
-from conformance.plan import Command, Plan, Task
+from conformance.plan import Plan, Task
 from conformance.request import Request
 from conformance.results import Report, Result
 from conformance.runner import Progress, conduct

@@ -120,7 +120,9 @@ def on_a_device(
         idle.put(backend)
 
 
-def run_batch(client: str, request: Request, command: Command, backend: Backend, batch: range) -> list[Result]:
+def run_batch(
+    client: str, request: Request, command: Command, backend: Backend, batch: range
+) -> list[Result]:
     known = _SESSIONS[client].tasks
     if backend not in known:
         known[backend] = Plan(request, command).tasks_on(backend)

@@ -95,7 +95,9 @@ class Plan:
         self._programs = [case for case in self.corpus.programs if not request.ops or _uses(case, self.ops)]
         if request.paths:
             stored = {vectors.op for vectors in self.corpus.vectors}
+            stored_arrays = {vectors.op for vectors in self.corpus.array_vectors}
             self.ops = [op for op in self.ops if op in stored]
+            self.array_ops = [op for op in self.array_ops if op in stored_arrays]
 
     @property
     def every_op(self) -> list[ir.Op | ArrayOp]:

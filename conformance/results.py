@@ -72,15 +72,6 @@ class Caution(msgspec.Struct, frozen=True, omit_defaults=True):
     place: str | None = None  # a file and a line
 
 
-class Caution(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Something that `check` has to tell about a kernel, and that does not change the verdict."""
-
-    kind: str
-    message: str
-    backend: str | None = None
-    place: str | None = None  # a file and a line
-
-
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     """What a command found. Only a `verdict` of "pass" means that everything asked for ran and held."""
 

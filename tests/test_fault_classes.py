@@ -62,7 +62,11 @@ CASES = [
         "rows 0 of every 12 and columns 0",
         where((ROW % 12 == 0) | (COLUMN % 12 == 0), 9, PRODUCT),
     ),
-    ("tile-seam", "rows 0 of every 24", where(np.isin(ROW, [24, 48]) | np.isin(COLUMN, [24, 48]), 9, PRODUCT)),
+    (
+        "tile-seam",
+        "rows 0 of every 24",
+        where(np.isin(ROW, [24, 48]) | np.isin(COLUMN, [24, 48]), 9, PRODUCT),
+    ),
     ("tile-seam", "255 of every 256", where(AT % 256 == 255, 9, LINE)),
     ("warp-periodic", "lanes 7 of every 32", where(AT % 32 == 7, np.nextafter(LINE, 9), LINE)),
     ("overflow", "infinity", where(LINE > 0.5, np.inf, LINE)),

@@ -58,8 +58,8 @@ def flushed():
 def with_hostile_text(report):
     def spoiled(value, key=None):
         if isinstance(value, dict):
-            return {k: v if k in ("expected", "actual", "difference") and isinstance(v, str) else spoiled(v, k)
-                    for k, v in value.items()}  # fmt: skip
+            pixels = ("expected", "actual", "difference")
+            return {k: v if k in pixels and isinstance(v, str) else spoiled(v, k) for k, v in value.items()}
         if isinstance(value, list | tuple):
             return [spoiled(item) for item in value]
         return value + HOSTILE if isinstance(value, str) and key not in _VOCABULARY else value

@@ -6,7 +6,18 @@ from typing import Annotated
 import typer
 
 from conformance import __version__
-from conformance.cli import auditing, certifying, checking, fuzzing, importing, kernel_checking, listing, showing, soaking, sweeping
+from conformance.cli import (
+    auditing,
+    certifying,
+    checking,
+    fuzzing,
+    importing,
+    kernel_checking,
+    listing,
+    showing,
+    soaking,
+    sweeping,
+)
 from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
 from conformance.views.text import printable
 

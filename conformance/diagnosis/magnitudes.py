@@ -72,7 +72,9 @@ def precision(o: Output) -> str | None:
     )
     low, high = np.percentile(np.nan_to_num(o.given / o.right)[o.wrong] - 1, [10, 90])
     one_factor = high - low < abs(high) / 10
-    if within_rounding or (unbiased and not one_factor and largest < 8 * _FEW_BITS and o.differs.mean() > 0.5):
+    if within_rounding or (
+        unbiased and not one_factor and largest < 8 * _FEW_BITS and o.differs.mean() > 0.5
+    ):
         kept = f"agree with the expected in about {-np.log2(np.median(np.abs(shares))):.0f} leading bits"
         return f"the {len(shares):,} wrong elements {kept}, and the worst is off by {largest:.1e} of its size"
     return None

@@ -105,13 +105,8 @@ class FuzzPlan(Plan):
     def _result(self, crew: Crew, sizes: tuple[int, ...], **fields: Any) -> Result:
         setting = {True: ["optimiser on"], False: ["optimiser off"], None: []}[crew.optimised]
         subject = "; ".join([f"groups of {', '.join(map(str, sizes))}"] * bool(sizes) + setting)
-        fields = {
-            "op": "",
-            "status": "pass",
-            "cases": 0,
-            "mismatches": 0,
-            "subject": subject or None,
-        } | fields
+        usual: dict[str, Any] = {"op": "", "status": "pass", "cases": 0, "mismatches": 0}
+        fields = usual | {"subject": subject or None} | fields
         return Result(check="fuzz", backend=crew.name, oracle="reference", **fields)
 
     def _result_of(self, crew: Crew, finding: Finding, whole: Trials) -> Result:

@@ -29,7 +29,11 @@ _ROUNDINGS = ("vendor-math", "fast-math", "mad")
 _SUSPECTS: dict[str, tuple[str, ...]] = dict.fromkeys(
     ("backend", "baseline", "group-size", "rounding", "precision"), (*_ROUNDINGS, "float-atomic")
 )
-_SUSPECTS |= {"repeat": ("float-atomic",), "float-atomic": ("float-atomic",), "fast-math": _SUSPECTS["backend"]}
+_SUSPECTS |= {
+    "repeat": ("float-atomic",),
+    "float-atomic": ("float-atomic",),
+    "fast-math": _SUSPECTS["backend"],
+}
 
 
 def conduct_check(request: CheckRequest, subject: Subject, opener: Opener | None = None) -> Report:

@@ -104,7 +104,8 @@ def _truth(directive: str, condition: str, macros: dict[str, str]) -> bool | Non
 
 def _included(line: str, includer: str, source: Source, seen: set[str]) -> tuple[str, str] | None:
     found = re.search(r'["<]([^">]+)[">]', line)
-    paths = (Path(folder, found[1]) for folder in (Path(includer).parent, *source.folders) if found)
+    folders = [Path(includer).parent, *map(Path, source.folders)]
+    paths = (folder / found[1] for folder in folders if found)
     path = next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 - Path's may raise
     if path is None or os.path.realpath(path) in seen:
         return None
