@@ -32,6 +32,7 @@ GroupSizes = Annotated[
 ]
 Optimiser = Annotated[str, Option("--optimiser", metavar="on|off|both", help="The compiler's optimiser.")]
 BatchSize = Annotated[int, Option("--batch", metavar="N", help="The most programs in one kernel.")]
+NoShrink = Annotated[bool, Option("--no-shrink", help="Report each failing program as it ran.")]
 Jobs = Annotated[
     int | None,
     Option("--jobs", metavar="N", help="Compilers at once, for each device. Default: the cores, up to 4."),
@@ -41,6 +42,7 @@ Jobs = Annotated[
 def fuzz(
     programs: Programs = DEFAULT_PROGRAMS,
     save: Save = None,
+    no_shrink: NoShrink = False,
     seed: Seed = DEFAULT_SEED,
     first: First = 0,
     group_sizes: GroupSizes = None,
@@ -73,6 +75,7 @@ def fuzz(
         optimiser="off" if no_optimise else optimiser,
         batch=batch,
         jobs=min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT) if jobs is None else jobs,
+        shrink=not no_shrink,
         save=None if save is None else paths_of([save])[0],
     )
 

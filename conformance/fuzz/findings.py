@@ -56,6 +56,8 @@ class _Examiner:
 
     def classify(self, failure: Failure) -> str:
         sample, fields = sample_of(self._request, failure.number, failure.group_size), failure.fields
+        if not self._request.shrink:
+            return self._keep(self._as_it_ran(failure), fields, f"program {failure.number} is not shrunk")
         if fields["status"] == "fail" and (found := self._isolator.isolate(sample)):
             return self._file(Shrinker(self._backend, *found))
         if not self._slow_shrinks_left:

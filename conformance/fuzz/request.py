@@ -26,13 +26,12 @@ OPTIMISER_SETTINGS = {"on": (True,), "off": (False,), "both": (True, False)}
 class FuzzRequest(Request):
     programs: int = DEFAULT_PROGRAMS
     first: int = 0
-    globs: tuple[
-        str, ...
-    ] = ()  # not `ops`: they choose what programs are made of, not what results there are
+    globs: tuple[str, ...] = ()  # not `ops`: they choose what programs are made of, not the results
     group_sizes: tuple[int, ...] = DEFAULT_GROUP_SIZES
     optimiser: str = "both"
     batch: int = DEFAULT_BATCH
     jobs: int = 1
+    shrink: bool = True
     save: Path | None = None
 
     def __post_init__(self) -> None:
@@ -68,6 +67,7 @@ class FuzzRequest(Request):
             "group_sizes": list(self.group_sizes),
             "optimiser": self.optimiser,
             "batch": self.batch,
+            "shrink": self.shrink,
         }
 
     def command_line(self) -> str:
