@@ -5,8 +5,10 @@ At a width above 1, each work-item runs that many consecutive threads as the lan
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import count
 
+from conformance.backends.barriers import with_barriers_lifted
 from conformance.backends.dialects import Dialect
 from conformance.backends.nan_flow import NanFlow
 from conformance.backends.widths import check_width
@@ -27,6 +29,7 @@ def entry_name(program: ir.Program) -> str:
 def render(program: ir.Program, dialect: Dialect, *, contract: bool = False, width: int = 1) -> str:
     check_width(program, dialect, width)
     unit = _Unit(dialect, width)
+    program = replace(program, body=with_barriers_lifted(program.body))
     kernel = _Function(unit, program.scalars, program.body, program.buffers).kernel(program)
     header = [dialect.contraction_line.format("ON" if contract else "OFF")]
     header += [
@@ -61,13 +64,6 @@ def saturation_limits(op: ir.Op, literal: Callable[[Type, int], str]) -> dict[st
     limits = {"high": (t, result.max + 1), "low": (t, result.min)}
     limits |= {"highest": (result, result.max), "lowest": (result, result.min)}
     return {key: literal(u, number_to_bits(number, u)) for key, (u, number) in limits.items()}
-
-
-def _sealed(arm: ir.Block) -> ir.Block:
-    """An arm that holds a barrier ends in one. Otherwise its last divergent branch can be merged with the
-    other arm's, and PoCL then sends every thread the way of the first."""
-    is_open = ir.has_barrier(arm) and not ir.has_barrier(arm[-1:])
-    return (*arm, ir.Barrier()) if is_open else arm
 
 
 class _Unit:
@@ -230,10 +226,10 @@ class _Function:
                     yield self.access(kind, name, index, value) + ";"
                 case ir.If(condition, then, otherwise):
                     yield f"if ({self.expr(condition)}) {{"
-                    yield from indented(self.block(_sealed(then)))
+                    yield from indented(self.block(then))
                     if otherwise:
                         yield "} else {"
-                        yield from indented(self.block(_sealed(otherwise)))
+                        yield from indented(self.block(otherwise))
                     yield "}"
                 case ir.Loop(name, turns, bound, body):
                     end = self.unit.call(OPS["min.u32"], self.expr(turns), self.unit.spread(U32, f"{bound}u"))
@@ -246,10 +242,6 @@ class _Function:
                     yield "}"
                 case ir.Barrier():
                     yield self.dialect.barrier
-            # PoCL miscompiles a divergent branch that follows a conditional barrier. One more barrier
-            # prevents that, and is safe anywhere: validation has shown that the whole group comes here.
-            if ir.blocks(statement) and ir.has_barrier((statement,)):
-                yield self.dialect.barrier
 
     def access(self, access: str, name: str, *operands: ir.Expr) -> str:
         arguments = [f"b_{name}", self.length(name), *(self.expr(x, exact=True) for x in operands)]

@@ -1,0 +1,52 @@
+"""Takes barriers out of branches, where PoCL miscompiles them.
+
+`if (c) { a; barrier; b; }` becomes `if (c) { a; } barrier; if (c) { b; }`. A group that does not take the
+branch then waits at a barrier for nothing, which is safe: validation has shown that all of it comes there.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count, groupby
+
+from conformance.ops import ir
+from conformance.ops.registry import OPS
+from conformance.ops.types import BOOL, U32
+
+
+def with_barriers_lifted(body: ir.Block) -> ir.Block:
+    return tuple(_lifted(body, None, count()))
+
+
+def _lifted(block: ir.Block, taken: ir.Var | None, numbers: Iterator[int]) -> Iterator[ir.Statement]:
+    """`taken` says whether the block runs, unless it always does."""
+    for waits, statements in groupby(block, lambda statement: ir.has_barrier((statement,))):
+        if waits:
+            for statement in statements:
+                yield from _waiting(statement, taken, numbers)
+        elif taken is None:
+            yield from statements
+        else:
+            run = list(statements)
+            # Declared outside the branch, so that they are still there after the barrier.
+            yield from (ir.Let(s.name, ir.Const(s.value.type, 0)) for s in run if isinstance(s, ir.Let))
+            yield ir.If(taken, tuple(ir.Assign(s.name, s.value) if isinstance(s, ir.Let) else s for s in run))
+
+
+def _waiting(statement: ir.Statement, taken: ir.Var | None, numbers: Iterator[int]) -> Iterator[ir.Statement]:
+    match statement:
+        case ir.If(condition, then, otherwise):
+            for arm in (then, otherwise):
+                flag = ir.Var(str(next(numbers)), BOOL)  # no user's name starts with a digit
+                yield ir.Let(flag.name, ir.Apply(OPS["and.bool"], (taken, condition)) if taken else condition)
+                yield from _lifted(arm, flag, numbers)
+                condition = ir.Apply(OPS["not.bool"], (flag,))
+                if not otherwise:
+                    break
+        case ir.Loop(_, turns, _, body):
+            if taken:
+                turns = ir.Apply(OPS["select.u32"], (taken, turns, ir.Const(U32, 0)))
+            yield replace(statement, count=turns, body=tuple(_lifted(body, None, numbers)))
+            # A loop may take no turn, and PoCL miscompiles a divergent branch after a skipped barrier.
+            yield ir.Barrier()
+        case _:
+            yield statement
