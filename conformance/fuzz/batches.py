@@ -13,7 +13,7 @@ from conformance.ops.types import U32
 from conformance.ops.validate import MAX_PARAMETERS, validate
 
 _WHICH = ir.Var("which", U32)
-_MEMBERS_WITH_BARRIERS = 6  # the choice puts every barrier under a condition
+_MEMBERS_WITH_BARRIERS = 6
 
 
 class Batch:
@@ -48,14 +48,19 @@ class Batch:
 
 
 def batches_of(programs: Sequence[ir.Program], most: int) -> list[Batch]:
-    """Programs with barriers are kept apart: a kernel that has one is slow to compile throughout."""
+    """Programs with barriers are kept apart: a kernel that has one is slow to compile throughout.
+    Each loop around a barrier doubles PoCL's time again, so no two such programs share a kernel."""
     batches = []
     for cooperating, limit in ((False, most), (True, min(most, _MEMBERS_WITH_BARRIERS))):
         alike = [program for program in programs if ir.has_barrier(program.body) == cooperating]
-        if alike:
-            parts = -(-len(alike) // limit)
-            batches += [batch for part in range(parts) for batch in _fitting(alike[part::parts])]
+        alike.sort(key=_waits_in_a_loop)
+        parts = max(-(-len(alike) // limit), sum(map(_waits_in_a_loop, alike)))
+        batches += [batch for part in range(parts) for batch in _fitting(alike[part::parts])]
     return batches
+
+
+def _waits_in_a_loop(program: ir.Program) -> bool:
+    return any(isinstance(s, ir.Loop) and ir.has_barrier(s.body) for s in ir.statements(program.body))
 
 
 def _fitting(programs: list[ir.Program]) -> list[Batch]:

@@ -97,6 +97,8 @@ def open_crews(
                 for absent in enlist(again, optimise).missing:
                     if absent.backend in again:
                         missing.setdefault(absent.backend, msgspec.structs.replace(absent, broken=True))
-            for optimise in [*settings] * (jobs - 1):
-                enlist(again, optimise)
+        for crew in list(crews.values()):
+            if crew.device.kind != "reference":  # it has no worker, so a second would add nothing
+                for _ in range(jobs - 1):
+                    enlist([crew.selector], crew.optimised is not False)
         yield Selection(list(crews.values()), list(missing.values()), first.named)
