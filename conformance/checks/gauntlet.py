@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from conformance.checks.examples import example_of, example_of_rows
 from conformance.checks.laws import Fields, evidence, try_law
-from conformance.checks.tally import example_of, example_of_rows
 from conformance.laws.arrays.declared import array_laws
 from conformance.laws.arrays.differences import ArraySearch
 from conformance.laws.arrays.faults import array_defendants

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from conformance.checks.bench import Bench
-from conformance.checks.tally import example_of, example_of_rows
+from conformance.checks.examples import example_of, example_of_rows
 from conformance.laws.arrays.law import AnyLaw, ArrayLaw
 from conformance.laws.law import Law, Trial
 from conformance.ops.arrays.op import ArrayOp

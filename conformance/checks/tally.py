@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from conformance.checks.examples import example_of, listed, shown
 from conformance.diagnosis import Elements, Mismatches, Output, diagnose
 from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.digest import Digest
 from conformance.ops.errors import DeviceError
 from conformance.ops.formula import Formula
-from conformance.ops.numbers import format_decimal, format_hex
 from conformance.ops.types import Array, Type, bits_of
 from conformance.pictures.capture import picture_of_inputs, picture_of_output
 from conformance.pictures.stored import Picture
-from conformance.results import Example, Number
+from conformance.results import Example
 
 _EXAMINED = 4096
 _BATCHES_EXAMINED = 16
-_ELEMENTS_SHOWN = 12
 _RERUNS = 2
 
 Where = Callable[[int], str]  # describes a case, given its position
@@ -29,37 +28,6 @@ Where = Callable[[int], str]  # describes a case, given its position
 
 def _thinned(positions: Array) -> Array:
     return positions[:: -(-len(positions) // _EXAMINED)]
-
-
-def shown(values: Array, position: int, t: Type) -> Number:
-    bits = int(bits_of(values)[position])
-    return Number(format_hex(bits, t), format_decimal(bits, t))
-
-
-def simplest(operands: Sequence[Array], types: Sequence[Type], among: Array) -> tuple[float, int]:
-    """Of the positions `among`, the one whose operands take the fewest bits to say, and that cost."""
-    costs = sum((_cost(x[among], t) for x, t in zip(operands, types, strict=True)), np.zeros(len(among)))
-    return float(costs.min()), int(among[costs.argmin()])
-
-
-def _cost(values: Array, t: Type) -> Array:
-    bits = bits_of(values).astype(np.uint64)
-    if not t.is_float:
-        size = np.abs(values.astype(np.float64)) if t.is_integer else bits
-        cost: Array = np.log2(size + 1.0) + (values < 0) / 2
-        return cost
-    fraction = bits & ((1 << t.fraction_bits) - 1)
-    exponent = ((bits & t.infinity_bits) >> t.fraction_bits).astype(np.int64) - t.bias
-    cost = 1 + np.bitwise_count(fraction) + np.log2(np.abs(exponent) + 1.0)
-    return np.where(bits & (t.sign_bit - 1) == 0, 0, cost) + (bits >= t.sign_bit) / 2
-
-
-def example_of(
-    operands: Sequence[Array], types: Sequence[Type], expected: Array, actual: Array, t: Type, among: Array
-) -> tuple[float, int, Example]:
-    cost, at = simplest(operands, types, among)
-    numbers = tuple(shown(x, at, u) for x, u in zip(operands, types, strict=True))
-    return cost, at, Example(numbers, shown(expected, at, t), shown(actual, at, t))
 
 
 class Tally:
@@ -154,25 +122,6 @@ class Tally:
         return fields
 
 
-def _listed(arrays: Sequence[Array], t: Type) -> tuple[Number, ...]:
-    """Every element, for an example, or none if there are too many to read."""
-    if sum(x.size for x in arrays) > _ELEMENTS_SHOWN:
-        return ()
-    return tuple(shown(x.ravel(), position, t) for x in arrays for position in range(x.size))
-
-
-def example_of_rows(op: ArrayOp, rows: Array, expected: Array, actual: Array, among: Array) -> Example:
-    """From an array law's inputs, which have the smallest first, and one element of each row's results."""
-    at = int(among[0])
-    case = rows[at].batch.only([rows[at].number])
-    return Example(
-        _listed(case.operands, op.type),
-        shown(expected, at, op.result),
-        shown(actual, at, op.result),
-        case.describe(0),
-    )
-
-
 class ArrayTally(Tally):
     """A case is one item along the first axis. An operand with no axes belongs to every case."""
 
@@ -217,6 +166,6 @@ class ArrayTally(Tally):
         places = [where(row)] if where else []
         places += [f"element {element}"] if element else []
         example = Example(
-            _listed(case, self._op.type), shown(right, at, t), shown(given, at, t), ", ".join(places)
+            listed(case, self._op.type), shown(right, at, t), shown(given, at, t), ", ".join(places)
         )
         return sum(x.size for x in case), example

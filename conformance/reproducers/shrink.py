@@ -9,7 +9,7 @@ from math import gcd
 import numpy as np
 
 from conformance.backends.interface import Backend
-from conformance.checks.tally import simplest
+from conformance.checks.examples import simplest
 from conformance.ops.errors import InvalidProgram
 from conformance.ops.launch import Launch
 from conformance.ops.types import Array

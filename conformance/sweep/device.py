@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.backends.interface import Backend
-from conformance.checks.tally import Tally, shown
+from conformance.checks.examples import shown
+from conformance.checks.tally import Tally
 from conformance.ops.evaluate import meaning_on_range
 from conformance.ops.formula import plain
 from conformance.ops.inputs import patterns_between
