@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from conformance.backends.dialects import DIALECTS
-from conformance.backends.render import _Unit
+from conformance.backends.render import Unit
 from conformance.ops.elementary.definitions import DEFINITIONS
 from conformance.ops.registry import INTERNAL_OPS, OPS
 
@@ -21,7 +21,7 @@ HEADER_TARGETS = tuple(_NEEDS)
 
 def render_header(target: str) -> str:
     dialect = DIALECTS[target]
-    unit = _Unit(replace(dialect, ops=dialect.ops | _NEVER_FUSED.get(target, {})), 1)
+    unit = Unit(replace(dialect, ops=dialect.ops | _NEVER_FUSED.get(target, {})), 1)
     for name, function in FUNCTIONS.items():
         value = unit.call(INTERNAL_OPS["canonical.f32"], unit.call(OPS[f"{name}.f32"], "x"))
         unit.function(function, "float", "float x", [f"return {value};"])

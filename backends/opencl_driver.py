@@ -47,7 +47,7 @@ class OpenCLDriver:
         self._device = devices[index]
         self._context = cl.Context([self._device])
         self._queue = cl.CommandQueue(self._context)
-        self.device = _describe(self._device, loosen, optimise)
+        self.device = describe(self._device, loosen, optimise)
 
     def build(self, source: str, entry: str) -> _Built:
         try:
@@ -100,7 +100,7 @@ class OpenCLDriver:
 @lru_cache(maxsize=16)
 def _testimony(program: Any, device: cl.Device) -> tuple[Provenance, str]:
     """A program cannot be built again while it has a kernel, so the answers hold for every launch."""
-    described = _describe(device, ())
+    described = describe(device, ())
     flags = program.get_build_info(device, cl.program_build_info.OPTIONS)
     provenance = Provenance(
         backend="opencl",
@@ -124,7 +124,7 @@ def _devices() -> list[cl.Device]:
     return devices
 
 
-def _describe(device: cl.Device, loosen: Sequence[str], optimise: bool = True) -> Device:
+def describe(device: cl.Device, loosen: Sequence[str], optimise: bool = True) -> Device:
     extensions = set(device.extensions.split())
     claims = tuple(name for name, bit in _CLAIMS.items() if device.single_fp_config & bit)
     flags = [flag for name, flag in _LOOSE_FLAGS.items() if name in loosen]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from conformance.backends.dialects import OPENCL
 from conformance.backends.interface import Span
-from conformance.backends.opencl_driver import OpenCLDriver, _describe
+from conformance.backends.opencl_driver import OpenCLDriver, describe
 from conformance.backends.receipts import Provenance
 from conformance.backends.source import Grid, Language, Local, Parameter, Signature, Source, spell_extent
 from conformance.ops.errors import DeviceError, Unsupported, UsageError
@@ -49,7 +49,7 @@ class OpenCLSourceDriver(OpenCLDriver):
 
     def _program_of(self, source: Source) -> Any:
         loosen = (*self._loosened, *source.loosen)
-        flags = [*_describe(self._device, loosen, self._optimise).flags, "-cl-kernel-arg-info"]
+        flags = [*describe(self._device, loosen, self._optimise).flags, "-cl-kernel-arg-info"]
         text = source.after(OPENCL.contraction_line.format("ON" if "fma" in loosen else "OFF"))
         # Drivers split flags at spaces and disagree about quotes, so each folder is reached by a link.
         with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):

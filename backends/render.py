@@ -26,7 +26,7 @@ def entry_name(program: ir.Program) -> str:
 
 def render(program: ir.Program, dialect: Dialect, *, contract: bool = False, width: int = 1) -> str:
     check_width(program, dialect, width)
-    unit = _Unit(dialect, width)
+    unit = Unit(dialect, width)
     kernel = _Function(unit, program.scalars, program.body, program.buffers).kernel(program)
     header = [dialect.contraction_line.format("ON" if contract else "OFF")]
     header += [
@@ -70,7 +70,7 @@ def _sealed(arm: ir.Block) -> ir.Block:
     return (*arm, ir.Barrier()) if is_open else arm
 
 
-class _Unit:
+class Unit:
     """One source file: the functions and tables that its kernel needs, each before its first use."""
 
     def __init__(self, dialect: Dialect, width: int) -> None:
@@ -187,7 +187,7 @@ class _Function:
     """The text of one kernel, or of one composed op. Users' names get a prefix, so none is a keyword."""
 
     def __init__(
-        self, unit: _Unit, parameters: tuple[ir.Var, ...], body: ir.Block, buffers: tuple[ir.Buffer, ...] = ()
+        self, unit: Unit, parameters: tuple[ir.Var, ...], body: ir.Block, buffers: tuple[ir.Buffer, ...] = ()
     ) -> None:
         self.unit, self.dialect = unit, unit.dialect
         self.buffers = {buffer.name: buffer for buffer in buffers}

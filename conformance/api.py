@@ -34,7 +34,7 @@ Names = str | Iterable[str]
 Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 
-def _several(values: Names | Paths | None) -> tuple[str, ...]:
+def several(values: Names | Paths | None) -> tuple[str, ...]:
     items = [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
     if values is None:
         return ()
@@ -43,9 +43,9 @@ def _several(values: Names | Paths | None) -> tuple[str, ...]:
     return tuple(fspath(item) for item in items if item is not None)
 
 
-def _narrowed(name: str, values: Names | Paths | None) -> tuple[str, ...]:
+def narrowed(name: str, values: Names | Paths | None) -> tuple[str, ...]:
     """None means the default. An empty list, as from a glob that found nothing, must not mean it too."""
-    if not (items := _several(values)) and values is not None:
+    if not (items := several(values)) and values is not None:
         raise UsageError(f"{name} is empty, so nothing would be checked; leave it out for the default")
     return items
 
@@ -62,12 +62,12 @@ def run(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
     """What `python -m conformance run` does. A finding is in the report; it is not raised."""
-    options = Options(_several(icds), _several(loosen), timeout, require)
+    options = Options(several(icds), several(loosen), timeout, require)
     return conduct(
         Request(
             "run",
-            _narrowed("backends", backends),
-            _narrowed("ops", ops),
+            narrowed("backends", backends),
+            narrowed("ops", ops),
             plain_int(seed),
             plain_int(cases),
             options=options,
@@ -86,12 +86,10 @@ def replay(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
     """What `python -m conformance replay` does."""
-    options = Options(_several(icds), _several(loosen), timeout, require)
-    files = paths_of(_narrowed("paths", paths))
+    options = Options(several(icds), several(loosen), timeout, require)
+    files = paths_of(narrowed("paths", paths))
     return conduct(
-        Request(
-            "replay", _narrowed("backends", backends), _narrowed("ops", ops), paths=files, options=options
-        )
+        Request("replay", narrowed("backends", backends), narrowed("ops", ops), paths=files, options=options)
     )
 
 
@@ -100,7 +98,7 @@ def open_backend(
     selector: str, *, icds: Paths = (), loosen: Names = (), timeout: float = DEFAULT_TIMEOUT
 ) -> Iterator[Backend]:
     """The first device that a selector names, kept open for many calls of `apply` and `execute`."""
-    with open_backends([selector], Options(_several(icds), _several(loosen), timeout)) as selection:
+    with open_backends([selector], Options(several(icds), several(loosen), timeout)) as selection:
         for missing in [missing for missing in selection.missing if not missing.optional][:1]:
             raise BackendUnavailable(missing.reason, f"{missing.backend}: {missing.message}")
         yield selection.backends[0]

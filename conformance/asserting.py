@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from conformance.api import Names, Paths, _narrowed, _several
+from conformance.api import Names, Paths, narrowed, several
 from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.selection import Selection
 from conformance.kernels.plan import conduct_check
@@ -57,8 +57,8 @@ def assert_reproducible(
         )
     common: dict[str, Any] = {
         "backends": selectors,
-        "options": Options(_several(icds), _several(loosen), timeout, require),
-        "baseline": Path(*_several(baseline)) if baseline else None,
+        "options": Options(several(icds), several(loosen), timeout, require),
+        "baseline": Path(*several(baseline)) if baseline else None,
         "races": races,
     }
     checked: Subject
@@ -74,13 +74,13 @@ def assert_reproducible(
         if lengths or not isinstance(inputs, list | tuple | None):
             raise UsageError("a source kernel takes a list of its arguments, which holds the lengths too")
         request = request_for_file(
-            Path(*_several(subject)),
+            Path(*several(subject)),
             kernel=None if kernel is None else str(kernel),
             arguments=tuple(inputs or ()),
             threads=None if threads is None else extent_of(threads, "threads"),
             groups=groups,
-            defines=_several(defines),
-            includes=_several(includes),
+            defines=several(defines),
+            includes=several(includes),
             seed=plain_int(seed),
             repeats=plain_int(repeats),
             **common,
@@ -118,10 +118,10 @@ def _of_program(
 def _chosen(backends: Any) -> tuple[tuple[str, ...], Opener | None]:
     """Selectors, and for backends that are open already, a way to use them and leave them so."""
     if backends is None or isinstance(backends, str):
-        return _narrowed("backends", backends), None
+        return narrowed("backends", backends), None
     given = list(backends) if isinstance(backends, Iterable) else [backends]
     if not given or not all(isinstance(backend, Backend) for backend in given):
-        return _narrowed("backends", given), None
+        return narrowed("backends", given), None
     if len(ids := tuple(dict.fromkeys(backend.id for backend in given))) < len(given):
         raise UsageError("two of the backends have the same id; to compare two drivers, name both in icds")
     return ids, lambda selectors, options: nullcontext(Selection(given, named=True))

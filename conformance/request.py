@@ -24,7 +24,7 @@ def paths_of(names: Sequence[str]) -> tuple[Path, ...]:
     return tuple(map(Path, names))
 
 
-def _shell_word(word: str) -> str:
+def shell_word(word: str) -> str:
     """A name that is not printable text is spelled by its bytes, as bash reads them."""
     if word.isprintable():
         return shlex.quote(word)
@@ -80,4 +80,4 @@ class Request:
         options = replace(self.options, require=None)
         words += [word for name, row in OPTIONS.items() for word in row.words(getattr(options, name))]
         arguments = [self.command, *paths, *words, *self.laws.words()]
-        return " ".join(["python -m conformance", *map(_shell_word, arguments)])
+        return " ".join(["python -m conformance", *map(shell_word, arguments)])

@@ -20,7 +20,7 @@ from conformance.results import FORMAT, Report, Result, verdict_of
 _FREE_SETTINGS = {
     *("backends", "icds", "loosen", "require", "timeout", "optimise", "widths"),
     *("ops", "paths", "level", "only_laws"),
-    *("defines", "includes", "baseline", "repeats"),  # of `check`, whose `inputs` must agree
+    *("args", "local", "defines", "includes", "baseline", "repeats"),  # of `check`, whose `inputs` must agree
 }
 _ALIKE = {"run", "certify", "replay", "sweep"}  # commands whose results mean the same
 
@@ -149,11 +149,12 @@ def _backend_pairs(a: Report, b: Report) -> list[tuple[str, str]]:
 
 
 def _by_key(report: Report, backend: str) -> dict[tuple[str, str], list[Result]]:
-    """A law has no digest, and a claim's inputs depend on the device."""
+    """A law has no digest, a claim's inputs depend on the device, and `check` gives each digest again."""
+    repeated_or_unlike = ("parity", "baseline") if report.command == "check" else ("law", "claim")
     results: dict[tuple[str, str], list[Result]] = {}
     for result in report.results:
         has_bytes = result.digest or result.status in ("error", "unsupported")
-        if result.backend == backend and has_bytes and result.check not in ("law", "claim"):
+        if result.backend == backend and has_bytes and result.check not in repeated_or_unlike:
             results.setdefault((result.op, label_of(result)), []).append(result)
     return results
 

@@ -14,7 +14,7 @@ from conformance.kernels.arguments import Given, parse_extent, with_folder
 from conformance.ops.errors import UsageError, quoted
 from conformance.ops.files import check_format, read_text
 from conformance.ops.validate import is_count
-from conformance.request import Request, _shell_word
+from conformance.request import Request, shell_word
 
 FORMAT = 1
 DEFAULT_REPEATS = 3
@@ -98,7 +98,7 @@ class CheckRequest(Request):
         }
         words = [word for flag, values in flags.items() for value in values for word in (flag, str(value))]
         words += {True: ["--races"], False: ["--no-races"], None: []}[self.races]
-        return " ".join([super().command_line(), *map(_shell_word, words)])
+        return " ".join([super().command_line(), *map(shell_word, words)])
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):

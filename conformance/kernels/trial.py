@@ -50,7 +50,7 @@ class Output:
     written: Array
     shape: Extent
     inputs: tuple[Array, ...]
-    cases: int = 0
+    was_repeated: bool = False
     advice: str = ""
     findings: dict[str, dict[str, Any]] = field(default_factory=dict)  # the first of each cause
 
@@ -64,7 +64,7 @@ class Output:
         return {"inputs": self.inputs, "group_size": self.group[0] if len(self.group) == 1 else None}
 
     def hold(self, expected: Array, actual: Array, cause: str, sentence: str) -> None:
-        self.cases += len(expected)
+        self.was_repeated = True
         if cause not in self.findings and differ(expected, actual).any():
             first, reruns = Typed(self.type, expected.reshape(self.shape)), (expected,) * (cause == "repeat")
             self.findings[cause] = compared(first, actual, cause, sentence, reruns=reruns, **self.known)
@@ -214,7 +214,7 @@ class Trial:
         causes = [cause for cause in ("repeat", "uninitialised", "group-size") if cause in output.findings]
         fields: dict[str, Any] = {
             "status": "pass",
-            "cases": output.cases,
+            "cases": len(output.values),  # however many runs, so that `compare` pairs any two reports
             "mismatches": 0,
             "digest": digest_of(output.values),
         }
@@ -222,7 +222,7 @@ class Trial:
             fields = output.findings[causes[0]]
             advice = {"uninitialised": _UNINITIALISED, "group-size": output.advice}.get(causes[0])
             fields = fields | {"message": "\n".join(filter(None, [fields["message"], advice]))}
-        elif not (output.cases and output.written.any()):
+        elif not (output.was_repeated and output.written.any()):
             return
         elif output.type.is_float:
             share = np.mean(~np.isfinite(numbers_of(output.values[output.written], output.type)))

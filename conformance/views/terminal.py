@@ -85,6 +85,8 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     for caution in report.warnings:
         where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
         say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
+    for name, launches in report.measures.get("launches", {}).items() if report.command == "check" else ():
+        say(console, f"{name} ran it {launches}")
     for note in (*law_notes(report, verbose), *soak_notes(report), *fuzz_notes(report, verbose)):
         say(console, note)
     for name, device in report.backends.items():
@@ -120,7 +122,7 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
     rows: list[list[Cell]] = []
     for op, results in by_op.items():
         row: dict[str, Cell] = {"op": op}
-        for name in report.backends:
+        for name in (*report.backends, *["oclgrind"] * ("races" in checks)):
             own = [r for r in results if r.backend == name and r.check != "gauntlet"]
             hashed = "determinism" if report.command == "check" else "parity"
             digests = [r.digest[:12] for r in own if r.check == hashed and r.digest]
