@@ -84,6 +84,10 @@ class Backend(ABC):
         """Of the dispatches since the last call. A backend with no driver has none."""
         return ()
 
+    def _worker_pid(self) -> int | None:
+        """Of the process that holds its driver, if there is one just now."""
+        return None
+
     def _interrupt(self) -> None:  # noqa: B027 - only a backend that can block has anything to do
         """From another thread: end the dispatch in progress, and refuse later ones."""
 

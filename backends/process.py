@@ -32,6 +32,7 @@ class WorkerProcess:
             stderr=self._log,
             env=environment,
         )
+        self.pid = self._process.pid
         self._busy = self._timed_out = False
         self._deadline = math.inf
         threading.Thread(target=self._watch, daemon=True).start()

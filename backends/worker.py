@@ -62,6 +62,9 @@ class WorkerBackend(Backend):
             self._process.close()
             raise
 
+    def _worker_pid(self) -> int | None:
+        return self._process.pid if self._process.is_open else None
+
     def _interrupt(self) -> None:
         self._hopeless = DeviceError("interrupted", "the run was interrupted")
         self._process.kill()

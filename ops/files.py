@@ -71,13 +71,13 @@ def check_writable(path: Path) -> None:
             raise UsageError(f"{path}: cannot be written: it is a folder")
         if not path.parent.is_dir():
             raise UsageError(f"{path}: cannot be written: there is no folder {path.parent}")
-        if not os.access(path if _is_stream(path) else path.parent, os.W_OK):
+        if not os.access(path if is_stream(path) else path.parent, os.W_OK):
             raise UsageError(f"{path}: cannot be written: permission denied")
     except OSError as error:
         raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """/dev/stdout may lead to a user's log, which is to be added to, not replaced."""
     return path.is_char_device() or path.is_fifo() or str(path).startswith(("/dev/std", "/dev/fd/"))
 
@@ -85,7 +85,7 @@ def _is_stream(path: Path) -> bool:
 def write_atomically(path: Path, data: bytes) -> None:
     """The file is the old one or the new one, never a part. A device or pipe is written in place."""
     try:
-        if _is_stream(path):
+        if is_stream(path):
             with path.open("ab") as stream:
                 stream.write(data)
             return

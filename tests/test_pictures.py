@@ -152,9 +152,9 @@ def test_against_draws_the_difference_and_names_it(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("x.npy --range 1..1", "the lower first"),
-        ("x.npy --range 0..inf", "finite"),
-        ("x.npy --scale percentile --range 0..1", "cannot go with"),
+        ("x.npy --range 1:1", "the lower first"),
+        ("x.npy --range 0:inf", "finite"),
+        ("x.npy --scale percentile --range 0:1", "cannot go with"),
         ("x.npy --scale Log", "did you mean 'log'"),
         ("x.npy --shape 5x3", "do not fill"),
         ("x.npy --against short.npy", "same type and length"),

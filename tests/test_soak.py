@@ -85,6 +85,8 @@ def test_the_pattern_of_failures_is_named(lie, every, cycles, pattern, count):
     assert (report.exit_status, failures.pattern, failures.count) == (1, pattern, count)
     assert {result.diagnosis for result in report.results if result.status == "fail"} == {pattern}
     assert sum(result.mismatches for result in report.results) == count
+    # The step is the pattern's, and not that of whatever the flipped bit resembles.
+    assert all("cycle alone" in result.next_step for result in report.results if result.status == "fail")
 
 
 def test_a_crash_is_a_failure_and_the_soak_goes_on():
@@ -103,6 +105,15 @@ def test_a_failure_gives_the_command_for_its_cycle(cli):
     (again,) = cli(*shlex.split(result["reproduce"])[3:], "--json").json["results"]
     assert again["example"] == result["example"]
     assert again["example"]["where"].startswith("cycle 7,")
+
+
+def test_a_soak_keeps_no_more_pictures_than_any_report(monkeypatch):
+    monkeypatch.setattr("conformance.gallery.PICTURE_BYTES", 4000)
+    report = lied_to("flip", "add.u32", "xor.u32", cycles=1)
+    assert [(result.status, bool(result.picture)) for result in report.results] == [
+        ("fail", True),
+        ("fail", False),
+    ]
 
 
 @pytest.mark.parametrize(("limit", "verdict"), [(None, "pass"), (5, "fail")])

@@ -20,7 +20,7 @@ from conformance.request import Request
 from conformance.results import Report
 from conformance.runner import Opener, Progress, conduct
 from conformance.sweep.pins import sweepable_ops
-from conformance.sweep.plan import SweepPlan, _real_devices
+from conformance.sweep.plan import SweepPlan, real_devices
 from conformance.sweep.request import SweepRequest
 
 
@@ -92,7 +92,7 @@ class Examination:
         return (lambda name, done, total: progress(f"{name} {stage}", done, total)) if progress else None
 
     def _conduct(self, stage: str, request: Request, command: Command) -> Report:
-        opener = self._opener if request.backends else partial(_real_devices, self._opener)
+        opener = self._opener if request.backends else partial(real_devices, self._opener)
         return conduct(request, self._progress_of(stage), plan=self._plan(request, command), opener=opener)
 
     def _run_stage(self, stage: Stage, request: Request) -> Report:

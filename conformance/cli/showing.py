@@ -41,13 +41,11 @@ def report(
 
 def _range_of(text: str) -> tuple[float, float]:
     try:
-        low, high = map(float, text.split(".."))
+        low, high = map(float, text.split(":"))
     except ValueError:
         low = high = math.nan
     if not -math.inf < low < high < math.inf:
-        raise UsageError(
-            f"--range takes two finite numbers, the lower first, as in -1..1, not {quoted(text)}"
-        )
+        raise UsageError(f"--range takes two finite numbers, the lower first, as in -1:1, not {quoted(text)}")
     return low, high
 
 
@@ -111,7 +109,7 @@ def draw(
     ] = "auto",
     palette: Annotated[str, Option("--palette", metavar="viridis|grey")] = "viridis",
     fixed: Annotated[
-        str | None, Option("--range", metavar="LOW..HIGH", help="Default: from the finite values.")
+        str | None, Option("--range", metavar="LOW:HIGH", help="Default: from the finite values.")
     ] = None,
     size: Annotated[int, Option("--size", metavar="PIXELS", help="The longest side of a heatmap.")] = 512,
 ) -> None:

@@ -4,8 +4,6 @@ from itertools import pairwise
 from math import sqrt
 from statistics import median
 
-from conformance.backends.interface import Backend
-from conformance.backends.worker import WorkerBackend
 from conformance.soak.history import CYCLES_LISTED
 from conformance.soak_summary import Memory, Timing
 
@@ -109,12 +107,6 @@ class MemoryGauge:
         leak = bool(steps) and min(steps) >= _MIB_A_QUARTER
         last, peak, growth = (round(mib, 2) for mib in (self._last, self._peak, self._growth))
         return Memory(last, peak, growth, self._resident.rounded(2), leak)
-
-
-def worker_pid(backend: Backend) -> int | None:
-    if isinstance(backend, WorkerBackend) and backend._process.is_open:
-        return backend._process._process.pid
-    return None
 
 
 def resident_mib(pid: int) -> float | None:

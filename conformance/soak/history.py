@@ -21,6 +21,12 @@ _EVIDENCE: dict[Pattern, str] = {
     "repeated": "the same inputs failed every time",
     "drift": "inputs that had passed in an earlier cycle now fail every time",
 }
+_NEXT_STEPS: dict[Pattern, str] = {
+    "single": "soak for longer to see if it comes back; its cycle alone will probably pass",
+    "intermittent": "suspect memory, heat, power or a race; its cycle alone may pass, so soak again",
+    "repeated": "run its cycle alone, and start from the example",
+    "drift": "run its cycle alone: if that passes, suspect heat, or state that builds up in the driver",
+}
 
 
 @dataclass
@@ -107,13 +113,13 @@ class History:
         # What the wrong bytes resemble says little when the same inputs can give right ones.
         named = pattern == "repeated" and result.diagnosis not in (None, "unknown")
         notes = [f"{pattern}, as {evidence}" if named else evidence, counted]
-        notes += [f"in cycle {trial.cycle}, {result.message}"] * (
-            pattern == "repeated" or result.status == "error"
-        )
+        if pattern == "repeated" or result.status == "error":
+            notes.append(f"in cycle {trial.cycle}, {result.message}")
         return msgspec.structs.replace(
             result,
             diagnosis=result.diagnosis if named else pattern,
             message="; ".join(notes),
+            next_step=result.next_step if named else _NEXT_STEPS[pattern],
             reproduce=self._command(result.backend, trial.cycle, from_the_start=pattern == "drift"),
         )
 

@@ -11,14 +11,15 @@ import msgspec
 from conformance.backends.interface import Backend
 from conformance.backends.receipts import Ledger
 from conformance.backends.selection import Selection, open_backends
+from conformance.gallery import with_few_pictures
 from conformance.results import Report, Result, is_finding, verdict_of
 from conformance.runner import Opener, conduct_on
 from conformance.soak.cycle import CyclePlan
-from conformance.soak.gauges import MemoryGauge, Stopwatch, resident_mib, worker_pid
+from conformance.soak.gauges import MemoryGauge, Stopwatch, resident_mib
 from conformance.soak.history import History
 from conformance.soak.request import SoakRequest
 from conformance.soak_summary import SoakSummary
-from conformance.sweep.plan import _real_devices
+from conformance.sweep.plan import real_devices
 
 HARNESS = "harness"
 _POLL_SECONDS = 0.05
@@ -60,7 +61,7 @@ def conduct_soak(
 ) -> Report:
     controls = controls or Controls()
     plan = CyclePlan(request, lambda: controls.stopped_by is not None)
-    find: Opener = opener if request.backends else partial(_real_devices, opener)
+    find: Opener = opener if request.backends else partial(real_devices, opener)
     with find(request.backends, request.options) as selection:
         if controls.stopped_by:  # the signal may have killed a worker as it started
             selection = replace(selection, missing=[m for m in selection.missing if not m.broken])
@@ -144,7 +145,7 @@ class Soak:
 
     def _measure_memory(self, report: Report) -> bool:
         """Whether the cycle built a kernel, as the receipts show."""
-        pids = {backend.id: worker_pid(backend) for backend in self.selection.backends}
+        pids = {backend.id: backend._worker_pid() for backend in self.selection.backends}
         used = {(r.asked, pids.get(r.asked), kernel.sha256) for r in report.receipts for kernel in r.kernels}
         built = self.cycles == 1 or not used <= self._kernels
         self._kernels = {kernel for kernel in self._kernels | used if kernel[1] == pids.get(kernel[0])}
@@ -185,7 +186,7 @@ class Soak:
             self._frame,
             verdict=verdict,
             unchecked=unchecked,
-            results=results,
+            results=with_few_pictures(results),
             receipts=receipts,
             soak=summary,
         )

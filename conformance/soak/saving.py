@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from conformance.ops.errors import UsageError
-from conformance.ops.files import _is_stream, write_atomically
+from conformance.ops.files import is_stream, write_atomically
 from conformance.soak.loop import Cycle, Soak
 from conformance.views.junit import to_junit
 
@@ -18,7 +18,7 @@ class Saver:
     def __init__(self, report: Path | None, junit: Path | None) -> None:
         # A stream cannot be rewritten, so it gets the last report alone.
         self._report, self._junit = (
-            path if path and not _is_stream(path) else None for path in (report, junit)
+            path if path and not is_stream(path) else None for path in (report, junit)
         )
         self._saved_at, self._saved_state = -math.inf, (-1, "")
         self.asked, self.note = False, ""

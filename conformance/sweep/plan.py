@@ -34,24 +34,22 @@ def conduct_sweep(request: SweepRequest, scheduler: str | None, progress: Progre
     """`progress` counts inputs."""
     plan = SweepPlan(request, progress)
     opener: Opener = open_backends if scheduler is None else partial(open_fleets, scheduler)
-    report = conduct(
-        request, plan=plan, opener=opener if request.backends else partial(_real_devices, opener)
-    )
+    report = conduct(request, plan=plan, opener=opener if request.backends else partial(real_devices, opener))
     for journal in plan.finished:
         journal.discard()
     return report
 
 
 @contextmanager
-def _real_devices(opener: Opener, _: Sequence[str], options: Options) -> Iterator[Selection]:
-    """The reference and the emulators would take hours, so they sweep only when named."""
+def real_devices(opener: Opener, _: Sequence[str], options: Options) -> Iterator[Selection]:
+    """The reference and the emulators prove nothing of a device, and are slow: they run only when named."""
     with opener(("opencl", "cuda"), options) as found:
         selection = Selection(missing=list(found.missing))
         for backend in found.backends:
             if backend.device.is_real:
                 selection.backends.append(backend)
             else:
-                note = f"{backend.device.name} sweeps only if named, as --backend {selector_of(backend)}"
+                note = f"{backend.device.name} runs only if named, as --backend {selector_of(backend)}"
                 selection.missing.append(
                     Missing("opencl", "device-mismatch", note, optional=not options.icds)
                 )
