@@ -35,18 +35,18 @@ def _lifted(block: ir.Block, taken: ir.Var | None, numbers: Iterator[int]) -> It
 def _waiting(statement: ir.Statement, taken: ir.Var | None, numbers: Iterator[int]) -> Iterator[ir.Statement]:
     match statement:
         case ir.If(condition, then, otherwise):
-            for arm in (then, otherwise):
+            for arm in (then, otherwise) if otherwise else (then,):
                 flag = ir.Var(str(next(numbers)), BOOL)  # no user's name starts with a digit
                 yield ir.Let(flag.name, ir.Apply(OPS["and.bool"], (taken, condition)) if taken else condition)
                 yield from _lifted(arm, flag, numbers)
                 condition = ir.Apply(OPS["not.bool"], (flag,))
-                if not otherwise:
-                    break
         case ir.Loop(_, turns, _, body):
             if taken:
                 turns = ir.Apply(OPS["select.u32"], (taken, turns, ir.Const(U32, 0)))
+            # PoCL miscompiles a divergent branch on either side of a loop whose barriers are skipped.
+            if not isinstance(turns, ir.Const):
+                yield ir.Barrier()
             yield replace(statement, count=turns, body=tuple(_lifted(body, None, numbers)))
-            # A loop may take no turn, and PoCL miscompiles a divergent branch after a skipped barrier.
             yield ir.Barrier()
         case _:
             yield statement
