@@ -1,5 +1,6 @@
 """The page of a report: what it says, what it refuses, and how it behaves in a browser."""
 
+import hashlib
 import io
 import json
 from html.parser import HTMLParser
@@ -16,18 +17,23 @@ from rich.console import Console
 
 import conformance
 from conformance.backends.interface import Missing
+from conformance.certificates.seal import content_of
+from conformance.cli import showing
+from conformance.fuzz.census import Census
 from conformance.gallery import with_few_pictures
+from conformance.ops.errors import UsageError
 from conformance.ops.randomness import Stream
 from conformance.ops.types import U32
 from conformance.pictures.capture import picture_of_output
 from conformance.results import Caution
+from conformance.soak_summary import Memory
 from conformance.views.html import to_html
 from conformance.views.junit import to_junit
 from conformance.views.terminal import print_report
 
 HOSTILE = "\"'></title></script><img src=x onerror=window.hit=1><script>window.hit=1</script>{{7*7}}]]>"
 HOSTILE += "[bold red]\x1b[2J\x00\u202e\udcff\nPASS: forged"
-_VOCABULARY = {"status", "verdict", "strength", "outcome", "kind", "over", "check"}
+_VOCABULARY = {"status", "verdict", "strength", "outcome", "kind", "over", "check", "pattern"}
 
 
 class Page(HTMLParser):
@@ -55,6 +61,10 @@ def flushed():
     return replace(report, settings=report.settings | {"loosen": ["ftz"]})
 
 
+def sample(name):
+    return conformance.load_report(ROOT / f"tests/samples/{name}.json")
+
+
 def with_hostile_text(report):
     def spoiled(value, key=None):
         if isinstance(value, dict):
@@ -65,6 +75,7 @@ def with_hostile_text(report):
         return value + HOSTILE if isinstance(value, str) and key not in _VOCABULARY else value
 
     more = {"unavailable": (Missing("cuda", "no-driver", "none"),), "warnings": (Caution("fma", "it fuses"),)}
+    more |= {"soak": sample("soak-1").soak, "measures": Census(programs=3).measures((HOSTILE,))}
     document = spoiled(msgspec.to_builtins(replace(report, **more)))
     document["backends"] = {name + HOSTILE: device for name, device in document["backends"].items()}
     document["settings"][HOSTILE] = {HOSTILE: HOSTILE}
@@ -93,7 +104,7 @@ def test_the_page_shows_the_diagnosis_pictures_laws_gauntlet_and_receipts(cli, t
 
 
 def test_a_report_from_before_pictures_and_one_of_an_unknown_command_have_pages():
-    old = conformance.load_report(ROOT / "tests/samples/report-1.json")
+    old = sample("report-1")
     assert "the last OpenCL device is opencl:0" in Page(to_html(old)).text
     novel = replace(old.results[0], check="tasting", message="too salty", diagnosis=None, example=None)
     odd = replace(
@@ -103,38 +114,83 @@ def test_a_report_from_before_pictures_and_one_of_an_unknown_command_have_pages(
 
 
 def test_a_pass_that_the_results_do_not_give_is_not_shown(flushed):
-    for results, verdict in ((flushed.results, "FAIL"), ((), "INCOMPLETE")):
-        text = Page(to_html(replace(flushed, verdict="pass", results=results))).text
+    held = next(r for r in flushed.results if r.status == "pass" and r.check == "parity")
+    caught = next(r for r in flushed.results if r.outcome == "caught")
+    honest = replace(flushed, verdict="pass", results=(held, caught))
+    assert Page(to_html(honest)).text.startswith("PASS") and b"been changed" not in to_html(honest)
+    for verdict, edits in (
+        ("FAIL", {"results": flushed.results}),
+        ("FAIL", {"results": flushed.results, "verdict": "incomplete"}),
+        ("FAIL", {"results": (replace(held, mismatches=1),)}),
+        ("FAIL", {"results": (replace(held, expected_digest="0" * 32),)}),
+        ("FAIL", {"results": (replace(caught, outcome="escaped"),)}),
+        ("FAIL", {"soak": sample("soak-1").soak}),
+        ("INCOMPLETE", {"results": ()}),
+        ("INCOMPLETE", {"results": (replace(held, status="unsupported"),)}),
+        ("INCOMPLETE", {"unchecked": ("no real device was found",)}),
+    ):
+        text = Page(to_html(replace(honest, **edits))).text
         assert text.startswith(verdict) and "it has been changed" in text and "PASS" not in text
 
 
-def test_a_certificate_shows_its_tracks_and_is_not_said_to_be_verified(cli, tmp_path):
-    cli("keygen", "key")
-    cli(
-        "certify",
-        "--level",
-        "quick",
-        "--backend",
-        "opencl:0",
-        "--op",
-        "xor.u32",
-        "--key",
-        "key",
-        "--out",
-        "c.json",
-    )
-    assert cli("report", "c.json", "--html", "c.html").returncode == 0
-    document, text = (
-        json.loads((tmp_path / "c.json").read_text()),
-        Page((tmp_path / "c.html").read_bytes()).text,
-    )
-    assert "quick level" in text and "certifies nothing" in text and "has not been verified" in text
+def test_a_pass_says_that_it_was_narrowed_or_emulated(flushed):
+    emulated = {"ptx": replace(flushed.backends["opencl:0"], kind="emulated")}
+    text = Page(to_html(replace(flushed, backends=emulated))).text
+    assert "only the ops mul.f32, xor.u32" in text and "no real device ran" in text
+    assert "no real device" not in Page(to_html(flushed)).text
+
+
+def test_a_law_stands_under_the_backend_on_which_it_held(flushed):
+    law = next(r for r in flushed.results if r.check == "law" and r.status == "pass")
+    results = replace(law, backend="a", op="first"), replace(law, backend="b", op="second")
+    held = f"{law.law} {law.strength}"
+    text = Page(to_html(replace(flushed, results=results))).text
+    assert f"Op a b first {held} not run second not run {held}" in text
+
+
+def test_a_soak_shows_its_summary_traces_and_flags():
+    report = sample("soak-1")
+    leaking = {"opencl:0": Memory(last=400, peak=400, growth=300, trace=(100, 200, 400), leak=True)}
+    page = Page(to_html(replace(report, soak=replace(report.soak, memory=leaking, timing=None))))
+    assert "failures on opencl:0 intermittent" in page.text and "growth +300.0; LEAK" in page.text
+    assert page.text.index("flagged: LEAK") < page.text.index("Devices and checks")
+    assert [a["points"] for tag, a in page.tags if tag == "polyline"] == ["0.0,15.5 50.0,11.0 100.0,2.0"]
+
+
+def test_a_fuzz_run_shows_its_measures_whatever_their_shape():
+    measures = Census(programs=3).measures(("add.u32", "xor.u32")) | {"hypothesis": "6"}
+    report = replace(sample("report-1"), command="fuzz", measures=measures)
+    text = Page(to_html(report)).text
+    assert "3 programs (0 distinct)" in text and "ops 0 of 2 add.u32, xor.u32" in text
+    assert "Measures hypothesis 6" in text
+    assert "Measures programs many" in Page(to_html(replace(report, measures={"programs": "many"}))).text
+
+
+def page_of_certificate(folder, document):
+    (folder / "c.json").write_text(json.dumps(document))
+    showing.report(folder / "c.json", folder / "c.html")
+    return Page((folder / "c.html").read_bytes())
+
+
+def test_a_certificate_shows_its_tracks_and_that_its_signer_is_unchecked(tmp_path):
+    document = json.loads((ROOT / "tests/samples/certificate-1.json").read_text())
+    text = page_of_certificate(tmp_path, document).text
+    assert text.startswith("PASS") and "quick level" in text and "certifies nothing" in text
     assert f"claims the key {document['signer']} (not checked)" in text
     assert all(f"{track} {grade}" in text for track, grade in document["grades"]["opencl:0"].items())
-    (tmp_path / "c.json").write_text(json.dumps(document | {"level": "exhaustive", "certified": True}))
-    cli("report", "c.json", "--html", "c.html")
-    text = Page((tmp_path / "c.html").read_bytes()).text
-    assert text.startswith("ALTERED") and "claim not certified" in text
+
+
+@pytest.mark.parametrize("sealed_again", [False, True])
+def test_a_certificate_that_does_not_verify_shows_no_grade(tmp_path, sealed_again):
+    document = json.loads((ROOT / "tests/samples/certificate-1.json").read_text())
+    grades = {"opencl:0": dict.fromkeys(document["grades"]["opencl:0"], "certified")}
+    document |= {"certified": True, "grades": grades, "signer": None, "signature": None}
+    if sealed_again:
+        document["sha256"] = hashlib.sha256(content_of(document)).hexdigest()
+    page = page_of_certificate(tmp_path, document)
+    assert page.text.startswith("DOES NOT VERIFY") and "grades are not those" in page.text
+    assert "claim not certified" in page.text
+    assert not any("certified" in attributes.get("class", "") for _, attributes in page.tags)
 
 
 def test_thousands_of_failures_give_a_small_report_and_page(flushed):
@@ -162,10 +218,10 @@ def test_a_damaged_picture_costs_only_itself(flushed, cells):
     ("text", "out", "words"),
     [("{", "r.html", "r.json:1:2"), ('{"format": 9}', "r.html", "upgrade"), ("{}", "r.json", "named twice")],
 )
-def test_a_bad_file_is_refused_and_nothing_is_written(cli, tmp_path, text, out, words):
+def test_a_bad_file_is_refused_and_nothing_is_written(tmp_path, text, out, words):
     (tmp_path / "r.json").write_text(text)
-    done = cli("report", "r.json", "--html", out)
-    assert (done.returncode, words in done.stderr) == (2, True)
+    with pytest.raises(UsageError, match=words):
+        showing.report(tmp_path / "r.json", tmp_path / out)
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
 
 

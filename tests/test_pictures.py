@@ -9,6 +9,8 @@ from PIL import Image
 
 import conformance
 from conformance.checks.tally import Tally
+from conformance.cli import app
+from conformance.ops.errors import UsageError
 from conformance.ops.formula import plain
 from conformance.ops.inputs import operands_for
 from conformance.ops.registry import OPS
@@ -152,9 +154,9 @@ def test_against_draws_the_difference_and_names_it(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("x.npy --range 1:1", "the lower first"),
-        ("x.npy --range 0:inf", "finite"),
-        ("x.npy --scale percentile --range 0:1", "cannot go with"),
+        ("x.npy --range 1..1", "the lower first"),
+        ("x.npy --range 0..inf", "finite"),
+        ("x.npy --scale percentile --range 0..1", "cannot go with"),
         ("x.npy --scale Log", "did you mean 'log'"),
         ("x.npy --shape 5x3", "do not fill"),
         ("x.npy --against short.npy", "same type and length"),
@@ -165,12 +167,14 @@ def test_against_draws_the_difference_and_names_it(cli, tmp_path):
     ],
     ids=lambda text: text[-24:],
 )
-def test_draw_refuses_bad_input_and_writes_nothing(cli, tmp_path, arguments, words):
+def test_draw_refuses_bad_input_and_writes_nothing(monkeypatch, tmp_path, arguments, words):
     for name, values in {"x": RAMP, "short": RAMP[0], "empty": RAMP[:0], "complex": RAMP * 1j}.items():
         np.save(tmp_path / name, values)
     (tmp_path / "text.npy").write_text("1 2 3")
-    done = cli("draw", *arguments.split(), "--png", "x.png")
-    assert (done.returncode, words in done.stderr, (tmp_path / "x.png").exists()) == (2, True, False)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match=words):
+        app(["draw", *arguments.split(), "--png", "x.png"])
+    assert not (tmp_path / "x.png").exists()
 
 
 KERNEL = """kernel void sums(global const float *x, global float *y) {

@@ -17,6 +17,8 @@ from conftest import ROOT
 from lying_driver import lying_opener
 
 from conformance.backends.selection import Selection
+from conformance.cli import app
+from conformance.ops.errors import UsageError
 from conformance.results import load_report
 from conformance.soak.gauges import MemoryGauge, Stopwatch
 from conformance.soak.loop import Controls, conduct_soak
@@ -187,9 +189,9 @@ def test_no_device_is_incomplete(cli):
 @pytest.mark.parametrize(
     "words", ["--cycles 0", "--duration soon", "--duration nan", "--interval -1", "--max-failures 0"]
 )
-def test_a_bad_option_is_refused(cli, words):
-    done = cli("soak", *words.split())
-    assert (done.returncode, words.split()[0] in done.stderr) == (2, True)
+def test_a_bad_option_is_refused(words):
+    with pytest.raises(UsageError, match=words.split()[0]):
+        app(["soak", *words.split()])
 
 
 def test_a_report_of_format_1_opens():

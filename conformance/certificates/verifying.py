@@ -60,7 +60,17 @@ def verify_file(
     path: Path, public_key: str | None = None, *, recomputing: bool = False, level: LevelName = "quick"
 ) -> tuple[Certificate, Verification]:
     """`public_key` is in hex, and `level` is the least that will do."""
-    document = read_json(path)
+    return verify_document(read_json(path), path, public_key, recomputing=recomputing, level=level)
+
+
+def verify_document(
+    document: Any,
+    path: Path,
+    public_key: str | None = None,
+    *,
+    recomputing: bool = False,
+    level: LevelName = "quick",
+) -> tuple[Certificate, Verification]:
     certificate = certificate_from(document, str(path))
     try:
         settings = msgspec.convert(certificate.report.settings, _Settings)

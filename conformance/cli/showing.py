@@ -28,24 +28,26 @@ def report(
 ) -> None:
     """Write a saved report or certificate as one self-contained page."""
     from conformance.certificates.document import Certificate, document_from, read_json
-    from conformance.certificates.seal import is_intact
+    from conformance.certificates.verifying import verify_document
     from conformance.views.html import to_html
 
     check_destinations([file], [html])
     document = document_from(raw := read_json(file), str(file))
     if isinstance(document, Certificate):
-        write_atomically(html, to_html(document.report, document, altered=not is_intact(raw)))
+        write_atomically(html, to_html(document.report, document, verify_document(raw, file)[1].faults))
     else:
         write_atomically(html, to_html(document))
 
 
 def _range_of(text: str) -> tuple[float, float]:
     try:
-        low, high = map(float, text.split(":"))
+        low, high = map(float, text.split(".."))
     except ValueError:
         low = high = math.nan
     if not -math.inf < low < high < math.inf:
-        raise UsageError(f"--range takes two finite numbers, the lower first, as in -1:1, not {quoted(text)}")
+        raise UsageError(
+            f"--range takes two finite numbers, the lower first, as in -1..1, not {quoted(text)}"
+        )
     return low, high
 
 
@@ -109,7 +111,7 @@ def draw(
     ] = "auto",
     palette: Annotated[str, Option("--palette", metavar="viridis|grey")] = "viridis",
     fixed: Annotated[
-        str | None, Option("--range", metavar="LOW:HIGH", help="Default: from the finite values.")
+        str | None, Option("--range", metavar="LOW..HIGH", help="Default: from the finite values.")
     ] = None,
     size: Annotated[int, Option("--size", metavar="PIXELS", help="The longest side of a heatmap.")] = 512,
 ) -> None:

@@ -208,4 +208,5 @@ class _Sweep:
             notes.append(f"the count is a lower bound, in which {len(unlocated):,} of them count as one each")
         self._notes[:0] = notes
         mismatches = sum(found["mismatches"] for found in located.values()) + len(unlocated)
-        return {"diagnosis": fields["diagnosis"], "example": fields.get("example"), "mismatches": mismatches}
+        explanation = {name: fields.get(name) for name in ("diagnosis", "example", "next_step")}
+        return explanation | {"mismatches": mismatches}

@@ -3,21 +3,26 @@
 import base64
 import hashlib
 import json
+import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 from msgspec.structs import replace
 
 from conformance.gallery import varied_first, with_few_pictures
 from conformance.pictures.stored import Picture
 from conformance.results import Report, Result, is_finding, verdict_of
+from conformance.soak_summary import SoakSummary
 from conformance.views import png
+from conformance.views.fuzzing import FuzzMeasures, fuzz_measures
+from conformance.views.soak import soak_lines
 from conformance.views.text import caveats, details, grouped, headline, kind_of_finding, printable, title
 
 if TYPE_CHECKING:
@@ -26,9 +31,10 @@ if TYPE_CHECKING:
 MAX_PAGE_BYTES = 4_900_000
 _MOST_ITEMS = 2048  # of any one list; halved until the page fits
 _MOST_CHARACTERS = 4000  # of any one text
+_VERDICTS = ("fail", "incomplete", "pass")
 _STATUSES = ("fail", "error", "unsupported", "pass")
 _LAID_OUT = {"format", "command", "verdict", "version", "backends", "unavailable", "unchecked", "results"}
-_LAID_OUT |= {"settings", "receipts", "warnings"}
+_LAID_OUT |= {"settings", "receipts", "warnings", "soak"}
 
 
 @dataclass(frozen=True)
@@ -87,8 +93,25 @@ def _panels(picture: Picture) -> list[Markup]:
     return [Markup("data:image/png;base64,") + base64.b64encode(image).decode() for image in images]
 
 
+def _polyline(trace: Sequence[float]) -> str:
+    """In a box of 100 by 20 whose floor is zero, so that what is flat looks flat."""
+    values = [value for value in trace[:100] if 0 < value < math.inf]
+    if len(values) < 2:
+        return ""
+    step, top = 100 / (len(values) - 1), max(values)
+    return " ".join(f"{n * step:.1f},{20 - 18 * (value / top):.1f}" for n, value in enumerate(values))
+
+
 def _resource(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        autoescape=True, finalize=_as_text, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.from_string(_resource("page.html"))
 
 
 def _findings(report: Report) -> list[Result]:
@@ -103,7 +126,26 @@ def _listed(value: object, prefix: str = "", depth: int = 2) -> dict[str, str]:
         return {label: text for part in parts for label, text in part.items()}
     if value is None or value in ((), [], {}):
         return {}
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        value = ", ".join(value)
     return {prefix: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
+
+
+def _belies_its_pass(result: Result) -> bool:
+    if result.outcome:  # a caught defendant's mismatches are what it was caught on
+        return result.outcome == "escaped"
+    return bool(result.mismatches) or result.expected_digest not in (None, result.digest)
+
+
+def _as_earned(report: Report) -> Report:
+    """A file can be edited. The page shows no status or verdict better than the figures give."""
+    results = tuple(
+        replace(r, status="fail") if r.status == "pass" and _belies_its_pass(r) else r for r in report.results
+    )
+    verdicts = [report.verdict, verdict_of(results, report.unchecked)]
+    if isinstance(report.soak, SoakSummary) and (report.soak.failed_cycles or report.soak.failures):
+        verdicts.append("fail")
+    return replace(report, results=results, verdict=min(verdicts, key=_VERDICTS.index))
 
 
 def _contents(report: Report) -> dict[str, Any]:
@@ -113,16 +155,20 @@ def _contents(report: Report) -> dict[str, Any]:
     laws = [r for r in results if r.check == "law"]
     tried = [r for r in results if r.outcome]
     findings = _findings(report)
-    earned = verdict_of(results, report.unchecked)
+    by_backend, fuzzed = grouped(laws, lambda r: r.backend), fuzz_measures(report)
     rest = msgspec.to_builtins(replace(report, results=(), receipts=()))
     unplaced = {name: value for name, value in rest.items() if name not in _LAID_OUT}
+    if fuzzed:
+        unplaced["measures"] = {
+            name: value
+            for name, value in report.measures.items()
+            if name not in FuzzMeasures.__struct_fields__
+        }
     return {
         "report": report,
-        # A file can be edited. The page does not show a pass that its results do not give.
-        "verdict": earned if report.verdict == "pass" else report.verdict,
         "caveats": caveats(report),
         "statuses": Counter(r.status for r in results),
-        "cases": sum(r.cases for r in checked),
+        "cases": sum(r.cases for r in checked if r.oracle != "threshold"),
         "backends": backends,
         "checks": _crossed(grouped(checked, lambda r: r.check), backends),
         "matrix": _worst_first(_crossed(grouped(checked, lambda r: r.op), backends)),
@@ -131,25 +177,25 @@ def _contents(report: Report) -> dict[str, Any]:
         "remarks": [r for r in checked if r.message and not is_finding(r)],
         "strengths": {
             backend: Counter(r.strength if r.status == "pass" else None for r in own)
-            for backend, own in grouped(laws, lambda r: r.backend).items()
+            for backend, own in by_backend.items()
         },
-        "laws": _worst_first(_crossed(grouped(laws, lambda r: r.op), backends)),
+        "laws": _worst_first(_crossed(grouped(laws, lambda r: r.op), list(by_backend))),
         "outcomes": Counter(r.outcome for r in tried),
         "gauntlet": _worst_first(_crossed(grouped(tried, lambda r: r.op), [])),
+        "soak": [(line, _polyline(line.trace)) for line in soak_lines(report)],
+        "fuzzed": fuzzed,
         "settings": _listed(rest["settings"]),
         "further": {name: rows for name, value in unplaced.items() if (rows := _listed(value))},
     }
 
 
-def to_html(report: Report, certificate: "Certificate | None" = None, altered: bool = False) -> bytes:
-    environment = Environment(
-        autoescape=True, finalize=_as_text, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+def to_html(report: Report, certificate: "Certificate | None" = None, faults: Sequence[str] = ()) -> bytes:
+    """`faults` are those that `verify` finds in the certificate."""
     script = _resource("page.js")
-    template = environment.from_string(_resource("page.html"))
-    contents = _contents(report) | {
+    contents = _contents(earned := _as_earned(report)) | {
+        "edited": earned != report,
         "certificate": certificate,
-        "altered": altered,
+        "faults": faults,
         "style": Markup(_resource("page.css")),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -161,7 +207,7 @@ def to_html(report: Report, certificate: "Certificate | None" = None, altered: b
         "kind_of": kind_of_finding,
     }
     most = _MOST_ITEMS
-    while len(page := template.render(contents, most=most).encode()) > MAX_PAGE_BYTES and most > 1:
+    while len(page := _template().render(contents, most=most).encode()) > MAX_PAGE_BYTES and most > 1:
         most //= 2
     _panels.cache_clear()
     return page

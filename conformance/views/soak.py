@@ -1,6 +1,7 @@
 """A soak's statistics in words, for the report and the live monitor alike."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from conformance.results import Report
 from conformance.soak_summary import Failures, Memory, SoakSummary, Timing
@@ -31,13 +32,35 @@ def memory_words(memory: Memory) -> str:
     return words + "; LEAK: it keeps growing" * memory.leak
 
 
-def soak_notes(report: Report) -> Iterator[str]:
+class SoakLine(NamedTuple):
+    label: str
+    words: str
+    trace: tuple[float, ...] = ()
+
+
+def soak_lines(report: Report) -> Iterator[SoakLine]:
     if not isinstance(soak := report.soak, SoakSummary):
         return
-    yield f"cycles: {soak.cycles:,} in {soak.seconds:,.1f} s, of which {soak.failed_cycles:,} failed"
+    totals = f"{soak.cycles:,} in {soak.seconds:,.1f} s, of which {soak.failed_cycles:,} failed"
+    yield SoakLine("cycles", totals)
     for name, failures in soak.failures.items():
-        yield f"failures on {name}: {failure_words(failures)}"
+        yield SoakLine(f"failures on {name}", failure_words(failures))
     if soak.timing:
-        yield f"cycle time: {timing_words(soak.timing)}"
+        yield SoakLine("cycle time", timing_words(soak.timing), soak.timing.trace)
     for name, memory in soak.memory.items():
-        yield f"memory of {name}: {memory_words(memory)}"
+        yield SoakLine(f"memory of {name}", memory_words(memory), memory.trace)
+
+
+def soak_notes(report: Report) -> Iterator[str]:
+    return (f"{line.label}: {line.words}" for line in soak_lines(report))
+
+
+def soak_flags(report: Report) -> list[str]:
+    if not isinstance(soak := report.soak, SoakSummary):
+        return []
+    raised = {
+        "ANOMALY": soak.timing and soak.timing.anomalies,
+        "SLOWING": soak.timing and soak.timing.slowdown,
+        "LEAK": any(memory.leak for memory in soak.memory.values()),
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from conformance.results import Number, Report, Result
+from conformance.views.soak import soak_flags
 
 
 def printable(text: str) -> str:
@@ -32,10 +33,14 @@ def caveats(report: Report) -> list[str]:
     notes = list(report.unchecked)
     if report.warnings:
         notes.append(f"{len(report.warnings):,} warning(s)")
+    if flags := soak_flags(report):
+        notes.append(f"flagged: {', '.join(flags)}")
     if part := report.settings.get("range"):
         notes.append(f"only a part of the inputs, {part}")
     if list(report.backends) == ["reference"]:
         notes.append("only the reference ran")
+    elif report.backends and not any(device.is_real for device in report.backends.values()):
+        notes.append("no real device ran")
     notes += dict.fromkeys(f"{r.backend}: {r.message}" for r in report.results if r.status == "unsupported")
     if loosen := report.settings.get("loosen"):
         effect = ", with no effect on these checks" if report.verdict == "pass" else ""
