@@ -14,7 +14,13 @@ from conformance.ops.types import BOOL, U32
 
 
 def with_barriers_lifted(body: ir.Block) -> ir.Block:
-    return tuple(_lifted(body, None, count()))
+    return _whole(body, count())
+
+
+def _whole(block: ir.Block, numbers: Iterator[int]) -> ir.Block:
+    """A block that the whole group runs. Of two barriers in a row, one is enough."""
+    lifted = list(_lifted(block, None, numbers))
+    return tuple(s for at, s in enumerate(lifted) if lifted[at : at + 2] != [ir.Barrier()] * 2)
 
 
 def _lifted(block: ir.Block, taken: ir.Var | None, numbers: Iterator[int]) -> Iterator[ir.Statement]:
@@ -46,7 +52,7 @@ def _waiting(statement: ir.Statement, taken: ir.Var | None, numbers: Iterator[in
             # PoCL miscompiles a divergent branch on either side of a loop whose barriers are skipped.
             if not isinstance(turns, ir.Const):
                 yield ir.Barrier()
-            yield replace(statement, count=turns, body=tuple(_lifted(body, None, numbers)))
+            yield replace(statement, count=turns, body=_whole(body, numbers))
             yield ir.Barrier()
         case _:
             yield statement

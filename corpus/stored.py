@@ -9,7 +9,7 @@ import msgspec
 from conformance.ops import wire
 from conformance.ops.errors import UsageError, quoted
 from conformance.ops.files import check_header, parse_json
-from conformance.ops.ir import Program
+from conformance.ops.ir import Buffer, Program
 from conformance.ops.launch import Launch, plan_launch
 from conformance.ops.numbers import format_hex, parse_bits
 from conformance.ops.types import Array, Type, bits_of
@@ -25,6 +25,12 @@ class StoredCase:
     expected: dict[str, Array]
     origin: str = ""  # the file that it was read from
     note: str = ""
+
+    @property
+    def compared(self) -> list[Buffer]:
+        """An output with no elements is there only to be guarded, unless the case has no other."""
+        outputs = list(self.program.outputs)
+        return [output for output in outputs if len(self.expected[output.name])] or outputs
 
 
 class _Document(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):

@@ -59,7 +59,9 @@ def without(barrier, block):
         ("histogram.u32", 0),
     ],
 )
-def test_a_removed_barrier_is_reported(oclgrind, reference, op_id, number):
+def test_a_removed_barrier_is_reported(oclgrind, reference, monkeypatch, op_id, number):
+    # The lowering would put some of them back.
+    monkeypatch.setattr("conformance.backends.render.with_barriers_lifted", lambda body: body)
     (backend, complaints), op = oclgrind, ARRAY_OPS[op_id]
     (program,), operands = op.programs, varied_batch(op, 0).only([0]).operands
     barrier = [statement for statement in ir.statements(program.body) if statement == ir.Barrier()][number]

@@ -139,6 +139,17 @@ def test_a_fault_that_does_not_come_again_still_fails(tmp_path):
     assert "comes and goes" in finding.message
 
 
+def test_unshrunk_failures_are_each_saved_as_they_ran_and_replay(tmp_path):
+    backend = Faulty(lambda program, run: {name: ~x for name, x in run(program).items()})
+    _, findings, cases = fuzz(backend, tmp_path, 3, globs=("xor.u32",), shrink=False)
+    assert [(f.mismatches, f"program {n} is not shrunk" in f.message) for n, f in enumerate(findings)] == [
+        (1, True)
+    ] * 3
+    assert len(cases) == 3
+    assert any(len(case.compared) < len(case.program.outputs) for case in cases)
+    assert conformance.replay(tmp_path, backends="reference").verdict == "pass"
+
+
 def test_programs_that_a_device_cannot_build_are_not_passes(tmp_path):
     backend = Faulty(lambda program, run: run(program))
     backend.device = Device("no doubles", "none", "cpu", (), 64)
@@ -165,6 +176,7 @@ def test_several_jobs_give_what_one_does():
         (("--optimiser", "of"), "did you mean 'off'"),
         (("--op", "gemm.*"), "only array ops"),
         (("--save", "taken"), "cannot be made a folder"),
+        (("--save", ".", "--report", "report.json"), "inside a folder of cases"),
     ],
 )
 def test_bad_usage_is_refused_before_any_work(cli, tmp_path, arguments, cause):

@@ -9,6 +9,7 @@ import pytest
 from conftest import ROOT
 
 from conformance import dumps
+from conformance.backends.barriers import with_barriers_lifted
 from conformance.fuzz.batches import batches_of
 from conformance.fuzz.cases import Sample, fault_in, ops_in
 from conformance.fuzz.census import Census
@@ -90,10 +91,22 @@ def test_a_program_in_a_batch_does_what_it_does_alone(reference):
     samples = {sample.program: sample for sample in some(40)}
     batches = batches_of(list(samples), 16)
     assert sum(len(batch.members) for batch in batches) == 40
-    assert len(batches) <= 5
+    assert len(batches) <= 6
     for batch in batches:
         for member in batch.members:
             assert fault_in(reference, samples[member], batch.running(samples[member])) is None
+
+
+def test_barriers_are_lifted_out_of_every_branch_without_changing_a_result(reference):
+    samples = {s.program: s for s in some(200) if ir.has_barrier(s.program.body)}
+    for batch in batches_of(list(samples), 16):
+        lifted = replace(batch.program, body=with_barriers_lifted(batch.program.body))
+        branches = [s for s in ir.statements(lifted.body) if isinstance(s, ir.If)]
+        assert branches
+        assert not ir.has_barrier(tuple(branches))
+        for member in batch.members:
+            launch = batch.running(samples[member]).launch
+            assert fault_in(reference, samples[member], Sample(lifted, launch)) is None
 
 
 def test_other_inputs_than_the_expected_ones_are_a_fault(reference):

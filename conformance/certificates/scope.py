@@ -77,7 +77,7 @@ def scope_of(level: LevelName) -> Scope:
         tracks[track_of(op)][op.id] = tuple(sorted(_required(level, op, stored)))
     # Like the array ops, stored programs use groups, shared memory and every type.
     for case in stored.programs:
-        for name in (f"{case.program.name}:{output.name}" for output in case.program.outputs):
+        for name in (f"{case.program.name}:{output.name}" for output in case.compared):
             tracks["array"][name] = (*tracks["array"].get(name, ()), f"replay: {case.origin}")
     return Scope(
         level=level,

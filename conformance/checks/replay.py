@@ -120,8 +120,7 @@ def _as_formula(case: StoredCase) -> tuple[Formula, list[Array]] | None:
 
 
 def check_program(bench: Bench, case: StoredCase) -> list[Result]:
-    """One result for each output. One with no elements has none, unless all are like that."""
-    filled = [output for output in case.program.outputs if len(case.expected[output.name])]
+    """One result for each output that is compared."""
     outputs: dict[str, Array] = {}
 
     def attempt(output: Buffer) -> dict[str, Any]:
@@ -142,5 +141,5 @@ def check_program(bench: Bench, case: StoredCase) -> list[Result]:
             partial(attempt, output),
             subject=case.origin,
         )
-        for output in filled or case.program.outputs
+        for output in case.compared
     ]

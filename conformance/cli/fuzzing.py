@@ -9,7 +9,7 @@ from typer import Option
 from conformance.backends.interface import DEFAULT_TIMEOUT
 from conformance.checks.bench import DEFAULT_SEED
 from conformance.cli import options as o
-from conformance.cli.checking import carry_out
+from conformance.cli.checking import carry_out, check_destinations
 from conformance.fuzz.request import DEFAULT_BATCH, DEFAULT_GROUP_SIZES, DEFAULT_PROGRAMS, FuzzRequest
 from conformance.request import paths_of
 from conformance.results import Report
@@ -78,6 +78,8 @@ def fuzz(
         shrink=not no_shrink,
         save=None if save is None else paths_of([save])[0],
     )
+    if request.save:
+        check_destinations([request.save], [path for path in (report, junit) if path])
 
     def conductor() -> Report:
         from conformance.fuzz.plan import conduct_fuzz  # Hypothesis is slow to import

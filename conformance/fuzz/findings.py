@@ -39,7 +39,7 @@ def _likeness(sample: Sample, fields: Fields) -> str:
 
 def examine(backend: Backend, failures: Sequence[Failure], request: FuzzRequest) -> list[Finding]:
     examiner, likenesses = _Examiner(backend, request), dict[tuple[int, str | None], str]()
-    for failure in failures:
+    for failure in sorted(failures, key=lambda failure: failure.number):
         same = failure.number, failure.fields.get("reason")  # at any group size
         if same not in likenesses:
             likenesses[same] = examiner.classify(failure)

@@ -20,7 +20,7 @@ from conformance.fuzz.census import Census
 from conformance.fuzz.crews import Crew, open_crews
 from conformance.fuzz.findings import Finding, examine
 from conformance.fuzz.request import OPTIMISER_SETTINGS, FuzzRequest
-from conformance.fuzz.trials import Trials, try_programs
+from conformance.fuzz.trials import Failure, Trials, try_programs
 from conformance.ops.digest import digest_of_digests
 from conformance.ops.errors import DeviceError, UsageError
 from conformance.ops.files import check_writable, write_atomically
@@ -41,6 +41,11 @@ def conduct_fuzz(request: FuzzRequest, scheduler: str | None, progress: Progress
     jobs = min(request.jobs, len(plan.tasks)) if scheduler is None else 1
     crews = partial(open_crews, opener, OPTIMISER_SETTINGS[request.optimiser], jobs)
     return plan.measured(conduct(request, plan=plan, opener=crews))
+
+
+def _listed(failures: list[Failure]) -> str:
+    numbers = sorted({failure.number for failure in failures})
+    return ", ".join(map(str, numbers[:_NUMBERS_LISTED])) + ", ..." * (len(numbers) > _NUMBERS_LISTED)
 
 
 class FuzzPlan(Plan):
@@ -93,7 +98,9 @@ class FuzzPlan(Plan):
                 (findings,) = crew.spread(partial(examine, request=request), [whole.failures])
                 yield from (self._result_of(crew, finding, whole) for finding in findings)
         except DeviceError as error:
-            lost = f"{error.message}; {len(whole.failures):,} failures had been seen, and are not shrunk"
+            lost = error.message
+            if whole.failures:
+                lost += f"; program(s) {_listed(whole.failures)} had failed, and are not shrunk"
             yield self._result(crew, (), status="error", reason=error.reason, message=lost)
         for size, count in passed.items():
             if count:
@@ -111,7 +118,6 @@ class FuzzPlan(Plan):
 
     def _result_of(self, crew: Crew, finding: Finding, whole: Trials) -> Result:
         request, first, fields = self.request, finding.failures[0], finding.fields
-        numbers = sorted({failure.number for failure in finding.failures})
         ops = [op.id for op in ops_in(finding.sample.program)]
         task = self.tasks[(first.number - request.first) // _PROGRAMS_IN_A_TASK]
         again = task if finding.note else range(first.number, first.number + 1)
@@ -124,8 +130,8 @@ class FuzzPlan(Plan):
             group_sizes=(first.group_size,),
             optimiser="off" if crew.optimised is False else "on",
         )
-        listed = ", ".join(map(str, numbers[:_NUMBERS_LISTED])) + ", ..." * (len(numbers) > _NUMBERS_LISTED)
-        extent = f"{len(ops)} op(s) on {finding.sample.launch.threads} thread(s), from program(s) {listed}"
+        extent = f"{len(ops)} op(s) on {finding.sample.launch.threads} thread(s)"
+        extent += f", from program(s) {_listed(finding.failures)}"
         message = "; ".join(filter(None, [fields["message"], finding.note, extent]))
         reproduce = narrow.command_line()
         if request.save:
@@ -141,7 +147,7 @@ class FuzzPlan(Plan):
             | {
                 "op": " ".join(names) if len(names) <= _OPS_NAMED else "",
                 "cases": whole.census.programs,
-                "mismatches": len(numbers),
+                "mismatches": len({failure.number for failure in finding.failures}),
                 "message": message,
                 "reproduce": reproduce,
             },
