@@ -19,7 +19,7 @@ HOW_TO_GET = (
 )
 
 # Each of these changes what is built without appearing in the flags that the report records.
-_SCRUBBED = (
+SCRUBBED = (
     "PYOPENCL_BUILD_OPTIONS",
     "POCL_EXTRA_BUILD_FLAGS",
     "CL_CONFIG_USE_FAST_RELAXED_MATH",
@@ -80,7 +80,7 @@ def driver_spec(library: str, index: int, options: Options) -> DriverSpec:
 
 
 def _environment(library: str) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if name not in _SCRUBBED}
+    environment = {name: value for name, value in os.environ.items() if name not in SCRUBBED}
     # PyOpenCL's own cache of binaries would stand between the source and the compiler under test.
     environment["PYOPENCL_NO_CACHE"] = "1"
     if library:

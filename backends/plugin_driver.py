@@ -1,8 +1,9 @@
 """The interface that a plug-in implements, and the wrapper that holds it to it inside a worker."""
 
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -29,7 +30,8 @@ class Driver(Protocol):
     """One device of a plug-in. It lives in a worker process. docs/plugins.md is the guide."""
 
     language: str  # of the source that `build` takes: "opencl", "cuda" or "wgsl"
-    switches: Sequence[str]  # those that it can build with: "fma", "ftz", "fast-math", "unoptimised"
+    # Those of "fma", "ftz", "fast-math" and "unoptimised" that it has, each with its flag in `device.flags`.
+    switches: Mapping[str, str]
     device: Device
     device_count: int
 
@@ -79,12 +81,14 @@ class HeldDriver:
                 factory = pkgutil.resolve_name(target)
             except ImportError as error:
                 raise BackendUnavailable("no-driver", f"{target} cannot be imported: {error}") from None
+            if not isinstance(factory.switches, Mapping):
+                raise TypeError(f"{target}.switches must be a dict that gives each switch's flag")
             # Ignoring a switch would pass off a strict build as a negative control.
             if lacking := [switch for switch in switches if switch not in factory.switches]:
                 raise BackendUnavailable("missing-capability", f"it has no switch to build with {lacking[0]}")
             self._driver: Driver = factory(index, tuple(switches))
         self.language, self.device_count = str(self._driver.language), self._driver.device_count
-        for fault in self._faults(index):
+        for fault in chain(self._faults(index), self._switch_faults(factory.switches, switches)):
             raise DeviceError("driver-error", f"{target} breaks the plug-in interface: {fault}")
 
     @property
@@ -101,6 +105,15 @@ class HeldDriver:
             yield "only the harness's own interpreter is of class reference"
         if self.device.max_group_size < 1:
             yield f"its max_group_size is {self.device.max_group_size}"
+
+    def _switch_faults(self, flag_of: Mapping[str, str], asked: Sequence[str]) -> Iterator[str]:
+        """The flags are what a receipt records, so they must show each switch, and none unasked."""
+        wanted, flags = {flag_of[switch] for switch in asked}, self.device.flags
+        for switch, flag in flag_of.items():
+            if flag in wanted and flag not in flags:
+                yield f"it was asked to build with {switch}, and its device's flags lack {quoted(flag)}"
+            elif flag in flags and flag not in wanted:
+                yield f"it was not asked to build with {switch}, and its device's flags have {quoted(flag)}"
 
     def build(self, source: str, entry: str) -> _Built:
         with _raising_only(_AT_WORK):

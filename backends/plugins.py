@@ -22,6 +22,8 @@ class PluginBackend(WorkerBackend):
         arguments = {"target": target, "index": index, "switches": options.loosen}
         unoptimised = {"switches": (*options.loosen, "unoptimised")}
         super().__init__(backend_id, DriverSpec(_HOLDER, OPENCL, arguments, unoptimised=unoptimised), options)
+        self.target = target
+        self.switches = options.loosen if options.optimise else unoptimised["switches"]
         self.language: str = self._call("describe", "language")
 
     def _source(self, program: Program, width: int) -> str:

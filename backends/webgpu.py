@@ -1,7 +1,7 @@
 """A WebGPU adapter through wgpu. It is a plug-in like any other, and is imported only in a worker."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +28,7 @@ class _Kernel:
 
 class WebGPUDriver:
     language = "wgsl"
-    switches: Sequence[str] = ()  # WGSL has neither a strict mode nor a loose one
+    switches: Mapping[str, str] = {}  # WGSL has neither a strict mode nor a loose one
 
     def __init__(self, index: int, switches: Sequence[str]) -> None:
         try:

@@ -21,6 +21,8 @@ from conformance.ops.ir import Program
 from conformance.ops.launch import Launch, plan_launch
 from conformance.ops.types import U32, Array
 
+NOT_TRIED = "not tried"  # begins the message of a dispatch that a dying driver was spared
+
 _WITNESS = "conformance.backends.witness:Witness"
 _KERNELS_KEPT = 128
 _DEATHS_BEFORE_PROBE = 2
@@ -88,7 +90,7 @@ class WorkerBackend(Backend):
         try:
             self._attempt(_simplest(), plan_launch(_simplest(), {}, threads=1, group_size=1))
         except DeviceError as error:
-            self._hopeless = DeviceError(error.reason, f"not tried, since even on a trivial kernel {error}")
+            self._hopeless = DeviceError(error.reason, f"{NOT_TRIED}, since even on a trivial kernel {error}")
 
     def _attempt(self, program: Program, launch: Launch) -> dict[str, Array]:
         if not self._process.is_open:

@@ -31,6 +31,20 @@ class CountsBadly(HostCompiler):
     device_count = 1.5
 
 
+class IgnoresItsSwitches(HostCompiler):
+    def __init__(self, index, switches):
+        super().__init__(index, ())
+
+
+class IsAlwaysLoose(HostCompiler):
+    def __init__(self, index, switches):
+        super().__init__(index, ("fast-math",))
+
+
+class ListsItsSwitches(HostCompiler):
+    switches = ("fma",)
+
+
 class Aborts(HostCompiler):
     def __init__(self, index, switches):
         os.abort()

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import json
+from collections import Counter
 from unittest.mock import patch
 
 import jsonschema
@@ -17,7 +18,7 @@ from conformance.certificates.controls import run_controls
 from conformance.certificates.grading import assess
 from conformance.certificates.issuing import Examination
 from conformance.certificates.publish import SCHEMA
-from conformance.certificates.scope import hash_of, scope_of
+from conformance.certificates.scope import hash_of, scope_of, this_suite
 from conformance.certificates.seal import content_of, sealed, spelled
 from conformance.certificates.verifying import verify_file
 from conformance.ops import registry
@@ -107,6 +108,7 @@ EDITS = {
     "date": lambda d: d.update(issued="2001-01-01T00:00:00Z"),
     "added field": lambda d: d.update(note="approved"),
     "signature": lambda d: d.update(signature="not hex"),
+    "signature's case": lambda d: d.update(signature=d["signature"].upper()),
     "no signature": lambda d: d.update(signature=None),
     "no signer": lambda d: d.update(signature=None, signer=None),
 }
@@ -118,6 +120,56 @@ def test_any_edit_is_refused(document, verify, edit, key):
     EDITS[edit](document)
     found = verify(document, key)
     assert (found.verdict, found.certified, found.grades) == ("fail", False, {})
+
+
+def spoiled(value):
+    """Copies with one value changed, dropped or of another type. Of a list or a table of ops, the first."""
+    if isinstance(value, dict):
+        for name in list(value)[:20]:
+            yield {other: member for other, member in value.items() if other != name}
+            yield from (value | {name: member} for member in spoiled(value[name]))
+    elif isinstance(value, list):
+        yield [*value, *(value[:1] or ["x"])]
+        yield from ([first, *value[1:]] for member in value[:1] for first in spoiled(member))
+    elif isinstance(value, str):
+        yield value + "0"
+    else:
+        yield (not value) if isinstance(value, bool) else (value or 0) + 1
+
+
+@pytest.mark.parametrize("key", [KEY, None])
+def test_no_value_can_be_changed_or_dropped(issued, verify, monkeypatch, key):
+    suite = this_suite()  # which takes most of a verification's time
+    monkeypatch.setattr("conformance.certificates.verifying.this_suite", lambda: suite)
+    outcomes = Counter()
+    for edited in spoiled(json.loads(msgspec.json.encode(sealed(issued, key)))):
+        try:
+            outcomes[verify(edited, None).exit_status] += 1
+        except UsageError:
+            outcomes[2] += 1
+    assert outcomes.keys() == {1, 2}
+    assert outcomes[1] > 80
+
+
+def test_deep_nesting_is_refused(document, verify):
+    document["report"]["measures"] = {"deep": json.loads("[" * 100 + "]" * 100)}
+    with pytest.raises(UsageError, match="nested more than 64 deep"):
+        verify(document)
+
+
+def test_the_pictures_of_all_stages_share_one_allowance_and_are_sealed(verify, no_controls, monkeypatch):
+    def pictures_within(allowance):
+        monkeypatch.setattr("conformance.gallery.PICTURE_BYTES", allowance)
+        return [result.picture for result in examination._joined().results if result.picture]
+
+    with library_of("mul_add.f32"):
+        examination = Examination(Request("certify", (DEVICE,), options=Options(loosen=("ftz",))), "standard")
+        certificate = sealed(examination.conduct(), KEY)
+    found = verify(msgspec.json.encode(certificate), library=["mul_add.f32"], recomputing=True)
+    assert (found.verdict, found.faults, found.certified) == ("fail", (), False)
+    every = pictures_within(1 << 20)
+    assert len(every) > 2
+    assert len(pictures_within(every[0].weight)) == 1
 
 
 def test_another_key_and_a_cut_file_are_refused(issued, document, verify):

@@ -67,10 +67,12 @@ def test_a_quick_run_verifies_and_a_loosened_one_fails_and_differs(cli, tmp_path
     assert (done.returncode, "NO CERTIFICATION" in done.stdout) == (0, True), done.stdout
     checked = cli("verify", "strict.json", "--public-key", "key.pub", "--recompute")
     assert (checked.returncode, "NO CERTIFICATION" in checked.stdout) == (0, True), checked.stdout
+    assert "only the ops that match mul_add.f32 ran" in checked.stdout
     low = cli("verify", "strict.json", "--level", "standard")
     assert (low.returncode, "the signer is unchecked" in low.stdout) == (3, True)
     other = cli("verify", "strict.json", "--public-key", SAMPLE.with_suffix(".pub"), "--json")
     assert (other.returncode, other.json["certified"]) == (1, False)
+    assert [step["subject"] for step in other.json["results"] if step["status"] == "fail"] == ["seal"]
 
     loose = cli(*QUICK, "--out", "loose.json", "--loosen", "fma", "--json")
     assert (loose.returncode, loose.json["verdict"]) == (1, "fail")
@@ -95,6 +97,8 @@ def test_a_cpu_earns_nothing_where_a_gpu_is_required(cli, tmp_path):
     ("arguments", "cause"),
     [
         (("certify", "--out", "key.pub", "--key", "key"), "a key is never overwritten"),
+        (("run", "--report", "key"), "a key is never overwritten"),
+        (("certify", "--out", "a.icd", "--icd", "a.icd"), "would overwrite"),
         (("certify", "--out", "c.json", "--level", "Standard"), "did you mean 'standard'"),
         (("certify", "--out", "nowhere/c.json"), "there is no folder"),
         (("verify", REPORT), '"kind": "conformance-certificate"'),

@@ -9,6 +9,9 @@ from conftest import ROOT
 from test_packaging import pip
 
 import conformance
+from conformance.backends.interface import Options
+from conformance.request import Request
+from conformance.runner import conduct
 
 EXAMPLE = ROOT / "examples/host_c_backend"
 
@@ -59,6 +62,20 @@ def test_the_example_fails_when_loosened_and_refuses_a_switch_that_it_lacks(decl
     assert (flushed.verdict, flushed.unavailable[0].reason) == ("incomplete", "missing-capability")
 
 
+@pytest.mark.parametrize("asked", [{"loosen": ("fma",)}, {"optimise": False}])
+def test_a_plug_in_that_takes_a_switch_and_builds_strictly_does_not_run(declare, asked):
+    declare("broken", "deaf = plugin_drivers:IgnoresItsSwitches")
+    report = conduct(Request("replay", ("deaf",), ("add.u32",), options=Options(**asked)))
+    assert (report.verdict, report.backends) == ("fail", {})
+    assert "its device's flags lack" in report.results[0].message
+
+
+def test_a_failure_of_a_plug_in_has_a_reproducer(cli, installed, tmp_path):
+    (tmp_path / "a.vec").write_text("mul_add.f32 0xbeaaaaab 0.75 0.25 -> 0x00000000\n")
+    cli("replay", "a.vec", "--backend", "hostc", "--loosen", "fma", "--reproducers", "out", env=installed)
+    assert (tmp_path / "out/reproducers.txt").read_text().endswith("hostc-0-replay-mul_add.f32: confirmed\n")
+
+
 def test_what_the_example_cannot_build_is_not_a_pass(declare):
     declare("sound", "hostc = host_c_backend:HostCompiler")
     report = conformance.replay(backends="hostc", ops="histogram.u32")
@@ -89,6 +106,8 @@ def test_a_slip_in_a_plug_ins_name_gets_the_right_one(declare):
         ("plugin_drivers:HasNoClass", "fail", "driver-error", "kind"),
         ("plugin_drivers:HasNoGroups", "fail", "driver-error", "max_group_size"),
         ("plugin_drivers:SpeaksFortran", "fail", "driver-error", "fortran"),
+        ("plugin_drivers:IsAlwaysLoose", "fail", "driver-error", "not asked to build with fast-math"),
+        ("plugin_drivers:ListsItsSwitches", "fail", "driver-error", "must be a dict"),
         ("plugin_drivers:CountsBadly", "fail", "driver-error", "device_count"),
         ("plugin_drivers:RaisesItsOwnError", "incomplete", "missing-capability", "planted"),
         ("plugin_drivers:BlamesTheUser", "fail", "driver-error", "planted"),

@@ -54,7 +54,7 @@ def test_a_receipt_counts_this_reports_dispatches_and_hashes_the_source(request,
 
 
 def test_flags_are_read_back_from_the_driver(opencl, monkeypatch):
-    monkeypatch.setattr("conformance.backends.opencl._SCRUBBED", ())
+    monkeypatch.setattr("conformance.backends.opencl.SCRUBBED", ())
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-cl-mad-enable")
     report = parity("opencl:0", Options())
     assert "-cl-mad-enable" in report.receipts[0].ran.flags

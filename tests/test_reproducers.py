@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 import msgspec
@@ -13,15 +14,20 @@ from lying_driver import lying_backend, lying_opener, report_from
 from test_claims import bench_on
 from test_cuda_launchers import library, log  # noqa: F401 - fixtures
 
+from conformance import Kernel, execute, f32
 from conformance.backends.interface import Options
-from conformance.backends.selection import open_backends
+from conformance.backends.selection import Selection, open_backends
 from conformance.checks.claims import check_claim
 from conformance.checks.determinism import check_determinism
 from conformance.checks.parity import check_parity
+from conformance.corpus.stored import StoredCase, dump_case
 from conformance.ops.errors import UsageError
+from conformance.ops.launch import plan_launch
 from conformance.reproducers import INDEX, check_folder, export_reproducers
+from conformance.reproducers.confirm import confirmation
+from conformance.reproducers.export import host_program
 from conformance.request import Request
-from conformance.results import is_finding
+from conformance.results import Result, is_finding
 from conformance.runner import conduct
 from conformance.sweep.plan import conduct_sweep
 from conformance.sweep.request import SweepRequest
@@ -54,6 +60,11 @@ def index_in(folder):
     return (folder / INDEX).read_text().splitlines()
 
 
+def finding(**fields):
+    usual = {"check": "parity", "backend": "opencl:0", "op": "add.u32", "status": "error", "oracle": "numpy"}
+    return Result(cases=0, mismatches=0, **usual | fields)
+
+
 def test_every_failure_of_a_loosened_run_is_confirmed(tmp_path):
     request = Request("run", ("opencl:0",), ("sub.f32",), cases=2048, options=FTZ)
     report = conduct(request)
@@ -84,6 +95,46 @@ def test_an_array_op_of_several_passes_gives_the_pass_that_went_wrong(cli, tmp_p
     assert "reproducers.txt" in done.stderr
 
 
+def test_a_stored_program_is_cut_down_and_confirmed(tmp_path):
+    k = Kernel("halves", group_size=8)
+    tile = k.shared("tile", f32, 8)
+    tile[k.local_id] = k.input("x", f32)[k.global_id] * k.scalar("by", f32)
+    k.barrier()
+    k.output("y", f32)[k.global_id] = tile[7 - k.local_id]
+    program, inputs = k.build(), {"x": [2.0**-126] * 256, "by": 0.5}
+    case = StoredCase(program, plan_launch(program, inputs), execute(program, inputs))
+    (tmp_path / "a.json").write_bytes(dump_case(case))
+    request = Request("replay", ("opencl:0",), paths=(tmp_path / "a.json",), options=FTZ)
+    (folder,) = export_reproducers(conduct(request), request, tmp_path / "out")
+    assert index_in(tmp_path / "out")[0].endswith("opencl-0-replay-halves-y: confirmed")
+    assert elements_in(folder) <= 8
+
+
+@pytest.mark.parametrize(("reason", "planted"), [("crash", "os.abort()"), ("hang", "time.sleep(600)")])
+def test_a_crash_and_a_hang_are_confirmed(tmp_path, monkeypatch, reason, planted):
+    """The fault is planted below the harness, so that the host program meets it too."""
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, time, pyopencl\npyopencl.enqueue_nd_range_kernel = lambda *_: {planted}\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (tmp_path / "a.vec").write_text("add.u32 1 2 -> 3\n")
+    options = Options(timeout=2 if reason == "hang" else 120)
+    request = Request("replay", ("opencl:0",), paths=(tmp_path / "a.vec",), options=options)
+    (result,) = (report := conduct(request)).results
+    export_reproducers(report, request, tmp_path / "out")
+    assert (result.reason, index_in(tmp_path / "out")[0].rpartition(" ")[2]) == (reason, "confirmed")
+
+
+def test_a_driver_that_always_hangs_is_not_waited_on_for_every_op(opencl, tmp_path):
+    report = report_from(opencl, "add.u32", checks=(check_parity,))
+    hung = [finding(op=op, reason="hang") for op in ("add.u32", "sub.u32", "mul.u32")]
+    spared = finding(op="xor.u32", reason="hang", message="not tried, since even on a trivial kernel...")
+    report = msgspec.structs.replace(report, results=(spared, *hung))
+    export_reproducers(report, Request("run"), tmp_path, opener=lambda *_: nullcontext(Selection()))
+    causes = ["it was not tried", "cannot be opened", "cannot be opened", "only the first 2 hangs"]
+    assert all(cause in line for cause, line in zip(causes, index_in(tmp_path), strict=True))
+
+
 def test_a_sweep_gives_its_first_wrong_input_at_its_vector_width(tmp_path):
     request = SweepRequest(
         "sweep", ("opencl:0",), ("sqrt.f32",), options=FTZ, inputs=range(1024), widths=(4,)
@@ -112,14 +163,13 @@ def test_a_fault_that_the_host_program_does_not_show_is_not_confirmed(tmp_path, 
 
 
 def test_a_broken_claim_is_exported_with_the_optimiser_as_it_was(tmp_path):
-    request = Request("certify", ("opencl:0",), ("not.bool",), options=FTZ)
-    with open_backends(request.backends, FTZ) as found:
+    request = Request("certify", ("opencl:0",), ("not.bool",), options=replace(FTZ, optimise=False))
+    with open_backends(request.backends, request.options) as found:
         (backend,) = found.backends
         report, result = (
             report_from(backend, "not.bool", checks=(check_parity,)),
             check_claim(bench_on(backend), "f32-subnormals"),
         )
-    result = msgspec.structs.replace(result, reproduce="python -m conformance run --no-optimise")
     (folder,) = export_reproducers(msgspec.structs.replace(report, results=(result,)), request, tmp_path)
     assert "-cl-opt-disable" in case_in(folder)["flags"]
     assert index_in(tmp_path)[0].endswith(": confirmed")
@@ -129,7 +179,7 @@ def test_a_broken_claim_is_exported_with_the_optimiser_as_it_was(tmp_path):
 def sample(tmp_path):
     """A reproducer of format 1, for add.u32, with today's host program."""
     folder = shutil.copytree(ROOT / "tests/samples/reproducer-1", tmp_path / "sample")
-    shutil.copy(ROOT / "conformance/reproducers/host.py", folder / "reproduce.py")
+    (folder / "reproduce.py").write_text(host_program("opencl"))
     return folder
 
 
@@ -149,6 +199,13 @@ def test_the_host_program_sees_what_the_harness_would(sample, planted, status, w
     edit_case(sample, timeout=2 if words == "Timeout" else 120)
     done = run_alone(sample)
     assert (done.returncode, words in done.stdout + done.stderr) == (status, True)
+
+
+def test_a_host_program_that_fails_in_another_way_confirms_nothing(sample):
+    (sample / "kernel.cl").write_text("nonsense")
+    assert confirmation(sample, finding(reason="build-failed"), 120) == "confirmed"
+    said = confirmation(sample, finding(reason="crash"), 120)
+    assert said.startswith("NOT CONFIRMED: the harness found a crash, and its host program ends in an error")
 
 
 def test_no_driver_is_not_taken_for_the_fault(sample):
@@ -185,6 +242,18 @@ def test_a_bad_folder_is_refused(tmp_path):
     with pytest.raises(UsageError, match="folder of cases"):
         check_folder(tmp_path / "out", replace(request, paths=(tmp_path,)))
     assert list(tmp_path.iterdir()) == [tmp_path / "file"]
+
+
+@pytest.mark.drivers
+def test_lavapipes_fma_has_a_reproducer_in_wgsl(tmp_path):
+    (tmp_path / "a.vec").write_text("fma.f32 0xbf800001 0x3f800001 0x3f800001 -> 0xb4000001\n")
+    request = Request("replay", ("webgpu:0",), paths=(tmp_path / "a.vec",))
+    (folder,) = export_reproducers(conduct(request), request, tmp_path / "out")
+    assert index_in(tmp_path / "out")[0].endswith(": confirmed")
+    assert "expected 0xb4000001, actual 0xb4000000" in run_alone(folder).stdout
+    *inputs, output = case_in(folder)["buffers"]
+    edit_case(folder, buffers=[*inputs, output | {"after": "0xb4000000"}])
+    assert run_alone(folder).returncode == 0
 
 
 @pytest.mark.drivers

@@ -12,6 +12,7 @@ from conformance.results import Report, Verdict, report_from
 
 FORMAT = 1
 KIND = "conformance-certificate"
+MAX_DEPTH = 64  # of arrays and objects; sealing one that is far deeper would overflow the stack
 
 LevelName = Literal["quick", "standard", "exhaustive"]
 Track = Literal["integer", "f32", "f64", "elementary", "array"]
@@ -71,9 +72,19 @@ def read_json(path: Path) -> Any:
     return parse_json(read_text(path), str(path))
 
 
+def _is_deeper(value: Any, limit: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    members = value.values() if isinstance(value, dict) else value
+    return limit == 0 or any(_is_deeper(member, limit - 1) for member in members)
+
+
 def certificate_from(document: Any, origin: str) -> Certificate:
+    check_header(document, KIND, FORMAT, origin)
+    if _is_deeper(document, MAX_DEPTH):
+        raise UsageError(f"{origin}: is nested more than {MAX_DEPTH} deep [rule: nesting]")
     try:
-        return msgspec.convert(check_header(document, KIND, FORMAT, origin), Certificate)
+        return msgspec.convert(document, Certificate)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise UsageError(f"{origin}: is not a certificate: {error}") from None
 

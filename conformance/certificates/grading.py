@@ -141,9 +141,8 @@ class _Trial:
             return
         causes = [cause for receipt in self._receipts for cause in self._doubts(receipt)]
         builds = {receipt.ran.flags for receipt in self._receipts}
-        if (loose := _LOOSE_FLAGS & {flag for flags in builds for flag in flags}) and not self._settings[
-            "loosen"
-        ]:
+        loose = _LOOSE_FLAGS & {flag for flags in builds for flag in flags}
+        if loose and not self._settings["loosen"]:
             causes.append(f"a kernel was built with {' '.join(sorted(loose))}")
         if len(builds) < 2 and any(result.check == "unoptimised" for result in self._passed):
             causes.append("no receipt shows a build with the optimiser off")

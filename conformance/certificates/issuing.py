@@ -15,6 +15,7 @@ from conformance.certificates.grading import assess
 from conformance.certificates.levels import LEVELS, Stage
 from conformance.certificates.scope import scope_of, this_suite
 from conformance.cluster import ClusterPlan, open_fleets
+from conformance.gallery import with_few_pictures
 from conformance.plan import Command, Plan
 from conformance.request import Request
 from conformance.results import Report
@@ -124,10 +125,12 @@ class Examination:
             settings=self._request.settings() | sizes,
             unavailable=tuple(dict.fromkeys(missing for report in reports for missing in report.unavailable)),
             unchecked=(),
-            results=tuple(
-                msgspec.structs.replace(result, check=renaming.get(name, str)(result.check))
-                for name, part in self.parts.items()
-                for result in part.report.results
+            results=with_few_pictures(
+                [
+                    msgspec.structs.replace(result, check=renaming.get(name, str)(result.check))
+                    for name, part in self.parts.items()
+                    for result in part.report.results
+                ]
             ),
             receipts=ledger.take(),
         )

@@ -41,11 +41,11 @@ def is_intact(document: dict[str, Any]) -> bool:
 
 def is_signed_by(document: dict[str, Any], signer: str) -> bool:
     try:
-        key, signature = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signer)), document["signature"]
-        key.verify(bytes.fromhex(signature or ""), content_of(document))
+        signature = bytes.fromhex(document["signature"] or "")
+        Ed25519PublicKey.from_public_bytes(bytes.fromhex(signer)).verify(signature, content_of(document))
     except (InvalidSignature, ValueError):
         return False
-    return True
+    return bool(signature.hex() == document["signature"])  # the one field that nothing else covers
 
 
 def sealed(certificate: Certificate, key: Ed25519PrivateKey | None) -> Certificate:
@@ -90,13 +90,6 @@ def _reserve(path: Path, mode: int) -> None:
         raise UsageError(f"{path}: exists already, and a key is never written over anything") from None
     except OSError as error:
         raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
-
-
-def holds_a_key(path: Path) -> bool:
-    try:
-        return path.is_file() and read_text(path).lstrip().startswith("-----BEGIN ")
-    except (UsageError, OSError):
-        return False
 
 
 def _pem_of(path: Path) -> bytes:

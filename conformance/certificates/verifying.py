@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from conformance import __version__
 from conformance.certificates.document import (
     Certificate,
     Grade,
@@ -23,24 +24,20 @@ from conformance.ops.digest import digest_of_digests
 from conformance.ops.errors import UsageError
 from conformance.ops.host import require_ieee_host
 from conformance.request import MAX_SEED
-from conformance.results import Result, Verdict
+from conformance.results import FORMAT, Report, Result, verdict_of
 from conformance.sweep.pins import pinned_blocks, sweepable_ops
 
 _RANKS = {"quick": 0, "standard": 1, "exhaustive": 2}
 
 
-class Verification(msgspec.Struct, frozen=True, kw_only=True):
-    """With any fault, the verdict is "fail" and there are no grades."""
+class Verification(Report, frozen=True, kw_only=True):
+    """A report with a result for each step. With any fault, nothing of the certificate's own is in it."""
 
-    format: int = 1
-    command: str = "verify"
-    verdict: Verdict
     certified: bool
     level: LevelName
     grades: dict[str, dict[Track, Grade]]
     signer: Literal["checked", "unchecked", "unsigned"]
     faults: tuple[str, ...]  # of the document, and not of the device
-    unchecked: tuple[str, ...]
     notes: tuple[str, ...]
 
 
@@ -64,38 +61,66 @@ def verify_file(
     certificate = certificate_from(document, str(path))
     try:
         settings = msgspec.convert(certificate.report.settings, _Settings)
-        faults = list(_seal_faults(document, certificate, public_key))
     except (msgspec.ValidationError, UnicodeError) as error:
         raise UsageError(f"{path}: is not a certificate: in the report's settings, {error}") from None
-    except RecursionError:
-        raise UsageError(f"{path}: is nested too deeply [rule: nesting]") from None
     earned = assess(certificate.scope, certificate.report, certificate.controls)
-    faults += [*_claim_faults(certificate, settings, earned), *_result_faults(certificate)]
+    steps = {
+        "seal": list(_seal_faults(document, certificate, public_key)),
+        "scope": list(_scope_faults(certificate, settings)),
+        "grades": list(_grade_faults(certificate, earned)),
+        "passes": list(_result_faults(certificate)),
+    }
     notes = list(_release_notes(certificate))
-    if recomputing and not faults:
-        require_ieee_host()
-        count, wrong = recompute(certificate)
-        if wrong:
-            faults.append(f"{len(wrong):,} of {count:,} digests are not the reference's, such as {wrong[0]}")
-        else:
-            notes.append(f"{count:,} digests were recomputed from the reference, and agree")
-    unchecked, verdict = earned.unchecked, earned.verdict
-    if too_low := _RANKS[certificate.level] < _RANKS[level]:
+    if recomputing and not any(steps.values()):
+        steps["recompute"] = list(_recomputed_faults(certificate, notes))
+    faults = tuple(fault for own in steps.values() for fault in own)
+    results = [_result_of(step, own) for step, own in steps.items()]
+    results += [result for result in certificate.report.results if result.status != "pass" and not faults]
+    unchecked = earned.unchecked
+    if _RANKS[certificate.level] < _RANKS[level]:
         unchecked += (f"its level is {certificate.level}, and --level asks for {level}",)
+    verdict = verdict_of(tuple(results), unchecked)
+    signer_checked = bool(public_key) and not faults
     return certificate, Verification(
-        verdict="fail" if faults else "incomplete" if too_low and verdict == "pass" else verdict,
-        certified=earned.certified and not faults and not too_low,
+        format=FORMAT,
+        command="verify",
+        verdict=verdict,
+        version=__version__,
+        settings={"paths": [str(path)], "public_key": public_key, "recompute": recomputing, "level": level},
+        backends={} if faults else certificate.report.backends,
+        unavailable=(),
+        unchecked=unchecked,
+        results=tuple(results),
+        certified=earned.certified and verdict == "pass",
         level=certificate.level,
         grades={} if faults else earned.grades,
-        signer="unsigned"
-        if not certificate.signer
-        else "checked"
-        if public_key and not faults
-        else "unchecked",
-        faults=tuple(faults),
-        unchecked=unchecked,
+        signer="checked" if signer_checked else "unchecked" if certificate.signer else "unsigned",
+        faults=faults,
         notes=tuple(notes),
     )
+
+
+def _result_of(step: str, faults: list[str]) -> Result:
+    return Result(
+        check="verify",
+        backend="host",
+        op="",
+        subject=step,
+        status="fail" if faults else "pass",
+        oracle="certificate",
+        cases=1,
+        mismatches=int(bool(faults)),
+        message="; ".join(faults) or None,
+    )
+
+
+def _recomputed_faults(certificate: Certificate, notes: list[str]) -> Iterator[str]:
+    require_ieee_host()
+    count, wrong = recompute(certificate)
+    if wrong:
+        yield f"{len(wrong):,} of {count:,} digests are not the reference's, such as {wrong[0]}"
+    else:
+        notes.append(f"{count:,} digests were recomputed from the reference, and agree")
 
 
 def _seal_faults(document: dict[str, Any], certificate: Certificate, public_key: str | None) -> Iterator[str]:
@@ -108,7 +133,7 @@ def _seal_faults(document: dict[str, Any], certificate: Certificate, public_key:
         yield f"it names another key than the one given: {signer}" if signer else "it is not signed"
 
 
-def _claim_faults(certificate: Certificate, settings: _Settings, earned: Assessment) -> Iterator[str]:
+def _scope_faults(certificate: Certificate, settings: _Settings) -> Iterator[str]:
     scope, report = certificate.scope, certificate.report
     if hash_of(scope) not in released_scopes() and scope != scope_of(scope.level):
         yield f"its scope is not what {scope.level} has required in any release up to this one"
@@ -118,6 +143,10 @@ def _claim_faults(certificate: Certificate, settings: _Settings, earned: Assessm
         yield "its seed is not one that its report ran with"
     if certificate.suite.version != report.version:
         yield "it names more than one version of the suite"
+
+
+def _grade_faults(certificate: Certificate, earned: Assessment) -> Iterator[str]:
+    report = certificate.report
     because = "".join(f"; {cause}" for cause in earned.unchecked if cause not in report.unchecked)
     for stated in {certificate.verdict, report.verdict} - {earned.verdict}:
         yield f"its verdict is {stated}, and its content earns {earned.verdict}{because}"

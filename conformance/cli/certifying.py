@@ -1,7 +1,6 @@
 """The commands about certificates. Their modules are imported as they run, to keep other commands quick."""
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast, get_args
 
@@ -17,7 +16,6 @@ from conformance.cli.checking import check_destinations, deliver
 from conformance.ops.errors import UsageError
 from conformance.ops.files import write_atomically
 from conformance.request import Request, paths_of
-from conformance.results import EXIT_STATUS
 from conformance.views.terminal import progress_bars, say
 
 if TYPE_CHECKING:
@@ -29,10 +27,6 @@ _LEVELS = "|".join(get_args(LevelName))
 def _level(word: str) -> LevelName:
     check_choice("--level", word, get_args(LevelName))
     return cast(LevelName, word)
-
-
-def _json(value: msgspec.Struct) -> str:
-    return json.dumps(msgspec.to_builtins(value), indent=1) + "\n"
 
 
 def certify(
@@ -63,15 +57,13 @@ def certify(
     """Put each real device on trial, and write a certificate of what it earned."""
     from conformance.certificates.issuing import Examination
     from conformance.certificates.printing import print_issued
-    from conformance.certificates.seal import holds_a_key, load_private_key, sealed
+    from conformance.certificates.seal import load_private_key, sealed
     from conformance.reproducers import check_folder
 
     chosen, options = _level(level), o.backend_options(icds, loosen, timeout, require)
     request = Request("certify", tuple(backends or ()), tuple(ops or ()), seed, options=options)
     signing = load_private_key(key) if key else None
-    check_destinations([], destinations := [path for path in (out, report, junit) if path])
-    for path in filter(holds_a_key, destinations):
-        raise UsageError(f"{path}: holds a key, and a key is never overwritten")
+    check_destinations([*map(Path, options.icds)], [path for path in (out, report, junit) if path])
     # Nothing can be put beside a pipe or a device.
     beside = (
         Path("certificate") if (out.exists() and not out.is_file()) or out.parts[:2] == ("/", "dev") else out
@@ -85,7 +77,7 @@ def certify(
     try:
         # A run with nothing to tell must not replace an earlier certificate.
         if certificate.report.results:
-            write_atomically(out, _json(certificate).encode())
+            write_atomically(out, json.dumps(msgspec.to_builtins(certificate), indent=1).encode() + b"\n")
     finally:
         deliver(certificate.report, as_json, report, junit, verbose)
     say(console)
@@ -144,19 +136,21 @@ def verify(
         str, typer.Option("--level", metavar=_LEVELS, help="The least level that will do.")
     ] = "quick",
     as_json: o.Json = False,
+    report: o.ReportFile = None,
+    junit: o.JunitFile = None,
 ) -> None:
     """Check a certificate. Needs no device."""
     from conformance.certificates.printing import print_verification
     from conformance.certificates.seal import load_public_key
     from conformance.certificates.verifying import verify_file
 
+    check_destinations([file], [path for path in (report, junit) if path])
     signer = load_public_key(public_key) if public_key else None
     certificate, found = verify_file(file, signer, recomputing=recompute, level=_level(level))
-    if as_json:
-        sys.stdout.write(_json(found))
-    else:
-        print_verification(Console(), certificate, found)
-    raise typer.Exit(EXIT_STATUS[found.verdict])
+    deliver(
+        found, as_json, report, junit, show=lambda console: print_verification(console, certificate, found)
+    )
+    raise typer.Exit(found.exit_status)
 
 
 def compare(

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -17,7 +18,7 @@ from conformance.cluster import conduct_across
 from conformance.corpus.loading import CASE_SUFFIXES
 from conformance.laws.choices import LawChoices
 from conformance.ops.errors import UsageError
-from conformance.ops.files import check_writable, write_atomically
+from conformance.ops.files import check_writable, decode_text, write_atomically
 from conformance.reproducers import INDEX, check_folder, export_reproducers
 from conformance.request import Request, paths_of
 from conformance.results import Report
@@ -30,10 +31,20 @@ OnlyLaws = Annotated[
 ]
 
 
+def _holds_a_key(path: Path) -> bool:
+    with suppress(OSError, UsageError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return decode_text(file.read(256), str(path)).lstrip().startswith("-----BEGIN ")
+    return False
+
+
 def check_destinations(sources: list[Path], destinations: list[Path]) -> None:
     taken = {Path(os.path.realpath(path)) for path in sources}
     for path in destinations:
         check_writable(path)
+        if _holds_a_key(path):
+            raise UsageError(f"{path}: holds a key, and a key is never overwritten")
         real = Path(os.path.realpath(path))
         if real in taken:
             raise UsageError(f"{path}: is named twice, and saving a report there would overwrite the other")
@@ -60,7 +71,7 @@ def carry_out(
 ) -> NoReturn:
     if reproducers:
         check_folder(reproducers, request)
-    sources = [*request.paths, *filter(None, [request.laws.defendants])]
+    sources = [*request.paths, *map(Path, request.options.icds), *filter(None, [request.laws.defendants])]
     check_destinations(sources, [path for path in (saved, junit) if path])
     report = conductor() if conductor else _conduct(request)
     deliver(report, as_json, saved, junit, verbose)

@@ -19,7 +19,8 @@ Backends = Annotated[
     Option(
         "--backend",
         metavar="SEL",
-        help="reference, opencl[:N], cuda[:N], pycuda[:N] or ptx[:sm_NN]. Repeatable. Default: all found.",
+        help="reference, opencl[:N], cuda[:N], pycuda[:N], ptx[:sm_NN], webgpu[:N] or a plug-in. Repeatable. "
+        "Default: those found.",
     ),
 ]
 Ops = Annotated[

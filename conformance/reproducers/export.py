@@ -1,27 +1,27 @@
 """Writes a folder for each finding, runs it, and keeps an index that says what came of each."""
 
+import inspect
 import json
 import os
 import re
-import subprocess
-import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from importlib.resources import files
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from conformance.backends.dialects import DIALECTS
-from conformance.backends.interface import Backend, Options
-from conformance.backends.opencl import _SCRUBBED
-from conformance.backends.option_table import OPTIONS
-from conformance.backends.render import entry_name, render
+from conformance.backends.interface import Backend
+from conformance.backends.opencl import SCRUBBED
+from conformance.backends.plugins import PluginBackend
+from conformance.backends.render import entry_name
 from conformance.backends.selection import open_backends
+from conformance.backends.worker import NOT_TRIED, WorkerBackend
 from conformance.ops.errors import ConformanceError, UsageError
 from conformance.ops.files import check_writable, write_atomically
 from conformance.ops.types import Array, bits_of
 from conformance.plan import COMMANDS, Plan
+from conformance.reproducers.confirm import confirmation
 from conformance.reproducers.locate import TRIES, Fault, find_fault, reruns_of
 from conformance.reproducers.shrink import shrink
 from conformance.request import Request
@@ -32,9 +32,10 @@ from conformance.views.text import headline, printable, title
 FORMAT = 1
 INDEX = "reproducers.txt"
 
-_APIS = {"opencl": "opencl", "cuda": "cuda", "pycuda": "cuda", "ptx": "cuda"}
-_KERNEL_FILES = {"opencl": "kernel.cl", "cuda": "kernel.cu"}
-_SECONDS_TO_START = 60
+# By a backend's family, the function of host.py that launches there. Any other family is a plug-in.
+_APIS = {"opencl": "opencl", "cuda": "cuda", "pycuda": "cuda", "ptx": "cuda", "webgpu": "webgpu"}
+_KERNEL_FILES = {"opencl": "kernel.cl", "cuda": "kernel.cu", "wgsl": "kernel.wgsl"}
+_HANGS_EXPORTED = 2  # of one backend, since each takes three timeouts
 
 
 class _NoReproducer(Exception):
@@ -82,9 +83,10 @@ class _Exporter:
     opener: Opener
     cleanup: ExitStack
     written: list[Path] = field(default_factory=list)
-    _backends: dict[tuple[str, Options], list[Backend]] = field(default_factory=dict)
+    _backends: dict[str, list[Backend]] = field(default_factory=dict)
     _by_dispatches: dict[object, str] = field(default_factory=dict)
     _by_case: dict[str, str] = field(default_factory=dict)
+    _hangs: Counter[str] = field(default_factory=Counter)
 
     def outcome_of(self, result: Result) -> str:
         # The laws of one op share their dispatches.
@@ -96,41 +98,42 @@ class _Exporter:
                 self._by_dispatches[key] = f"no reproducer: {cause}"
         return self._by_dispatches[key]
 
-    def _open(self, result: Result) -> Backend:
-        name, options = result.backend, self.plan.request_for(result.backend).options
-        # One request may be carried out with the optimiser both on and off.
-        if OPTIONS["optimise"].flag in (result.reproduce or "").split():
-            options = replace(options, optimise=False)
-        if (name, options) not in self._backends:
-            try:
-                found = self.cleanup.enter_context(self.opener((name,), options))
-            except ConformanceError as error:
-                raise _NoReproducer(error) from None
-            self._backends[name, options] = found.backends
-        for backend in self._backends[name, options]:
-            if backend.device.name == self.report.backends[name].name:
+    def _open(self, name: str) -> WorkerBackend:
+        if name not in self._backends:
+            opening = self.opener((name,), self.plan.request_for(name).options)
+            self._backends[name] = self.cleanup.enter_context(opening).backends
+        for backend in self._backends[name]:
+            if isinstance(backend, WorkerBackend) and backend.device.name == self.report.backends[name].name:
                 return backend
         raise _NoReproducer("the device that failed cannot be opened here")
 
-    def _export(self, result: Result) -> str:
+    def _locate(self, result: Result) -> tuple[WorkerBackend, Fault]:
         reruns = list(reruns_of(result, self.plan))
-        if not reruns or result.check in ("gauntlet", "audit") or result.backend not in self.report.backends:
-            raise _NoReproducer("it is not a fault of a dispatch")
-        if not (api := _APIS.get(result.backend.partition(":")[0])):
-            raise _NoReproducer("there is a host program for OpenCL and CUDA alone")
-        backend = self._open(result)
-        if not (fault := find_fault(backend, result, reruns)):
+        has_driver = result.backend in self.report.backends and result.backend != "reference"
+        if not reruns or not has_driver or result.check in ("gauntlet", "audit"):
+            raise _NoReproducer("it is not a fault of a driver's dispatch")
+        if (result.message or "").startswith(NOT_TRIED):
+            raise _NoReproducer("it was not tried, after the driver had died on a trivial kernel")
+        self._hangs[result.backend] += result.reason == "hang"
+        if result.reason == "hang" and self._hangs[result.backend] > _HANGS_EXPORTED:
+            raise _NoReproducer(f"only the first {_HANGS_EXPORTED} hangs are exported; --op picks another")
+        try:
+            fault = find_fault(backend := self._open(result.backend), result, reruns)
+        except ConformanceError as error:  # such as a stored program that the reference refuses
+            raise _NoReproducer(error) from None
+        if not fault:
             raise _NoReproducer(
                 "run again, every dispatch gave the reference's bytes, "
                 "so the fault comes and goes or what was expected is in doubt"
             )
+        return backend, fault
+
+    def _export(self, result: Result) -> str:
+        backend, fault = self._locate(result)
         fault, comes_and_goes = shrink(backend, fault)
-        options = self.plan.request.options
-        source = render(
-            fault.program, DIALECTS[api], contract="fma" in options.loosen, width=fault.launch.width
-        )
-        case = _case_of(fault, backend, api) | {"timeout": options.timeout}
-        case["launches"] = 5 * TRIES if comes_and_goes else 2
+        source = backend._source(fault.program, fault.launch.width)
+        timeout = self.plan.request.options.timeout
+        case = _case_of(fault, backend) | {"timeout": timeout, "launches": 5 * TRIES if comes_and_goes else 2}
         key = json.dumps([result.backend, source, case])
         if key not in self._by_case:
             finding = f"{title(result)} on {backend.device.name}, {backend.device.driver}: "
@@ -138,7 +141,7 @@ class _Exporter:
             path = self._write(
                 result, source, {"kind": "reproducer", "format": FORMAT, "finding": printable(finding)} | case
             )
-            self._by_case[key] = f"{path.name}: {_confirmation(path, result, options.timeout)}"
+            self._by_case[key] = f"{path.name}: {confirmation(path, result, timeout)}"
         return self._by_case[key]
 
     def _write(self, result: Result, source: str, case: dict[str, Any]) -> Path:
@@ -148,9 +151,19 @@ class _Exporter:
         _make(path)
         write_atomically(path / case["kernel"], source.encode())
         write_atomically(path / "case.json", json.dumps(case, indent=1).encode() + b"\n")
-        write_atomically(path / "reproduce.py", files(__package__).joinpath("host.py").read_bytes())
+        write_atomically(path / "reproduce.py", host_program(case["api"]).encode())
         self.written.append(path)
         return path
+
+
+def host_program(api: str) -> str:
+    """host.py, without the launchers for other APIs."""
+    from conformance.reproducers import host
+
+    text = inspect.getsource(host)
+    for other in {*_APIS.values(), "plugin"} - {api}:
+        text = text.replace(inspect.getsource(getattr(host, other)) + "\n\n", "")
+    return text
 
 
 def _words(values: Array) -> str:
@@ -168,16 +181,19 @@ def _buffers_of(fault: Fault) -> Iterator[dict[str, Any]]:
             yield described | zeros | {"after": _words(after)}
 
 
-def _case_of(fault: Fault, backend: Backend, api: str) -> dict[str, Any]:
-    launch, number = fault.launch, backend.id.partition(":")[2]
+def _case_of(fault: Fault, backend: WorkerBackend) -> dict[str, Any]:
+    launch, (family, _, number) = fault.launch, backend.id.partition(":")
+    api = _APIS.get(family, "plugin")
     place: dict[str, Any] = {"index": int(number) if number.isdigit() else 0}
     if api == "opencl":
-        place = {"library": next(iter(getattr(backend, "libraries", ())), None), "unset": _SCRUBBED}
+        place = {"library": next(iter(backend.libraries), None), "unset": SCRUBBED}
+    elif api == "plugin" and isinstance(backend, PluginBackend):
+        place |= {"class": backend.target, "switches": backend.switches}
     return {
         "api": api,
         "device": backend.device.name,
         **place,
-        "kernel": _KERNEL_FILES[api],
+        "kernel": _KERNEL_FILES[backend.language if isinstance(backend, PluginBackend) else api],
         "entry": entry_name(fault.program),
         "flags": backend.device.flags,
         "groups": launch.group_count,
@@ -185,22 +201,3 @@ def _case_of(fault: Fault, backend: Backend, api: str) -> dict[str, Any]:
         "buffers": list(_buffers_of(fault)),
         "scalars": {scalar.name: _words(launch.inputs[scalar.name]) for scalar in fault.program.scalars},
     }
-
-
-def _confirmation(path: Path, result: Result, timeout: float) -> str:
-    """The small case has failed in the harness. Only running it shows that it fails without."""
-    if result.backend.startswith("ptx"):
-        return "NOT CONFIRMED: it fails in the emulator, and its host program needs a GPU"
-    # These would send it to another driver than the one that it records.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OCL_ICD_")}
-    command, limit = [sys.executable, str(path.absolute() / "reproduce.py")], 3 * timeout + _SECONDS_TO_START
-    try:
-        done = subprocess.run(command, env=environment, capture_output=True, timeout=limit, check=False)
-    except subprocess.TimeoutExpired:
-        return "NOT CONFIRMED: its host program did not finish"
-    last = b"".join((done.stdout + done.stderr).strip().splitlines()[-1:]).decode(errors="replace")
-    if done.returncode in (0, 2):
-        return f"NOT CONFIRMED: it fails in the harness, but its host program says: {last}"
-    if result.status == "fail" and result.mismatches and b"\nFAIL: " not in done.stdout:
-        return f"NOT CONFIRMED: its host program fails, but not on wrong bytes: {last}"
-    return "confirmed"

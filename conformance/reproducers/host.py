@@ -2,14 +2,12 @@
 
     python reproduce.py [DRIVER]
 
-DRIVER is an OpenCL driver's library or .icd file, or a CUDA device's number. It needs PyOpenCL, or for CUDA
-cuda-bindings and NVRTC. Exit status: 0 the bytes are right, 1 they are not, 2 there is no device to ask.
+DRIVER is an OpenCL driver's library or .icd file, and otherwise a device's number.
+Exit status: 0 the bytes are right, 1 they are not, 2 there is no device to ask.
 """
 
-import ctypes
 import faulthandler
 import json
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +15,7 @@ from typing import Any, NoReturn
 
 GUARD = 4096  # bytes around each buffer, which the kernel must leave alone
 SHOWN = 16
+SECONDS_TO_START = 30
 
 Arguments = list[tuple[int, int] | bytes]  # a buffer's offset and size in the memory, or a scalar
 Launcher = Callable[[bytearray, Arguments], None]
@@ -29,9 +28,13 @@ def give_up(cause: object) -> NoReturn:
 
 def announce(case: dict[str, Any], name: str) -> None:
     print(f"device: {name}\nflags:  {' '.join(case['flags'])}\nrecorded: {case['finding']}", flush=True)
+    faulthandler.dump_traceback_later(case["timeout"], exit=True)  # a hang ends with status 1
 
 
 def opencl(case: dict[str, Any], source: str, driver: str | None) -> Launcher:
+    """Needs PyOpenCL."""
+    import os
+
     if driver:
         os.environ["OCL_ICD_VENDORS"] = str(Path(driver).resolve()) if Path(driver).exists() else driver
     elif (library := case["library"]) and (Path(library).exists() or not Path(library).is_absolute()):
@@ -65,6 +68,9 @@ def opencl(case: dict[str, Any], source: str, driver: str | None) -> Launcher:
 
 
 def cuda(case: dict[str, Any], source: str, number: str | None) -> Launcher:
+    """Needs cuda-bindings and NVRTC."""
+    import ctypes
+
     from cuda.bindings import driver as cu
     from cuda.bindings import nvrtc
 
@@ -111,6 +117,68 @@ def cuda(case: dict[str, Any], source: str, number: str | None) -> Launcher:
     return launch
 
 
+def webgpu(case: dict[str, Any], source: str, number: str | None) -> Launcher:
+    """Needs wgpu. Binding 0 is the memory, and binding 1 the number of groups and a word an argument."""
+    import wgpu
+    from wgpu.backends import wgpu_native
+
+    wgpu_native.extras.set_instance_extras(backends=["Primary"])
+    try:
+        adapter = wgpu.gpu.enumerate_adapters_sync()[int(number or case["index"])]
+    except (IndexError, ValueError) as error:
+        give_up(f"no WebGPU adapter was found ({error})")
+    gpu, usage = adapter.request_device_sync(required_limits=adapter.limits), wgpu.BufferUsage
+    announce(case, f"{adapter.info['device']}, {adapter.info['description']}")
+    kinds = enumerate(("storage", "read-only-storage"))
+    bindings = gpu.create_bind_group_layout(
+        entries=[{"binding": n, "visibility": "COMPUTE", "buffer": {"type": kind}} for n, kind in kinds]
+    )
+    stage = {"module": gpu.create_shader_module(code=source), "entry_point": case["entry"]}
+    pipeline = gpu.create_compute_pipeline(
+        layout=gpu.create_pipeline_layout(bind_group_layouts=[bindings]),
+        compute=stage | {"constants": {"group_size": case["group_size"]}},
+    )
+
+    def launch(memory: bytearray, arguments: Arguments) -> None:
+        values = [a[0] if isinstance(a, tuple) else int.from_bytes(a, "little") for a in arguments]
+        words = b"".join(value.to_bytes(4, "little") for value in (case["groups"], *values))
+        buffers = [
+            gpu.create_buffer_with_data(data=data, usage=usage.STORAGE | usage.COPY_SRC)
+            for data in (memory, words)
+        ]
+        entries = [{"binding": n, "resource": {"buffer": buffer}} for n, buffer in enumerate(buffers)]
+        rows = -(-case["groups"] // gpu.limits["max-compute-workgroups-per-dimension"])
+        encoder = gpu.create_command_encoder()
+        work = encoder.begin_compute_pass()
+        work.set_pipeline(pipeline)
+        work.set_bind_group(0, gpu.create_bind_group(layout=bindings, entries=entries))
+        work.dispatch_workgroups(-(-case["groups"] // rows), rows)
+        work.end()
+        gpu.queue.submit([encoder.finish()])
+        memory[:] = gpu.queue.read_buffer(buffers[0])
+
+    return launch
+
+
+def plugin(case: dict[str, Any], source: str, number: str | None) -> Launcher:
+    """Needs the plug-in's package, whose class builds and launches."""
+    import pkgutil
+
+    import numpy as np
+
+    try:
+        driver = pkgutil.resolve_name(case["class"])(int(number or case["index"]), tuple(case["switches"]))
+    except Exception as error:
+        give_up(f"{case['class']} opened no device ({error})")
+    announce(case, f"{driver.device.name}, {driver.device.driver}")
+    kernel = driver.build(source, case["entry"])
+
+    def launch(memory: bytearray, arguments: Arguments) -> None:
+        driver.launch(kernel, np.frombuffer(memory, np.uint8), arguments, case["groups"], case["group_size"])
+
+    return launch
+
+
 def bytes_of(words: str) -> bytes:
     return b"".join(int(word, 16).to_bytes(len(word) // 2 - 1, sys.byteorder) for word in words.split())
 
@@ -153,15 +221,15 @@ def main() -> int:
     here = Path(__file__).parent
     case = json.loads((here / "case.json").read_bytes())
     source = (here / case["kernel"]).read_text("utf-8-sig")
-    faulthandler.dump_traceback_later(case["timeout"], exit=True)  # a hang ends with status 1
+    faulthandler.dump_traceback_later(max(case["timeout"], SECONDS_TO_START), exit=True)
     try:
-        launch = {"opencl": opencl, "cuda": cuda}[case["api"]](case, source, "".join(sys.argv[1:2]))
+        launch = globals()[case["api"]](case, source, "".join(sys.argv[1:2]))
     except ImportError as error:
         give_up(error)
     for number in range(case["launches"]):
         faulthandler.dump_traceback_later(case["timeout"], exit=True)
         if lines := differences(case, launch, 0xA1 + number % 57):
-            print(*lines[:SHOWN], f"FAIL: {len(lines)} wrong, in launch {number + 1}", sep="\n")
+            print(*lines[:SHOWN], f"FAIL: {len(lines)} wrong, in launch {number + 1}", sep="\n", flush=True)
             return 1
     print(f"PASS: every byte was right in {case['launches']} launches")
     return 0

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from conformance import BackendUnavailable, Device, DeviceError, Unsupported
@@ -47,7 +47,7 @@ void launch(void **argument, uint count, uint size) {{
 
 class HostCompiler:
     language = "opencl"
-    switches: Sequence[str] = tuple(FLAGS)
+    switches: Mapping[str, str] = FLAGS
     device_count = 1
 
     def __init__(self, index: int, switches: Sequence[str]) -> None:
