@@ -32,7 +32,9 @@ static void add(const uint64_t *a, unsigned i) {
 static void echo(const uint64_t *a, unsigned i) { if (i < a[1]) ((uint64_t *)HOST(a[0]))[i] = a[2 + i]; }
 static void fault(const uint64_t *a, unsigned i) { unreported = ILLEGAL_ADDRESS; }
 
-static const Kernel kernels[] = {{"k_add_u32", "848484", add}, {"k_echo", "841824", echo}, {"k_fault", "84", fault}, {0}};
+static const Kernel kernels[] = {
+    {"k_add_u32", "848484", add}, {"k_sub_u32", "848484", add}, /* wrong on purpose */
+    {"k_echo", "841824", echo}, {"k_fault", "84", fault}, {0}};
 
 int cuInit(unsigned flags) {
     char *text = getenv("STANDIN_DEVICES");

@@ -4,11 +4,13 @@ import codecs
 import hashlib
 import json
 from collections import Counter
+from functools import cache
 from unittest.mock import patch
 
 import jsonschema
 import msgspec
 import pytest
+from conftest import ROOT
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from lying_driver import lying_opener
 
@@ -16,9 +18,9 @@ from conformance.backends.interface import Options
 from conformance.certificates import load_document
 from conformance.certificates.controls import run_controls
 from conformance.certificates.grading import assess
-from conformance.certificates.issuing import Examination
+from conformance.certificates.issuing import Examination, Part
 from conformance.certificates.publish import SCHEMA
-from conformance.certificates.scope import hash_of, scope_of, this_suite
+from conformance.certificates.scope import hash_of, scope_of
 from conformance.certificates.seal import content_of, sealed, spelled
 from conformance.certificates.verifying import verify_file
 from conformance.ops import registry
@@ -139,8 +141,7 @@ def spoiled(value):
 
 @pytest.mark.parametrize("key", [KEY, None])
 def test_no_value_can_be_changed_or_dropped(issued, verify, monkeypatch, key):
-    suite = this_suite()  # which takes most of a verification's time
-    monkeypatch.setattr("conformance.certificates.verifying.this_suite", lambda: suite)
+    monkeypatch.setattr("conformance.certificates.verifying.scope_of", cache(scope_of))
     outcomes = Counter()
     for edited in spoiled(json.loads(msgspec.json.encode(sealed(issued, key)))):
         try:
@@ -157,19 +158,13 @@ def test_deep_nesting_is_refused(document, verify):
         verify(document)
 
 
-def test_the_pictures_of_all_stages_share_one_allowance_and_are_sealed(verify, no_controls, monkeypatch):
-    def pictures_within(allowance):
-        monkeypatch.setattr("conformance.gallery.PICTURE_BYTES", allowance)
-        return [result.picture for result in examination._joined().results if result.picture]
-
-    with library_of("mul_add.f32"):
-        examination = Examination(Request("certify", (DEVICE,), options=Options(loosen=("ftz",))), "standard")
-        certificate = sealed(examination.conduct(), KEY)
-    found = verify(msgspec.json.encode(certificate), library=["mul_add.f32"], recomputing=True)
-    assert (found.verdict, found.faults, found.certified) == ("fail", (), False)
-    every = pictures_within(1 << 20)
-    assert len(every) > 2
-    assert len(pictures_within(every[0].weight)) == 1
+def test_the_pictures_of_all_stages_share_one_allowance(monkeypatch):
+    stage = load_document(ROOT / "tests/samples/report-1-pictures.json")
+    pictures = [result.picture for result in stage.results if result.picture]
+    monkeypatch.setattr("conformance.gallery.PICTURE_BYTES", sum(picture.weight for picture in pictures))
+    examination = Examination(request := Request("certify"), "standard")
+    examination.parts = dict.fromkeys(("alone", "shared", "unoptimised"), Part(request, stage))
+    assert 0 < sum(1 for result in examination._joined().results if result.picture) <= len(pictures)
 
 
 def test_another_key_and_a_cut_file_are_refused(issued, document, verify):

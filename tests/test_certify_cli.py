@@ -74,12 +74,14 @@ def test_a_quick_run_verifies_and_a_loosened_one_fails_and_differs(cli, tmp_path
     assert (other.returncode, other.json["certified"]) == (1, False)
     assert [step["subject"] for step in other.json["results"] if step["status"] == "fail"] == ["seal"]
 
-    loose = cli(*QUICK, "--out", "loose.json", "--loosen", "fma", "--json")
+    loose = cli(*QUICK, "--out", "loose.json", "--backend", "opencl:0", "--loosen", "fma", "--json")
     assert (loose.returncode, loose.json["verdict"]) == (1, "fail")
     assert "UNSIGNED" in loose.stderr
     assert "loose.json.reproducers/quick" in loose.stderr
     assert list(tmp_path.glob("loose.json.reproducers/quick/*parity-mul_add.f32/reproduce.py"))
-    assert verify_file(tmp_path / "loose.json")[1].verdict == "fail"
+    certificate, found = verify_file(tmp_path / "loose.json", recomputing=True)
+    assert (found.verdict, found.faults, found.certified) == ("fail", (), False)
+    assert any(result.picture for result in certificate.report.results)
     compared = cli("compare", "strict.json", "loose.json")
     assert compared.returncode == 1
     assert "1 of 1 op(s) differ" in compared.stdout

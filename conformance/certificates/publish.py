@@ -14,7 +14,8 @@ SCHEMA = Path(__file__).parent / f"certificate-{FORMAT}.schema.json"
 
 
 def schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Certificate)}
+    parts = json.loads(json.dumps(msgspec.json.schema(Certificate)))  # a default may be a tuple
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **parts}
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -107,6 +108,7 @@ def release_scopes() -> None:
     write_atomically(RELEASED, json.dumps(document, indent=1).encode() + b"\n")
 
 
+@cache
 def this_suite() -> Suite:
     """The hash is of `sha256sum`'s listing of the files, in order of their names, and with LF line ends."""
     listing = {}
