@@ -141,10 +141,9 @@ def test_a_fault_that_does_not_come_again_still_fails(tmp_path):
 
 def test_unshrunk_failures_are_each_saved_as_they_ran_and_replay(tmp_path):
     backend = Faulty(lambda program, run: {name: ~x for name, x in run(program).items()})
-    _, findings, cases = fuzz(backend, tmp_path, 3, globs=("xor.u32",), shrink=False)
-    assert [(f.mismatches, f"program {n} is not shrunk" in f.message) for n, f in enumerate(findings)] == [
-        (1, True)
-    ] * 3
+    _, findings, cases = fuzz(backend, tmp_path, 3, globs=("xor.[iu]*",), shrink=False)
+    assert [finding.mismatches for finding in findings] == [1, 1, 1]
+    assert all(f"program {n} is not shrunk" in finding.message for n, finding in enumerate(findings))
     assert len(cases) == 3
     assert any(len(case.compared) < len(case.program.outputs) for case in cases)
     assert conformance.replay(tmp_path, backends="reference").verdict == "pass"
