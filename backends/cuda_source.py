@@ -12,7 +12,7 @@ from conformance.backends.ptx.parse import code_of, opcodes_in
 from conformance.backends.source import Parameter, Signature, Source
 from conformance.ops.errors import DeviceError, UsageError
 
-_SCALARS = {"float": "f32", "double": "f64", "bool": "u8", "signed char": "i8"}
+_SCALARS = {"float": "f32", "double": "f64", "bool": "u8", "signed char": "i8", "__half": "f16"}
 for _name, _width in (("char", 8), ("short", 16), ("int", 32), ("long", 64), ("long long", 64)):
     _SCALARS |= {_name: f"i{_width}", f"unsigned {_name}": f"u{_width}"}
 _VECTORS = {"float": "f32", "double": "f64", "int": "i32", "uint": "u32", "uchar": "u8"}
@@ -23,6 +23,7 @@ _PROBE = "\n".join(
     [
         '#line 1 "(the probe of the kernel\'s parameters)"',
         "#pragma nv_diag_suppress 1215, 1444",  # double4 is deprecated
+        "struct __half;",
         "namespace conformance_probe {",
         "template <class T> struct Type { static const int n = 0; };",
         "template <class T> struct Type<const T> : Type<T> {};",
@@ -64,9 +65,20 @@ _MACROS = {
 }
 _CONSTANTS = "".join(f"#ifndef {name}\n#define {name} {value}\n#endif\n" for name, value in _MACROS.items())
 _STANDARD = dict.fromkeys(("math", "float", "limits"), _CONSTANTS) | {"stdint": _INTEGERS}
-_STANDARD |= dict.fromkeys(("stdio", "stdlib", "stddef", "assert"), "")
+_STANDARD |= dict.fromkeys(("stdio", "stdlib", "stddef", "assert", "string", "time"), "")
 _HEADERS = {form.format(name): text for name, text in _STANDARD.items() for form in ("{}.h", "c{}")}
 _HEADERS |= dict.fromkeys(("cuda.h", "cuda_runtime.h", "device_launch_parameters.h"), _CONSTANTS)
+_IN_STD = (
+    "abs fabs fmin fmax fma fmod floor ceil trunc round rint copysign isnan isinf isfinite sqrt cbrt hypot "
+    "exp exp2 expm1 log log2 log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh erf erfc"
+)
+_HEADERS["cmath"] += f"namespace std {{ {' '.join(f'using ::{name};' for name in _IN_STD.split())} }}\n"
+_HEADERS["cstdint"] += "".join(
+    f"namespace std {{ using ::int{n}_t; using ::uint{n}_t; }}\n" for n in (8, 16, 32, 64)
+)
+# These serve only host code, which is left out.
+_OF_THE_HOST = "algorithm chrono fstream iomanip iostream memory numeric random sstream string vector"
+_HEADERS |= dict.fromkeys(_OF_THE_HOST.split(), "namespace std {}\n")
 
 
 class CompiledSource(NamedTuple):
@@ -86,14 +98,17 @@ def compile_source(source: Source, architecture: str, loosen: Sequence[str]) -> 
         try:
             compiled = _with_any_toolkit_header(source.after() + _PROBE, flags, names)
         except DeviceError as error:
-            _with_any_toolkit_header(
-                source.after(), flags, ()
-            )  # if the file itself is at fault, this says how
+            # If the file itself is at fault, this says how.
+            _with_any_toolkit_header(source.after(), flags, ())
             found = re.findall(r"__global__[^;{]*?\b(?!__)(\w+)\s*\(", source.text)
             if source.plain_name not in found:
                 raise source.no_such_kernel(found) from None
-            cause = f"{source.entry} is not one kernel; name it in full, as in 'ns::scale<float>'"
-            raise UsageError(f"{source.path}: {cause}. {error}") from None
+            cause = f"{source.entry} is overloaded, a template or in a namespace"
+            cause += "; name one kernel in full, as in 'ns::scale<float>'"
+            complaint = re.search(r"error: (.*)", str(error))
+            if source.entry != source.plain_name and complaint:
+                cause += f" ({complaint[1]})"
+            raise UsageError(f"{source.path}: {cause}") from None
     entry, probe = compiled.names
     if not re.search(rf"\.entry\s+{re.escape(entry)}\b", compiled.ptx):
         raise UsageError(f"{source.path}: {source.entry} is not a __global__ function")

@@ -4,10 +4,12 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from msgspec.structs import replace
 
@@ -15,7 +17,16 @@ from conformance.backends.dialects import OPENCL
 from conformance.backends.interface import Span
 from conformance.backends.opencl_driver import OpenCLDriver, describe
 from conformance.backends.receipts import Provenance
-from conformance.backends.source import Grid, Language, Local, Parameter, Signature, Source, spell_extent
+from conformance.backends.source import (
+    Grid,
+    Language,
+    Local,
+    Parameter,
+    Signature,
+    Source,
+    poison_of,
+    spell_extent,
+)
 from conformance.ops.errors import DeviceError, Unsupported, UsageError
 from conformance.ops.types import Array
 
@@ -24,6 +35,16 @@ _ELEMENTS |= {f"u{name}": f"u{element[1:]}" for name, element in _ELEMENTS.items
 _ELEMENTS |= {"half": "f16", "float": "f32", "double": "f64"}
 _LINK = "included-"
 _REFUSED_GROUPS = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.INVALID_WORK_ITEM_SIZE)
+
+_MIRRORS = [
+    f"static inline size_t conformance_{own}(uint d) {{ return get_{count}(d) - 1 - get_{own}(d); }}\n"
+    f"#undef get_{own}\n#define get_{own} conformance_{own}"
+    for own, count in (("global_id", "global_size"), ("local_id", "local_size"), ("group_id", "num_groups"))
+]
+_SOILER = """kernel void soil(volatile local uint *words, uint count, uint poison) {
+    for (uint n = 0; n < count; n++) words[n] = poison;
+}"""
+_BYTES_SOILED = 1 << 17
 
 
 class OpenCLSourceDriver(OpenCLDriver):
@@ -44,16 +65,52 @@ class OpenCLSourceDriver(OpenCLDriver):
             raise source.no_such_kernel(names)
         kernel = cl.Kernel(program, source.entry)
         group = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._device)
-        parameters = tuple(_parameter(kernel, n, source.text) for n in range(kernel.num_args))
-        return kernel, Signature(parameters, tuple(group) if any(group) else None)
+        parameters = [_parameter(kernel, n) for n in range(kernel.num_args)]
+        if not (source.loosen or source.mirrored):  # those follow a plain build, whose arguments fitted
+            parameters = self._seen_through(parameters, source)
+        return kernel, Signature(tuple(parameters), tuple(group) if any(group) else None)
+
+    def _seen_through(self, parameters: list[Parameter], source: Source) -> list[Parameter]:
+        """Drivers give only the name of a typedef or a struct, so a further kernel asks the compiler."""
+        unknown = [n for n, p in enumerate(parameters) if p.space != "other" and not p.element]
+        if not unknown:
+            return parameters
+        names = [name for name in _ELEMENTS if name != "half"]
+        names = [name for name in names if name != "double" or "f64" in self.device.features]
+        lines = ["kernel void conformance_probe(global uint *conformance_out) {"]
+        for n in unknown:
+            base = parameters[n].spelled.rstrip("* ")
+            number = " + ".join(
+                f"{number} * __builtin_types_compatible_p({base}, {name}{lanes})"
+                for number, name in enumerate(names, 1)
+                for lanes in ("", 2, 3, 4, 8, 16)
+            )
+            size = f"sizeof({base})" if parameters[n].space == "value" else 0
+            lines.append(f"conformance_out[{2 * n}] = {number}; conformance_out[{2 * n + 1}] = {size};")
+        try:
+            program = self._program_of(source._replace(text="\n".join([source.text, "", *lines, "}"])))
+        except DeviceError:
+            return parameters  # a compiler that lacks the built-in; such arguments go unchecked
+        answers = np.zeros((len(parameters), 2), np.uint32)
+        buffer = cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=answers)
+        (probe := cl.Kernel(program, "conformance_probe")).set_arg(0, buffer)
+        self._run_grid(probe, Grid((1,), (1,)))
+        cl.enqueue_copy(self._queue, answers, buffer)
+        for n in unknown:
+            number, size = answers[n].tolist()
+            element = _ELEMENTS[names[number - 1]] if number else None
+            parameters[n] = parameters[n]._replace(element=element, size=size or None)
+        return parameters
 
     def _program_of(self, source: Source) -> Any:
         loosen = (*self._loosened, *source.loosen)
         flags = [*describe(self._device, loosen, self._optimise).flags, "-cl-kernel-arg-info"]
-        text = source.after(OPENCL.contraction_line.format("ON" if "fma" in loosen else "OFF"))
+        contraction = OPENCL.contraction_line.format("ON" if "fma" in loosen else "OFF")
+        text = source.after(contraction, *_MIRRORS * source.mirrored)
+        folders = source.folders if "include" in text else ()  # new links would defeat a driver's cache
         # Drivers split flags at spaces and disagree about quotes, so each folder is reached by a link.
         with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-            links = {f"{scratch}/{_LINK}{n}": folder for n, folder in enumerate(source.folders)}
+            links = {f"{scratch}/{_LINK}{n}": folder for n, folder in enumerate(folders)}
             for link, folder in links.items():
                 Path(link).symlink_to(Path(folder).absolute())
             # The plain binding: PyOpenCL's wrapper adds its own include folder, and words around the log.
@@ -101,9 +158,21 @@ class OpenCLSourceDriver(OpenCLDriver):
                     kernel.set_arg(position, cl.LocalMemory(argument.size))
                 else:
                     _set_value(kernel, position, argument)
+            if not self._buffers_apart and (local or _local_bytes(kernel, device)):
+                self._soil_local_memory(poison_of(memory))
             self._run_grid(kernel, grid)
             for block, whole in zip(blocks, wholes, strict=True):
                 cl.enqueue_copy(self._queue, block, whole)
+
+    @cached_property
+    def _soiler(self) -> Any:
+        return self.build(_SOILER, "soil")
+
+    def _soil_local_memory(self, poison: int) -> None:
+        """Where a driver does not clear it, a kernel that reads it unset then gives other bytes."""
+        kernel, size = self._soiler.kernel, min(_BYTES_SOILED, self._device.local_mem_size * 7 // 8)
+        kernel.set_args(cl.LocalMemory(size), np.uint32(size // 4), np.uint32(poison * 0x01010101))
+        self._run_grid(kernel, Grid((16 * self._device.max_compute_units,), (1,)))
 
     def _run_grid(self, kernel: Any, grid: Grid) -> None:
         threads = tuple(count * size for count, size in zip(*grid, strict=True))
@@ -116,6 +185,10 @@ class OpenCLSourceDriver(OpenCLDriver):
             raise Unsupported("unsupported-size", cause) from None
 
 
+def _local_bytes(kernel: Any, device: cl.Device) -> int:
+    return int(kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device))
+
+
 def _set_value(kernel: Any, position: int, value: bytes) -> None:
     try:
         kernel.set_arg(position, value)
@@ -126,15 +199,12 @@ def _set_value(kernel: Any, position: int, value: bytes) -> None:
         raise UsageError(f"{kernel.function_name}: {cause}") from None
 
 
-def _parameter(kernel: Any, position: int, text: str) -> Parameter:
+def _parameter(kernel: Any, position: int) -> Parameter:
     info, spaces = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
     name, spelled = (kernel.get_arg_info(position, what) for what in (info.NAME, info.TYPE_NAME))
     base = spelled.rstrip("* ")
     if re.fullmatch(r"image\w+_t|sampler_t|queue_t", base):
         return Parameter(name, "other", spelled)
-    # Drivers give a typedef's name. One that the file defines in a single way can be seen through.
-    meanings = set(re.findall(rf"\btypedef\s+([\w ]+?)\s+{re.escape(base)}\s*;", text))
-    base = meanings.pop() if len(meanings) == 1 and not re.search(r"#\s*if", text) else base
     scalar, lanes = re.findall(r"(?s)(.*?)(\d*)$", base.replace("unsigned ", "u"))[0]
     element = _ELEMENTS.get(scalar)
     if spelled.endswith("*"):

@@ -28,21 +28,26 @@ class Source(NamedTuple):
     defines: tuple[str, ...] = ()  # NAME or NAME=VALUE
     folders: tuple[str, ...] = ()  # searched for includes
     loosen: tuple[str, ...] = ()  # beyond what the backend was opened with
+    mirrored: bool = False  # in OpenCL: threads and groups take their numbers from the other end
 
     @property
     def plain_name(self) -> str:
         """The kernel's name without a namespace or a template's arguments."""
         return self.entry.partition("<")[0].rpartition(":")[2]
 
-    def after(self, *lines: str) -> str:
-        """The text behind these lines and the defines, with its own line numbers.
+    @property
+    def name_in_logs(self) -> str:
+        return "".join(c if c.isprintable() and c not in '"\\' else "_" for c in self.path)
 
-        Defines are lines and not flags, because OpenCL splits its flags at spaces.
-        """
+    @property
+    def define_lines(self) -> list[str]:
+        """Lines and not flags, because OpenCL splits its flags at spaces."""
         pairs = (define.partition("=") for define in self.defines)
-        defines = [f"#define {name} {value if given else 1}" for name, given, value in pairs]
-        name = "".join(c if c.isprintable() and c not in '"\\' else "_" for c in self.path)
-        return "\n".join([*lines, *defines, f'#line 1 "{name}"', self.text, ""])
+        return [f"#define {name} {value if given else 1}" for name, given, value in pairs]
+
+    def after(self, *lines: str) -> str:
+        """The text behind these lines and the defines, with its own line numbers."""
+        return "\n".join([*lines, *self.define_lines, f'#line 1 "{self.name_in_logs}"', self.text, ""])
 
     def wrong_language(self) -> Unsupported:
         language = {"opencl": "OpenCL C", "cuda": "CUDA C"}[self.language]
@@ -96,6 +101,11 @@ class SourceDriver(Protocol):
     def launch_grid(
         self, kernel: Any, memory: Array, arguments: Sequence[Span | Local | bytes], grid: Grid
     ) -> None: ...
+
+
+def poison_of(memory: Array) -> int:
+    """A dispatch's memory starts with a guard."""
+    return int(memory[0])
 
 
 def without_local(arguments: Sequence[Span | Local | bytes]) -> tuple[list[Span | bytes], int]:

@@ -34,7 +34,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if _FIXTURE in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("conformance_backends")
-        selectors = (marker.args if marker else ()) or _setting(metafunc.config, "backend") or [""]
+        selectors = [*map(str, marker.args if marker else ())] or _setting(metafunc.config, "backend") or [""]
         found = {name: x for selector in selectors for name, x in _opened(metafunc.config, selector).items()}
         metafunc.parametrize(_FIXTURE, found.values(), ids=list(found), indirect=True)
 

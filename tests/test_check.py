@@ -11,6 +11,7 @@ from lying_driver import lying_backend
 import conformance
 from conformance import Kernel, UsageError, assert_reproducible, f32, u32
 from conformance.backends.selection import Selection
+from conformance.certificates.comparing import compare_files
 from conformance.kernels.plan import conduct_check
 from conformance.kernels.request import request_for_file
 from conformance.kernels.subjects import SourceSubject
@@ -19,6 +20,11 @@ SAMPLES = ROOT / "tests/samples"
 KERNELS = SAMPLES / "kernels.cl"
 ADD = ["in:f32[256]", "in:f32[256]", "out:f32[256]", "u32=256"]
 TREE = ["in:f32[1024]", "out:f32[16]", "local:f32[256]"]
+TYPEDEFS = """#ifndef SMALL
+    typedef long real;
+    #endif
+    typedef struct { float low, high; } Range;
+    kernel void add(global real *x, Range r) {}"""
 
 
 def flags(kernel, arguments, threads):
@@ -62,6 +68,7 @@ def test_an_add_kernel_passes_with_numpys_bytes(cli, tmp_path):
     np.save(tmp_path / "b.npy", np.asfortranarray(b.reshape(16, 16).astype(">f4")))
     arguments = flags("add", ["in:a.npy", "in:b.npy", *ADD[2:]], 256)
     done = cli("check", KERNELS, *arguments, "--local", 64, "--local", 32, "--json")
+    assert done.json["measures"]["group_sizes"]["opencl:0"] == ["64", "32"]
     assert (done.returncode, done.json["warnings"]) == (0, [])
     assert done.json["results"][0]["digest"] == conformance.digest(a + b)
     assert (done.json["results"][-1]["check"], done.json["results"][-1]["status"]) == ("races", "pass")
@@ -110,6 +117,117 @@ def test_an_accumulator_needs_its_starting_contents(check):
     assert "inout" in findings(check(source, ["in:u32[256]", "out:u32[4]"]))["uninitialised"].message
     report = check(source, [np.arange(256, dtype=np.uint32), "inout:u32[4]=1"])
     assert report and digest_in(report) == conformance.digest(np.full(4, 65, np.uint32))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "source"),
+    [
+        (
+            ".cl",
+            "kernel void k(global int *y, local int *s) { y[get_global_id(0)] = s[get_local_id(0)]; }",
+        ),
+        (
+            ".cu",
+            "__global__ void k(int *y) { extern __shared__ int s[];"
+            "y[blockIdx.x * 64 + threadIdx.x] = s[threadIdx.x]; }",
+        ),
+    ],
+)
+def test_local_memory_that_is_read_unset_fails(check, suffix, source):
+    report = check(source, ["out:i32[16384]", "local:i32[64]"], (16384,), suffix)
+    # Which of a driver's threads gets which leftovers is up to it.
+    assert findings(report).keys() in ({"uninitialised"}, {"repeat"})
+
+
+@pytest.mark.parametrize(("barrier", "causes"), [("__syncthreads();", set()), ("", {"repeat"})])
+def test_the_emulator_shows_a_missing_barrier(check, barrier, causes):
+    source = f"""__global__ void k(float *x) {{ __shared__ float s[64];
+        s[threadIdx.x] = x[threadIdx.x]; {barrier} x[threadIdx.x] = s[63 - threadIdx.x]; }}"""
+    assert findings(check(source, ["inout:f32[64]"], (64,), ".cu")).keys() == causes
+
+
+def test_a_barrier_in_a_called_function_is_not_taken_for_a_divergent_one(check):
+    source = """__device__ __noinline__ float swapped(float x) { __shared__ float s[64];
+            s[threadIdx.x] = x; __syncthreads(); return s[63 - threadIdx.x]; }
+        __global__ void k(float *x) { x[threadIdx.x] = swapped(x[threadIdx.x]); }"""
+    assert check(source, ["inout:f32[64]"], (64,), ".cu")
+
+
+@pytest.mark.parametrize("group", [(2048,), (1, 1, 128)])
+def test_the_emulator_refuses_groups_that_no_gpu_takes(check, group):
+    report = check("__global__ void k(int *x) { *x = 1; }", ["out:i32[1]"], group, ".cu", groups=(group,))
+    assert (report.verdict, list(findings(report))) == ("incomplete", ["unsupported-size"])
+
+
+SWAPS = """typedef float real;
+    kernel void k(global const real *x, volatile global uint *sum, local uint *unused, float3 scale) {
+        uint old, new;
+        do { old = atomic_or(sum, 0); new = as_uint(as_float(old) + x[get_global_id(0)] * scale.z); }
+        while (atomic_cmpxchg(sum, old, new) != old); }"""
+SWAPPED = ["in:f32[64]=-100..100", "inout:u32[1]=0", "local:u32[1]", "f32=0,0,1"]
+
+
+def test_float_atomics_fail_even_where_the_driver_keeps_one_order(check):
+    assert "k.cl:5: atomic_cmpxchg" in findings(check(SWAPS, SWAPPED, (64,)))["order"].message
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize("driver", ["pocl-7.1", "intel", "rusticl", "oclgrind"])
+def test_each_driver_builds_what_check_adds_to_a_kernel(icd, tmp_path, driver):
+    (path := tmp_path / "k.cl").write_text(SWAPS)
+    with conformance.open_backend("opencl", icds=icd(driver)) as backend:
+        launch = {"kernel": "k", "threads": 64, "backends": backend, "races": False}
+        with pytest.raises(AssertionError, match="opposite order"):
+            assert_reproducible(path, SWAPPED, **launch)
+        with pytest.raises(UsageError, match="write in:f32"):
+            assert_reproducible(path, ["in:i32[64]", *SWAPPED[1:]], **launch)
+
+
+def test_a_cuda_file_is_taken_with_its_host_code(check):
+    source = """#include <cmath>
+        #include <iostream>
+        #include <vector>
+        using namespace std;
+        static const int FACTOR = 4;
+        static float *on_device;
+        std::vector<float> zeros(int n) { return std::vector<float>(n); }
+        class Timer { cudaEvent_t start; public: Timer() { cudaEventCreate(&start); } };
+        extern "C" {
+        __global__ void k(float *x) { x[threadIdx.x] = std::floor(x[threadIdx.x]) * FACTOR; }
+        void launch() { k<<<1, 64>>>(on_device); }
+        }
+        int main() { /* { */
+        #ifndef QUIET
+            cout << "}" << endl;
+        #endif
+            cudaMalloc(&on_device, zeros(64).size()); }"""
+    x = np.arange(64, dtype=np.float32)
+    report = check(source, [("inout", x + 0.5)], (64,), ".cu")
+    assert report and digest_in(report) == conformance.digest(x * 4)
+
+
+def test_reports_of_one_launch_compare_whatever_else_was_varied(check, tmp_path):
+    np.save(path := tmp_path / "a.npy", x := np.ones(256, np.float32))
+    for name, first, more in (
+        ("a", x, {}),
+        ("b", f"in:{path}", {"repeats": 2, "groups": ((64,), (32,)), "baseline": tmp_path / "a"}),
+        ("c", x, {"defines": ("OFFSET=-2*i+255",)}),
+    ):
+        (tmp_path / name).write_text(check(KERNELS, [first, *ADD[1:]], kernel="add", **more).to_json())
+    verdicts = [compare_files(tmp_path / "a", tmp_path / name).as_report().verdict for name in "bc"]
+    assert verdicts == ["pass", "fail"]
+    with pytest.raises(UsageError, match=r"holds float64.*numpy\.float32"):
+        np.save(path, np.ones(256))
+        check(KERNELS, [f"in:{path}", *ADD[1:]], kernel="add")
+
+
+@pytest.mark.parametrize("option", [["--report", "h.h"], ["--baseline", "key", "--update-baseline"]])
+def test_saving_spares_includes_and_files_that_are_no_baseline(cli, tmp_path, option):
+    (tmp_path / "k.cl").write_text('#include "h.h"\n' + KERNELS.read_text())
+    (tmp_path / "h.h").write_text("// mine")
+    (tmp_path / "key").write_text("// mine")
+    assert cli("check", "k.cl", *flags("add", ADD, 256), *option).returncode == 2
+    assert (tmp_path / option[1]).read_text() == "// mine"
 
 
 def test_a_result_that_equals_the_poison_is_written(check):
@@ -187,9 +305,14 @@ def test_without_oclgrind_races_are_a_warning_unless_they_were_asked_for(check, 
         (KERNELS, [*ADD[:3], "u32=0xffffffff"], ".cl", "write i32=VALUE"),
         (KERNELS, [*ADD[:3], "in:i32[1]"], ".cl", "write i32=VALUE"),
         (KERNELS, [*ADD[:2], "in:f32[256]", ADD[3]], ".cl", "nothing could be compared"),
+        (TYPEDEFS, ["out:f32[256]", "f32=1,2"], ".cl", r"real\* x; write in:i64"),
+        (TYPEDEFS, ["out:i64[256]", "f32=1"], ".cl", "takes 8 bytes, not 4"),
         ("kernel void adds(global int *x) {}", [], ".cl", "did you mean 'adds'"),
         ("kernel void add() {\n  oops;\n}", [], ".cl", r"k\.cl:2:.*oops"),
         ("__global__ void add() {\n  oops;\n}", [], ".cu", r"k\.cu\(2\).*oops"),
+        ("__global__ void add() { oops; }\nint main() { cudaFree(0); }", [], ".cu", r"oops(?s:.*)1 error"),
+        ("int f() { return 1; }\n__global__ void add(int *x) { *x = f(); }", [], ".cu", "a host function"),
+        ("__global__ void add(int *x) {} __global__ void add() {}", [], ".cu", "overloaded.*float>'$"),
         ("__global__ void add(double *x) {}", ["out:f32[256]"], ".cu", r"double\* x"),
         ("__global__ void add(int *x, size_t n) {}", ["out:i32[256]", "u32=1"], ".cu", "write u64=VALUE"),
     ],

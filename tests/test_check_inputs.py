@@ -41,8 +41,10 @@ def test_generated_inputs_keep_to_their_range_and_follow_the_seed():
         ("out:f32[4]=0", "write inout"),
         ("u32=-1", "outside u32"),
         ("in:absent.npy", "cannot be read"),
-        ("in:cut.npy", "not an .npy file"),
-        ("in:objects.npy", "not an .npy file"),
+        ("in:cut.npy", "it is cut short"),
+        ("in:empty.npy", "it is empty"),
+        ("in:text.npy", "not written by numpy.save"),
+        ("in:objects.npy", "pickled objects"),
         ("in:complex.npy", "complex128"),
         (3, "NumPy scalar"),
     ],
@@ -50,6 +52,8 @@ def test_generated_inputs_keep_to_their_range_and_follow_the_seed():
 def test_a_bad_argument_is_named(spec, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("objects.npy", np.array([None]))
+    (tmp_path / "empty.npy").touch()
+    (tmp_path / "text.npy").write_text("1.0, 2.0, 3.0\n")
     np.save("complex.npy", np.ones(4, complex))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "complex.npy").read_bytes()[:-1])
     with pytest.raises(UsageError, match=f"argument 2.*{words}"):
@@ -88,7 +92,7 @@ def test_bad_settings_are_refused(tmp_path, text, words):
 
 def pointed_at(text, language, folder=".", defines=()):
     source = Source(language, "k", text, "k", defines, (str(folder),))
-    return {(c.place.rpartition("/")[2], c.message.split()[0]) for c in pointers_into(source)}
+    return {(c.place.rpartition("/")[2], c.message.split()[0].strip(",")) for c in pointers_into(source)}
 
 
 def test_pointers_follow_includes_and_macros_but_not_comments_dead_branches_or_other_kernels(tmp_path):
@@ -107,15 +111,29 @@ def test_pointers_follow_includes_and_macros_but_not_comments_dead_branches_or_o
         #endif
             atomic_add(n, 1);
         }"""
-    common = {("h.h:3", "native_log"), ("k:2", "mad")}
+    common = {("h.h:3", "native_log"), ("k:2", "mad"), ("k:7", "mad")}
     assert pointed_at(text, "opencl", tmp_path) == common | {("k:11", "sin")}
     assert pointed_at(text, "opencl", tmp_path, ("FAST",)) == common | {("k:9", "half_sin")}
 
 
+def test_pointers_see_through_macros_that_rename_a_function():
+    text = """#define WAVE sin
+        #define TWICE(x) WAVE(WAVE(x))
+        #define UNUSED cos
+        kernel void k(global float *x) {
+            x[0] = TWICE(x[0]);
+            x[1] = GIVEN(x[1]); }"""
+    assert pointed_at(text, "opencl", defines=("GIVEN=native_exp",)) == {
+        ("k:1", "sin"),
+        ("k:5", "sin"),
+        ("k:6", "native_exp"),
+    }
+
+
 def test_only_atomics_on_floats_are_pointed_at():
     text = """extern "C" { __global__ void k(float *__restrict__ sum, unsigned *count) {
-        atomicAdd(count, 1);
-        atomicAdd(&sum[0], __sinf(1)); } }"""
+        atomicAdd(count, 1); atomicAdd(&turn, 1);
+        atomicAdd(&sum[0], __sinf(1)); } } __device__ int turn;"""
     assert pointed_at(text, "cuda") == {("k:3", "atomicAdd"), ("k:3", "__sinf")}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import count
+from operator import gt
 
 import numpy as np
 
@@ -14,13 +15,16 @@ from conformance.backends.ptx.operations import JUNK_BYTE, operation_of
 from conformance.backends.ptx.parse import Module, Variable
 from conformance.backends.ptx.routine import CALLS, Routine
 from conformance.backends.ptx.threads import Batch
-from conformance.backends.source import Grid, Local, without_local
+from conformance.backends.source import Grid, Local, spell_extent, without_local
 from conformance.ops.errors import DeviceError, Unsupported
 from conformance.ops.types import Array
 
 _LANES_IN_A_BATCH = 1 << 15  # enough to hide Python's cost of a step, and few enough for the cache
 _BYTES_IN_A_BATCH = 1 << 26  # of shared and local memory
 _SHARED_BYTES = 48 << 10  # what a GPU gives a kernel that has not asked for more
+_MAX_GROUP, _MAX_GROUPS = (1024, 1024, 64), (2**31 - 1, 65535, 65535)  # along each axis
+_MAX_THREADS = 1024
+_LEADERS = (None, None, 1, 0)  # by launch; the first two differ only in what memory held beforehand
 
 
 class Kernel:
@@ -49,6 +53,8 @@ class Kernel:
         for name, function in module.functions.items():
             routines[name] = Routine(function, outer | own[name], routines)
         self._routine, self._parameters = routines[entry], [own[entry][name] for name in arguments]
+        # A call runs to its end, so a barrier inside one needs all the warps together.
+        self._can_stagger = not any(r.has_barrier for r in routines.values() if r is not self._routine)
 
     def _allocate(self, variable: Variable, *, is_argument: bool = False) -> Symbol:
         # The parameters of a call differ from thread to thread, so they live in local memory.
@@ -66,28 +72,39 @@ class Kernel:
     ) -> None:
         self.launch_grid(memory, arguments, Grid((group_count,), (group_size,)))
 
-    def launch_grid(self, memory: Array, given: Sequence[Span | Local | bytes], grid: Grid) -> None:
-        """`memory` is the global space, and is changed in place."""
+    def launch_grid(
+        self, memory: Array, given: Sequence[Span | Local | bytes], grid: Grid, poison: int | None = None
+    ) -> None:
+        """`memory` is the global space, and is changed in place.
+
+        A user's kernel has not been validated. Its shared and local memory start as the `poison`, and its
+        warps keep other paces from launch to launch.
+        """
         (arguments, dynamic), (group_count, group_size) = without_local(given), grid.counts
         if dynamic > _SHARED_BYTES:
             cause = f"a launch has up to {_SHARED_BYTES} bytes of dynamic shared memory, not {dynamic}"
             raise Unsupported("unsupported-size", cause)
-        if group_size > (limit := self._entry.max_threads or group_size):
+        if group_size > (limit := self._entry.max_threads or _MAX_THREADS):
             raise Unsupported(
                 "unsupported-size", f"this kernel runs in groups of up to {limit}, not {group_size}"
             )
+        for what, extent, most in (("groups", grid.group, _MAX_GROUP), ("grids", grid.groups, _MAX_GROUPS)):
+            if any(map(gt, extent, most)):
+                cause = f"CUDA takes {what} of up to {spell_extent(most)}, not {spell_extent(extent)}"
+                raise Unsupported("unsupported-size", cause)
         spaces = {"global": memory, "param": self._packed(arguments)}
         spaces |= {space: np.array(self._images[space], np.uint8) for space in ("static", "const")}
         shared, local = len(self._images["shared"]) + dynamic + -dynamic % 16, len(self._images["local"])
         bytes_of_a_group = max(1, shared + local * group_size)
         step = max(1, min(_LANES_IN_A_BATCH // group_size, _BYTES_IN_A_BATCH // bytes_of_a_group))
-        number = next(self._launches)
+        number, junk = next(self._launches), JUNK_BYTE if poison is None else poison
+        leaders = _LEADERS[number % len(_LEADERS)] if poison is not None and self._can_stagger else None
         with np.errstate(all="ignore"):
             for first in reversed(range(0, group_count, step)):  # a GPU promises no order among groups
                 groups = min(step, group_count - first)
-                spaces["shared"] = np.full((groups, shared), JUNK_BYTE, np.uint8)
-                spaces["local"] = np.full((groups * group_size, local), JUNK_BYTE, np.uint8)
-                batch = Batch(spaces, first, groups * group_size, group_size, grid, number)
+                spaces["shared"] = np.full((groups, shared), junk, np.uint8)
+                spaces["local"] = np.full((groups * group_size, local), junk, np.uint8)
+                batch = Batch(spaces, first, groups * group_size, group_size, grid, number, leaders)
                 self._routine.run(batch, batch.lanes, is_kernel=True)
 
     def _packed(self, arguments: Sequence[Span | bytes]) -> Array:

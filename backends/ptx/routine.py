@@ -39,6 +39,10 @@ class Routine:
         texts = [" ".join([b.selector, *(i.operands for i in b.instructions)]) for b in self._blocks]
         self._blocks_naming = Counter(name for text in texts for name in set(NAME.findall(text)))
 
+    @property
+    def has_barrier(self) -> bool:
+        return any(block.ending == "barrier" for block in self._blocks)
+
     def run(self, batch: Batch, lanes: Array, *, is_kernel: bool) -> None:
         if self._is_running:
             raise cannot_emulate("recursion")
@@ -48,9 +52,10 @@ class Routine:
             ready: Queue = {0: [lanes]}
             while ready:
                 waiting: Queue = {}
-                while ready:
-                    threads = Threads(registers, np.concatenate(ready.pop(at := min(ready))))
-                    self._follow(at, threads, ready, waiting, is_kernel)
+                for turn in _in_turns(batch, ready) if is_kernel else [ready]:
+                    while turn:
+                        threads = Threads(registers, np.concatenate(turn.pop(at := min(turn))))
+                        self._follow(at, threads, turn, waiting, is_kernel)
                 for parts in waiting.values():
                     _require_whole_groups(batch, np.concatenate(parts))
                 ready = waiting
@@ -77,7 +82,7 @@ class Routine:
             at = parts[0][0]
             must_wait = block.ending == "barrier" and len(threads.lanes) < threads.batch.size
             if len(parts) > 1 or must_wait or (ready and min(ready) <= at):
-                threads.save(others_matter=bool(ready or waiting))
+                threads.save(others_matter=bool(ready or waiting) or threads.batch.leaders is not None)
                 for target, lanes in parts:
                     (waiting if must_wait else ready).setdefault(target, []).append(lanes)
                 return
@@ -119,6 +124,17 @@ class Routine:
             pass_results(threads)
 
         return call
+
+
+def _in_turns(batch: Batch, ready: Queue) -> list[Queue]:
+    """Warps that ran in step would hide a missing barrier."""
+    if batch.leaders is None:
+        return [ready]
+    lanes = {at: np.concatenate(parts) for at, parts in ready.items()}
+    return [
+        {at: [some] for at, all_of in lanes.items() if len(some := all_of[batch.is_leader[all_of] == leads])}
+        for leads in (True, False)
+    ]
 
 
 def _copier(sources: list[Symbol], targets: list[Symbol]) -> Step:

@@ -48,6 +48,7 @@ class Batch:
     group_size: int
     grid: Grid  # of the whole launch
     launch_number: int
+    leaders: int | None = None  # 0 or 1: the even or the odd warps reach each barrier before the others start
 
     @cached_property
     def chance(self) -> np.random.Generator:
@@ -65,6 +66,12 @@ class Batch:
     @cached_property
     def local_ids(self) -> Array:
         return np.tile(np.arange(self.group_size, dtype=np.uint32), self.size // self.group_size)
+
+    @cached_property
+    def is_leader(self) -> Array:
+        warps = self.groups * -(-self.group_size // WARP_SIZE) + self.local_ids // WARP_SIZE
+        leads: Array = warps % 2 == self.leaders
+        return leads
 
     @cached_property
     def alive(self) -> Array:

@@ -11,8 +11,10 @@ from conformance.backends.interface import DEFAULT_TIMEOUT
 from conformance.cli import options as o
 from conformance.cli.checking import carry_out, check_destinations
 from conformance.kernels.arguments import parse_extent
+from conformance.kernels.baseline import check_replaceable
 from conformance.kernels.plan import conduct_check
 from conformance.kernels.request import DEFAULT_REPEATS, request_for_file
+from conformance.kernels.scanning import files_of
 from conformance.kernels.subjects import SourceSubject
 from conformance.ops.errors import UsageError
 from conformance.ops.files import write_atomically
@@ -93,7 +95,7 @@ def check(
         includes=tuple(includes or ()),
         repeats=repeats,
         baseline=baseline,
-        keep_outputs=keep_outputs,
+        keep_outputs=keep_outputs or None,
         races=races,
         backends=tuple(backends or ()),
         seed=seed,
@@ -102,19 +104,23 @@ def check(
     if update and not request.baseline:
         raise UsageError("--update-baseline needs --baseline FILE, or a baseline in the TOML file")
     subject, saved = SourceSubject(request), request.baseline if update else None
-    read = [file, *request.paths, *(argument.file for argument in subject.arguments if argument.file)]
+    read = [
+        file,
+        *files_of(subject.source),
+        *(argument.file for argument in subject.arguments if argument.file),
+    ]
     read += [request.baseline] if request.baseline and not update else []
     check_destinations(read, [path for path in (saved, report, junit) if path])
+    if saved:
+        check_replaceable(saved)
 
     def conductor() -> Report:
         outcome = conduct_check(replace(request, baseline=None) if update else request, subject)
         if saved and outcome:
             write_atomically(saved, outcome.to_json().encode())
         if saved:
-            say(
-                Console(stderr=True),
-                f"{saved}: {'saved' if outcome else 'not saved, since this did not pass'}",
-            )
+            fate = "saved" if outcome else "not saved, since this did not pass"
+            say(Console(stderr=True), f"{saved}: {fate}")
         return outcome
 
     carry_out(request, as_json, report, junit, verbose, conductor)

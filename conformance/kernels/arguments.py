@@ -23,6 +23,12 @@ MAX_BYTES = 1 << 30  # of all the buffers together
 _ROLES = ("in", "out", "inout", "local")
 _FORMS = "in:f32[4096], in:data.npy, out:f32[64], inout:u32[16]=0, local:f32[256] or u32=4096"
 _BUFFER = re.compile(r"(?P<type>\w+)\s*\[(?P<shape>[^\]]*)\]\s*(?:=(?P<contents>.*))?", re.DOTALL)
+_NPY_FAULTS = {
+    "Python objects": "it holds pickled objects, which are never loaded",
+    "greater than file size": "it is cut short",
+    "EOF": "it is empty or cut short",
+    "magic string": "it was not written by numpy.save",
+}
 
 
 class _Narrow(Type):
@@ -164,7 +170,8 @@ def load_array(path: Path) -> Array:
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     except Exception as error:  # NumPy lets through whatever parsing a damaged header raises
-        raise ValueError(f"{path} is not an .npy file of numbers: {error}") from None
+        cause = next((plain for words, plain in _NPY_FAULTS.items() if words in str(error)), error)
+        raise ValueError(f"{path} is not an .npy file of numbers: {cause}") from None
     return mapped
 
 

@@ -1,5 +1,7 @@
 """A saved report of `check`, as the digests that another machine or a later day must give again."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +15,28 @@ _SAME_LAUNCH = {"inputs": "other arguments or another --seed", "global": "anothe
 _MAY_DIFFER = ("defines", "local", "loosen")
 
 
+def check_replaceable(path: Path) -> None:
+    """A slip in --baseline must not cost a key or a certificate."""
+    if path.is_file() and path.stat().st_size:
+        with suppress(UsageError):
+            if load_report(path).command == "check":
+                return
+        raise UsageError(f"{path}: is not a baseline, so it is not replaced; delete it, or name another file")
+
+
 class Baseline:
     """Outputs go by their order, so a kernel may be renamed, or ported to the other language."""
 
     def __init__(self, path: Path, settings: dict[str, Any]) -> None:
-        if not path.exists():
+        if not os.path.lexists(path):
             raise UsageError(f"{path}: there is no such baseline; --update-baseline saves one")
         report = load_report(path)
         if report.command != "check":
             raise UsageError(f"{path}: is a report of `{report.command}`, and a baseline is one of `check`")
         runs = [result for result in report.results if result.check == "determinism" and result.digest]
         if report.verdict == "fail" or not runs:
-            raise UsageError(f"{path}: its verdict is {report.verdict}, so it has no bytes to hold others to")
+            cause = f"its verdict is {report.verdict}, so it has no bytes to hold others to"
+            raise UsageError(f"{path}: {cause}; `conformance compare` takes any two reports")
         for key, words in _SAME_LAUNCH.items():
             if report.settings.get(key) != settings[key]:
                 raise UsageError(f"{path}: was saved with {words}; --update-baseline replaces it")
@@ -37,10 +49,8 @@ class Baseline:
 
     def compared(self, position: int, output: Output) -> dict[str, Any]:
         """A Result's fields. A digest alone cannot say which elements differ, so an output is one case."""
-        digest, expected = (
-            digest_of(output.values),
-            self.digests[position] if position < len(self.digests) else None,
-        )
+        digest = digest_of(output.values)
+        expected = self.digests[position] if position < len(self.digests) else None
         fields = {"status": "pass", "cases": 1, "mismatches": 0, "digest": digest}
         if digest == expected:
             return fields

@@ -9,6 +9,7 @@ from msgspec.structs import replace as with_fields
 
 from conformance.backends.interface import Backend, Options
 from conformance.backends.selection import FAMILIES, Selection, open_backends
+from conformance.backends.source import spell_extent
 from conformance.gallery import with_few_pictures
 from conformance.kernels.baseline import Baseline
 from conformance.kernels.differences import compared
@@ -31,6 +32,7 @@ _SUSPECTS: dict[str, tuple[str, ...]] = dict.fromkeys(
 )
 _SUSPECTS |= {
     "repeat": ("float-atomic",),
+    "order": ("float-atomic",),
     "float-atomic": ("float-atomic",),
     "fast-math": _SUSPECTS["backend"],
 }
@@ -71,10 +73,8 @@ class CheckPlan(Plan):
     def tasks_on(self, backend: Backend) -> list[Task]:
         self._trials.append(trial := Trial(self._subject, self.request, backend))
         if self.request.keep_outputs and isinstance(self._subject, SourceSubject):
-            size = sum(a.size for a in self._subject.arguments if a.role in ("out", "inout")) * len(
-                self._trials
-            )
-            if size > MAX_KEPT_BYTES:
+            each = sum(a.size for a in self._subject.arguments if a.role in ("out", "inout"))
+            if (size := each * len(self._trials)) > MAX_KEPT_BYTES:
                 limit = f"{MAX_KEPT_BYTES >> 20} MiB of outputs over all backends"
                 raise UsageError(f"--keep-outputs holds up to {limit}, and these take {size:,} bytes")
         return [trial.run]
@@ -100,6 +100,7 @@ class CheckPlan(Plan):
             settings=self._settings,
             results=with_few_pictures(results),
             warnings=(*cautions, *(caution for trial in self._trials for caution in trial.cautions)),
+            measures={"group_sizes": {t.backend.id: list(map(spell_extent, t.groups)) for t in self._trials}},
         )
 
     def _across_backends(self) -> Iterator[Result]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from conformance.backends.header import FUNCTIONS
 from conformance.backends.source import Source
-from conformance.kernels.scanning import Definition, reachable_code
+from conformance.kernels.scanning import Definition, reachable_code, without_comments
 from conformance.results import Caution
 
 _MATH = (
@@ -28,6 +28,7 @@ _RULES = {
     "cuda": (
         (rf"__(?:{_MATH})f|__fdividef|fdividef", "approximation"),
         (rf"(?:{_MATH})f?", "vendor-math"),
+        (r"(?:fmod|remainder|remquo)f?", "unaudited"),
         (r"atomicCAS\w*", "swap"),
         (r"atomicAdd\w*", "atomic"),
     ),
@@ -47,39 +48,83 @@ _ADVICE = {
         "adds floats in an order that the driver chooses",
         "write out a fixed tree",
     ),
+    "unaudited": (
+        "fast-math",
+        "is built on approximations, which the audit cannot vouch for",
+        "write out x - y * trunc(x / y), if that is close enough",
+    ),
     "swap": _ATOMIC,
     "atomic": _ATOMIC,
 }
 _FLOAT = r"\b(?:atomic_)?(?:float|double|half|__half)\d*\b"
 _CALL = re.compile(r"(?<![\w.])(\w+)\s*\((?=[\s&(]*(\w*))")
 
+_Call = tuple[int, str, str]  # its place in a definition, the name called, and the rule
+
 
 def pointers_into(source: Source) -> Iterator[Caution]:
-    definitions = reachable_code(source)
+    """A call inside a macro is pointed at there, and wherever a function uses that macro."""
+    definitions, whole = reachable_code(source), without_comments(source.text)
     own = {definition.name for definition in definitions}
-    for definition in definitions:
-        for call in _CALL.finditer(definition.text):
-            name = call[1]
-            rule = next(
-                (rule for pattern, rule in _RULES[source.language] if re.fullmatch(pattern, name)), None
-            )
-            if rule and name not in own and _applies(rule, call[2], definition):
-                kind, fault, remedy = _ADVICE[rule]
-                line = definition.line + definition.text.count("\n", 0, call.start())
-                message = f"{name} {fault}; {remedy or _replacement(name, source)}"
-                yield Caution(kind, message, place=f"{definition.path}:{line}")
+    calls = {d: list(_suspect_calls(d, source, own, whole)) for d in definitions}
+    hidden = _within_macros(calls)
+    for definition in (d for d in definitions if d.path):
+        found = [(at, name, name, rule) for at, name, rule in calls[definition]]
+        for word in () if definition.is_macro else re.finditer(r"\w+", definition.text):
+            inner = hidden.get(word[0], {}).items()
+            found += [(word.start(), f"{name}, through {word[0]},", name, rule) for name, rule in inner]
+        for at, label, name, rule in sorted(found):
+            kind, fault, remedy = _ADVICE[rule]
+            line = definition.line + definition.text.count("\n", 0, at)
+            message = f"{label} {fault}; {remedy or _replacement(name, source)}"
+            yield Caution(kind, message, place=f"{definition.path}:{line}")
 
 
-def _applies(rule: str, operand: str, within: Definition) -> bool:
+def order_may_show(source: Source) -> bool:
+    """Whether it uses atomics, and learns each thread's place only from the ids that can be mirrored."""
+    code = "\n".join(definition.text for definition in reachable_code(source))
+    other_ids = re.search(r"sub_group|\bwork_group_(?!barrier|size)|_linear_id", code)
+    return source.language == "opencl" and bool(re.search(r"\batom(?:ic)?_\w", code)) and not other_ids
+
+
+def _suspect_calls(definition: Definition, source: Source, own: set[str], whole: str) -> Iterator[_Call]:
+    # A macro may end in the bare name of a function, as in `#define WAVE sin`.
+    for call in _CALL.finditer(definition.text + "(" * definition.is_macro):
+        name, rules = call[1], _RULES[source.language]
+        rule = next((rule for pattern, rule in rules if re.fullmatch(pattern, name)), None)
+        if rule and name not in own and _applies(rule, call[2], definition, whole):
+            yield call.start(), name, rule
+
+
+def _within_macros(calls: dict[Definition, list[_Call]]) -> dict[str, dict[str, str]]:
+    """For each macro, the rule of each suspect call that it expands to."""
+    macros = [definition for definition in calls if definition.is_macro]
+    users: dict[str, set[str]] = {}
+    for macro in macros:
+        for word in re.findall(r"\w+", macro.text):
+            users.setdefault(word, set()).add(macro.name)
+    hidden: dict[str, dict[str, str]] = {}
+    unspread = [(macro.name, name, rule) for macro in macros for _, name, rule in calls[macro]]
+    while unspread:
+        holder, name, rule = unspread.pop()
+        if name not in hidden.setdefault(holder, {}):
+            hidden[holder][name] = rule
+            unspread += [(user, name, rule) for user in users[holder]]
+    return hidden
+
+
+def _applies(rule: str, operand: str, within: Definition, whole: str) -> bool:
     """Atomics and collectives are harmless on integers."""
     if rule == "swap":
         return bool(re.search(rf"{_FLOAT}|as_(?:float|double)", within.text))
     if rule in ("atomic", "collective"):
         declared = rf"(?:\s|\*|&|const\b|volatile\b|_*restrict_*)+{operand}\b"
-        if re.search(_FLOAT + declared, within.text):
-            return True
-        is_integer = re.search(rf"(?:int|long|unsigned|_t){declared}", within.text)
-        return not is_integer and bool(re.search(_FLOAT, within.text))
+        for text in (within.text, whole):
+            if re.search(_FLOAT + declared, text):
+                return True
+            if re.search(rf"(?:int|long|unsigned|_t){declared}", text):
+                return False
+        return bool(re.search(_FLOAT, within.text))
     return True
 
 

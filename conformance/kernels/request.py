@@ -113,6 +113,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     seed: int = DEFAULT_SEED
     repeats: int = DEFAULT_REPEATS
     baseline: str | None = None
+    keep_outputs: bool = False
     races: bool | None = None
     format: int = FORMAT
 
@@ -149,6 +150,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         "seed": file.seed,
         "repeats": file.repeats,
         "baseline": None if file.baseline is None else folder / file.baseline,
+        "keep_outputs": file.keep_outputs,
         "races": file.races,
     }
 

@@ -34,12 +34,27 @@ class Definition(NamedTuple):
     line: int
     text: str
 
+    @property
+    def is_macro(self) -> bool:
+        return bool(_MACRO.match(self.text))
+
+
+def _read(source: Source) -> tuple[list[Definition], set[str]]:
+    """Every definition, where those of -D have no path, and every file that was opened."""
+    macros: dict[str, str] = {}
+    seen = {os.path.realpath(source.path)}
+    given = list(_definitions("", "\n".join(source.define_lines), source, macros, seen, 0))
+    return [*given, *_definitions(source.path, source.text, source, macros, seen, 0)], seen
+
+
+def files_of(source: Source) -> list[Path]:
+    """The source file and those that it includes."""
+    return sorted(map(Path, _read(source)[1]))
+
 
 def reachable_code(source: Source) -> list[Definition]:
     """All of it, if the kernel is not found, as when a macro writes it."""
-    macros = {name: value or "1" for name, _, value in (define.partition("=") for define in source.defines)}
-    found = list(_definitions(source.path, source.text, source, macros, {os.path.realpath(source.path)}, 0))
-    entry = source.plain_name
+    (found, _), entry = _read(source), source.plain_name
     words: dict[str, set[str]] = {}
     for definition in found:
         words.setdefault(definition.name, set()).update(_WORD.findall(definition.text))
@@ -51,15 +66,20 @@ def reachable_code(source: Source) -> list[Definition]:
     return [definition for definition in found if definition.name in needed]
 
 
-def _blank(found: re.Match[str]) -> str:
+def blank(found: re.Match[str]) -> str:
     return re.sub(r"[^\n]", " ", found[0])
+
+
+def without_comments(text: str) -> str:
+    """Comments and strings become spaces."""
+    return _NOT_CODE.sub(blank, text)
 
 
 def _definitions(
     path: str, text: str, source: Source, macros: dict[str, str], seen: set[str], depth: int
 ) -> Iterator[Definition]:
     text = re.sub(r"\r\n?", "\n", text)
-    lines = _NOT_CODE.sub(_blank, text).split("\n")
+    lines = without_comments(text).split("\n")
     branches: list[list[bool | None]] = []  # of each open #if, whether each of its branches so far is taken
     for number, (line, original) in enumerate(zip(lines, text.split("\n"), strict=True)):
         word, rest = found.groups() if (found := _DIRECTIVE.match(line)) else ("", "")
@@ -81,13 +101,16 @@ def _definitions(
         if word and word != "define":
             lines[number] = ""
     code = "\n".join(lines)
-    spans = [(found[1], *found.span()) for found in _MACRO.finditer(code)]
-    line_number, position = 1, 0
-    for name_defined, start, end in sorted(
-        [*spans, *_functions(_MACRO.sub(_blank, code))], key=lambda s: s[1]
-    ):
-        line_number, position = line_number + code.count("\n", position, start), start
-        yield Definition(name_defined, path, line_number, code[start:end])
+    yield from _cut_out(code, ((found[1], *found.span()) for found in _MACRO.finditer(code)), path)
+    code = _MACRO.sub(blank, code)
+    yield from _cut_out(code, _functions(code), path)
+
+
+def _cut_out(code: str, spans: Iterator[tuple[str, int, int]], path: str) -> Iterator[Definition]:
+    line, position = 1, 0
+    for name, start, end in spans:
+        line, position = line + code.count("\n", position, start), start
+        yield Definition(name, path, line, code[start:end])
 
 
 def _truth(directive: str, condition: str, macros: dict[str, str]) -> bool | None:

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from conformance.backends.source import Parameter, Signature, Source
-from conformance.kernels.arguments import Argument
+from conformance.kernels.arguments import TYPES_BY_NAME, Argument
 from conformance.ops.errors import UsageError, quoted
 
 _SPACES = {"in": "buffer", "out": "buffer", "inout": "buffer", "local": "local", "value": "value"}
 _FORMS = {"buffer": "in:{0}[N], out:{0}[N] or inout:{0}[N]", "local": "local:{0}[N]", "value": "{0}=VALUE"}
 
 
-def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) -> list[str]:
-    """A name for each argument. In CUDA a local one is dynamic shared memory, which no parameter takes."""
+def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) -> list[tuple[str, Argument]]:
+    """Each argument with its name. In CUDA a local one is dynamic shared memory, which no parameter takes."""
     place, parameters = f"{source.path}: {source.entry}", signature.parameters
     passed = [n for n, a in enumerate(arguments) if a.role != "local" or source.language != "cuda"]
     if len(passed) != len(parameters):
@@ -20,19 +22,32 @@ def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) ->
     if signature.has_dynamic_shared and len(passed) == len(arguments):
         raise UsageError(f"{place} has an extern __shared__ array; give its size, as in local:f32[256]")
     names = [f"arg{n + 1}" for n in range(len(arguments))]
+    fitted = list(arguments)
     for n, parameter in zip(passed, parameters, strict=True):
-        names[n] = parameter.name or names[n]
-        if remedy := _misfit(parameter, arguments[n]):
+        names[n], fitted[n] = parameter.name or names[n], _padded(parameter, arguments[n])
+        if remedy := _misfit(parameter, fitted[n]):
             given = f"argument {n + 1} is {quoted(arguments[n].spec, 200)}"
             raise UsageError(
                 f"{place}: {given}, but the parameter is {parameter.spelled} {names[n]}; {remedy}"
             )
-    return names
+    return list(zip(names, fitted, strict=True))
+
+
+def _padded(parameter: Parameter, argument: Argument) -> Argument:
+    """OpenCL's vectors of three take the room of four."""
+    lane, values = argument.type.dtype.itemsize, argument.values
+    is_triple = argument.role == "value" and argument.size == 3 * lane and parameter.spelled.endswith("3")
+    if is_triple and values is not None and parameter.size == 4 * lane:
+        return argument._replace(length=4 * lane, values=np.pad(values, (0, lane)))
+    return argument
 
 
 def _misfit(parameter: Parameter, argument: Argument) -> str | None:
     if parameter.space == "other":
         return "images, samplers and queues cannot be given"
+    if argument.file and parameter.space == "buffer" and not _is_alike(parameter, argument):
+        dtype = TYPES_BY_NAME[str(parameter.element)].dtype
+        return f"the file holds {argument.type.dtype}, so save it with .astype(numpy.{dtype})"
     if parameter.space != _SPACES[argument.role] or not _is_alike(parameter, argument):
         return "write " + _FORMS[parameter.space].format(parameter.element or "TYPE")
     if parameter.size not in (None, argument.size):

@@ -7,9 +7,19 @@ from typing import Any, NamedTuple
 
 from conformance.backends.guards import BufferArgument, GridDispatch
 from conformance.backends.interface import Backend
-from conformance.backends.source import Extent, Grid, Language, Local, Source, in_three_dimensions
+from conformance.backends.source import (
+    Extent,
+    Grid,
+    Language,
+    Local,
+    Signature,
+    Source,
+    in_three_dimensions,
+    spell_extent,
+)
 from conformance.backends.worker import WorkerBackend
 from conformance.kernels.arguments import Argument, read_arguments
+from conformance.kernels.host_code import without_host_code
 from conformance.kernels.request import CheckRequest
 from conformance.kernels.signature import bind
 from conformance.ops.digest import digest_of, digest_of_digests
@@ -69,6 +79,7 @@ class SourceSubject:
         language, folders = _LANGUAGES[path.suffix.lower()], (str(path.parent), *request.includes)
         self.source = Source(language, str(path), text, request.kernel, request.defines, folders)
         self.arguments = read_arguments(request.arguments, request.seed)
+        self._bound: dict[str, list[tuple[str, Argument]]] = {}  # by backend
 
     def settings(self) -> dict[str, Any]:
         """`inputs` tells whether two reports are of the same launch. Local memory is no input."""
@@ -79,12 +90,15 @@ class SourceSubject:
         ]
         return {"args": [argument.spec for argument in self.arguments], "inputs": digest_of_digests(parts)}
 
-    def build(self, backend: Backend, loosen: tuple[str, ...] = ()) -> Built:
+    def build(self, backend: Backend, loosen: tuple[str, ...] = (), *, mirrored: bool = False) -> Built:
         """What it gives can be run until the backend's next build."""
         if not isinstance(backend, WorkerBackend):
             raise self.source.wrong_language()
-        signature = backend._build_source(self.source._replace(loosen=loosen))
-        named = list(zip(bind(self.source, signature, self.arguments), self.arguments, strict=True))
+        signature = _signature_on(backend, self.source._replace(loosen=loosen, mirrored=mirrored))
+        # Only the first build's parameters are known in full, and the others' are the same.
+        if not (loosen or mirrored):
+            self._bound[backend.id] = bind(self.source, signature, self.arguments)
+        named = self._bound[backend.id]
         outputs = {name: argument.type for name, argument in named if argument.role in ("out", "inout")}
         if not outputs:
             raise UsageError(f"{self.source.path}: no argument is out or inout, so nothing could be compared")
@@ -108,8 +122,21 @@ class SourceSubject:
         origin = f"{self.name}'s reqd_work_group_size"
         request.check_group(required, origin)
         if set(request.groups) - {required}:
-            raise UsageError(f"{self.source.path}: {origin} is {required}, so --local can be nothing else")
+            raise UsageError(
+                f"{self.source.path}: {origin} is {spell_extent(required)}, so --local can be nothing else"
+            )
         return [required]
+
+
+def _signature_on(backend: WorkerBackend, source: Source) -> Signature:
+    """A compiler stops after so many errors, so leaving out the host code may take several builds."""
+    while True:
+        try:
+            return backend._build_source(source)
+        except DeviceError as error:
+            if error.reason != "build-failed" or not (rest := without_host_code(source, str(error))):
+                raise
+            source = rest
 
 
 def _passed(name: str, argument: Argument) -> BufferArgument | Local | bytes:

@@ -13,6 +13,7 @@ from conformance.backends.interface import Backend
 from conformance.backends.source import Extent, spell_extent
 from conformance.kernels.differences import compared, differ, spell_distance, spell_positions
 from conformance.kernels.outputs import Typed, kept
+from conformance.kernels.pointers import order_may_show
 from conformance.kernels.request import CheckRequest
 from conformance.kernels.subjects import Built, SourceSubject, Subject
 from conformance.ops.digest import digest_of
@@ -24,14 +25,21 @@ from conformance.results import Caution, Result
 # They differ in every bit, and as floats in sign and by far in size, so no update of one can hide it.
 POISON, _OTHER_POISON = 0xA5, 0x5A
 
+# A kernel whose bytes change with one of these changes with the later ones too.
+_CAUSES = ("repeat", "uninitialised", "order", "group-size")
 _LOOSENINGS = {
-    "fma": ("contraction", "#pragma OPENCL FP_CONTRACT OFF, since it is on by default", "--fmad=false"),
-    "ftz": ("flushing of subnormals", "no -cl-denorms-are-zero", "--ftz=false"),
-    "fast-math": ("fast-math", "no -cl-fast-relaxed-math", "no --use_fast_math"),
+    "fma": (
+        "contraction",
+        "write #pragma OPENCL FP_CONTRACT OFF, as it is on by default",
+        "build with --fmad=false",
+    ),
+    "ftz": ("flushing of subnormals", "build without -cl-denorms-are-zero", "build with --ftz=false"),
+    "fast-math": ("fast-math", "build without -cl-fast-relaxed-math", "build without --use_fast_math"),
 }
 _UNINITIALISED = (
     "the kernel reads memory that it was not given: an out buffer before writing it (for one that "
-    "starts as zeros, write inout:TYPE[N]=0), or beyond a buffer's end"
+    "starts as zeros, write inout:TYPE[N]=0), local or shared memory before setting it, "
+    "or beyond a buffer's end"
 )
 
 
@@ -100,13 +108,33 @@ class Trial:
                 self._add_failure(error, group)
                 if error.reason not in ("unsupported-size", "overrun"):
                     break
+        if self._is_steady():
+            self._run_mirrored()
         for name, output in self.outputs.items():
             self._judge(name, output)
-        # Against bytes that change by themselves, a loosened build would show nothing.
-        unsteady = any(output.findings.keys() - {"group-size"} for output in self.outputs.values())
-        if self.outputs and not unsteady and all(result.status != "error" for result in self._results):
+        if self._is_steady():
             self.cautions += self._loosened()
         return self._results
+
+    def _is_steady(self) -> bool:
+        """Against bytes that change by themselves, another build would show nothing."""
+        unsteady = any(output.findings.keys() - {"group-size"} for output in self.outputs.values())
+        return bool(self.outputs) and not unsteady and all(r.status != "error" for r in self._results)
+
+    def _run_mirrored(self) -> None:
+        """A CPU driver may take the threads in one order every time, which a GPU would not."""
+        subject = self._subject
+        if not (isinstance(subject, SourceSubject) and order_may_show(subject.source)):
+            return
+        try:
+            outputs = subject.build(self.backend, mirrored=True).run(self.groups[0], POISON)
+        except DeviceError as error:
+            note = f"with its threads in the opposite order, it gave no result: {error}"
+            self.cautions.append(Caution("order", note, self.backend.id))
+            return
+        for name, output in self.outputs.items():
+            sentence = "the bytes change when the threads run in the opposite order"
+            output.hold(output.values, outputs[name], "order", sentence)
 
     def result(self, check: str, oracle: str, fields: dict[str, Any], output: str = "") -> Result:
         op = f"{self._subject.name}:{output}" if output else self._subject.name
@@ -210,8 +238,7 @@ class Trial:
             self._results.append(self.result("written", "poison", fields, name))
 
     def _judge(self, name: str, output: Output) -> None:
-        # A kernel that differs from itself on a plain repeat differs under every other change too.
-        causes = [cause for cause in ("repeat", "uninitialised", "group-size") if cause in output.findings]
+        causes = [cause for cause in _CAUSES if cause in output.findings]
         fields: dict[str, Any] = {
             "status": "pass",
             "cases": len(output.values),  # however many runs, so that `compare` pairs any two reports
@@ -251,7 +278,7 @@ class Trial:
                 if differ(output.values, outputs[name]).any()
             ]
             if changes:
-                remedy = f"build with {in_cuda if subject.source.language == 'cuda' else in_opencl}"
+                remedy = in_cuda if subject.source.language == "cuda" else in_opencl
                 message = f"the result depends on {what}: {'; '.join(changes)}; {remedy}"
                 yield Caution(loosening, message, self.backend.id)
 

@@ -85,9 +85,12 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     for caution in report.warnings:
         where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
         say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
-    for name, launches in report.measures.get("launches", {}).items() if report.command == "check" else ():
-        say(console, f"{name} ran it {launches}")
-    for note in (*law_notes(report, verbose), *soak_notes(report), *fuzz_notes(report, verbose)):
+    for note in (
+        *_check_notes(report),
+        *law_notes(report, verbose),
+        *soak_notes(report),
+        *fuzz_notes(report, verbose),
+    ):
         say(console, note)
     for name, device in report.backends.items():
         flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""
@@ -99,6 +102,15 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         _print_summary(console, report)
     say(console)
     say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
+
+
+def _check_notes(report: Report) -> Iterator[str]:
+    """What was varied, so that a pass is not taken for more than it is."""
+    ran = report.measures.get("group_sizes", {}) if report and report.command == "check" else {}
+    for name, sizes in ran.items():
+        yield f"{name} ran it in groups of {' and '.join(sizes)}{' only' * (len(sizes) == 1)}"
+    if len(ran) == 1 and not report.settings.get("baseline"):
+        yield "one backend ran it, so no devices were compared; --baseline does that across machines"
 
 
 def _style_of(results: Sequence[Result]) -> str:
