@@ -24,7 +24,7 @@ from conformance.backends.source import (
     Parameter,
     Signature,
     Source,
-    poison_of,
+    local_poison,
     spell_extent,
 )
 from conformance.ops.errors import DeviceError, Unsupported, UsageError
@@ -45,6 +45,7 @@ _SOILER = """kernel void soil(volatile local uint *words, uint count, uint poiso
     for (uint n = 0; n < count; n++) words[n] = poison;
 }"""
 _BYTES_SOILED = 1 << 17
+_SOILINGS = 4  # on a busy CPU, one of a driver's threads may take all the groups of a launch
 
 
 class OpenCLSourceDriver(OpenCLDriver):
@@ -159,7 +160,7 @@ class OpenCLSourceDriver(OpenCLDriver):
                 else:
                     _set_value(kernel, position, argument)
             if not self._buffers_apart and (local or _local_bytes(kernel, device)):
-                self._soil_local_memory(poison_of(memory))
+                self._soil_local_memory(local_poison(memory))
             self._run_grid(kernel, grid)
             for block, whole in zip(blocks, wholes, strict=True):
                 cl.enqueue_copy(self._queue, block, whole)
@@ -172,7 +173,8 @@ class OpenCLSourceDriver(OpenCLDriver):
         """Where a driver does not clear it, a kernel that reads it unset then gives other bytes."""
         kernel, size = self._soiler.kernel, min(_BYTES_SOILED, self._device.local_mem_size * 7 // 8)
         kernel.set_args(cl.LocalMemory(size), np.uint32(size // 4), np.uint32(poison * 0x01010101))
-        self._run_grid(kernel, Grid((16 * self._device.max_compute_units,), (1,)))
+        for _ in range(_SOILINGS):
+            self._run_grid(kernel, Grid((16 * self._device.max_compute_units,), (1,)))
 
     def _run_grid(self, kernel: Any, grid: Grid) -> None:
         threads = tuple(count * size for count, size in zip(*grid, strict=True))

@@ -103,9 +103,9 @@ class SourceDriver(Protocol):
     ) -> None: ...
 
 
-def poison_of(memory: Array) -> int:
-    """A dispatch's memory starts with a guard."""
-    return int(memory[0])
+def local_poison(memory: Array) -> int:
+    """It changes with the guard that starts a dispatch's memory, but a copy of it does not look unwritten."""
+    return int(memory[0]) ^ 0x33
 
 
 def without_local(arguments: Sequence[Span | Local | bytes]) -> tuple[list[Span | bytes], int]:

@@ -119,24 +119,16 @@ def test_an_accumulator_needs_its_starting_contents(check):
     assert report and digest_in(report) == conformance.digest(np.full(4, 65, np.uint32))
 
 
-@pytest.mark.parametrize(
-    ("suffix", "source"),
-    [
-        (
-            ".cl",
-            "kernel void k(global int *y, local int *s) { y[get_global_id(0)] = s[get_local_id(0)]; }",
-        ),
-        (
-            ".cu",
-            "__global__ void k(int *y) { extern __shared__ int s[];"
-            "y[blockIdx.x * 64 + threadIdx.x] = s[threadIdx.x]; }",
-        ),
-    ],
-)
-def test_local_memory_that_is_read_unset_fails(check, suffix, source):
-    report = check(source, ["out:i32[16384]", "local:i32[64]"], (16384,), suffix)
-    # Which of a driver's threads gets which leftovers is up to it.
-    assert findings(report).keys() in ({"uninitialised"}, {"repeat"})
+def test_local_memory_that_is_read_unset_fails(tmp_path, monkeypatch):
+    monkeypatch.setenv("POCL_MAX_PTHREAD_COUNT", "1")  # or timing decides which thread has which leftovers
+    (path := tmp_path / "k.cl").write_text("kernel void k(global int *y, local int *s) { *y = *s; }")
+    with pytest.raises(AssertionError, match="uninitialised"):
+        assert_reproducible(path, ["out:i32[1]", "local:i32[1]"], kernel="k", threads=1, races=False)
+
+
+def test_shared_memory_that_is_read_unset_fails(check):
+    source = "__global__ void k(int *y) { extern __shared__ int s[]; *y = *s; }"
+    assert list(findings(check(source, ["out:i32[1]", "local:i32[1]"], (1,), ".cu"))) == ["uninitialised"]
 
 
 @pytest.mark.parametrize(("barrier", "causes"), [("__syncthreads();", set()), ("", {"repeat"})])

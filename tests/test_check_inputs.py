@@ -138,8 +138,9 @@ def test_only_atomics_on_floats_are_pointed_at():
 
 
 def test_distances_cross_zero_and_set_nans_apart():
+    # The two zeros are a step apart.
     first, other = f32.from_bits([1, 5, 0x7FC00000, 0]), f32.from_bits([0x80000002, 5, 0, 1])
     assert spell_distance(first, other, f32) == (
-        "at elements 0, 2-3, by up to 3 ulp and 4.2e-45 in value, with a NaN or an infinity at 1"
+        "at elements 0, 2-3, by up to 4 ulp and 4.2e-45 in value, with a NaN or an infinity at 1"
     )
     assert spell_distance(np.int32([-(2**31)]), np.int32([2**31 - 1]), i32).endswith("by up to 4,294,967,295")

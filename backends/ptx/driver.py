@@ -8,7 +8,7 @@ from conformance.backends.interface import ALL_FEATURES, Device, Span
 from conformance.backends.nvrtc import compile_cuda, nvrtc_flags, nvrtc_version, require_architecture
 from conformance.backends.ptx.kernel import Kernel
 from conformance.backends.ptx.parse import parse
-from conformance.backends.source import Grid, Language, Local, Signature, Source, poison_of
+from conformance.backends.source import Grid, Language, Local, Signature, Source, local_poison
 from conformance.ops.errors import DeviceError, Unsupported
 from conformance.ops.types import Array
 
@@ -56,7 +56,7 @@ class EmulatorDriver:
         grid: Grid,
     ) -> None:
         try:
-            kernel().launch_grid(memory, arguments, grid, poison_of(memory))
+            kernel().launch_grid(memory, arguments, grid, local_poison(memory))
         except DeviceError as error:
             # In generated code this is our fault. A user's kernel may use anything.
             if error.reason == "unknown-instruction":
