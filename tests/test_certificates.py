@@ -3,11 +3,14 @@
 import codecs
 import hashlib
 import json
+from collections import Counter
+from functools import cache
 from unittest.mock import patch
 
 import jsonschema
 import msgspec
 import pytest
+from conftest import ROOT
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from lying_driver import lying_opener
 
@@ -15,7 +18,7 @@ from conformance.backends.interface import Options
 from conformance.certificates import load_document
 from conformance.certificates.controls import run_controls
 from conformance.certificates.grading import assess
-from conformance.certificates.issuing import Examination
+from conformance.certificates.issuing import Examination, Part
 from conformance.certificates.publish import SCHEMA
 from conformance.certificates.scope import hash_of, scope_of
 from conformance.certificates.seal import content_of, sealed, spelled
@@ -107,6 +110,7 @@ EDITS = {
     "date": lambda d: d.update(issued="2001-01-01T00:00:00Z"),
     "added field": lambda d: d.update(note="approved"),
     "signature": lambda d: d.update(signature="not hex"),
+    "signature's case": lambda d: d.update(signature=d["signature"].upper()),
     "no signature": lambda d: d.update(signature=None),
     "no signer": lambda d: d.update(signature=None, signer=None),
 }
@@ -118,6 +122,49 @@ def test_any_edit_is_refused(document, verify, edit, key):
     EDITS[edit](document)
     found = verify(document, key)
     assert (found.verdict, found.certified, found.grades) == ("fail", False, {})
+
+
+def spoiled(value):
+    """Copies with one value changed, dropped or of another type. Of a list or a table of ops, the first."""
+    if isinstance(value, dict):
+        for name in list(value)[:20]:
+            yield {other: member for other, member in value.items() if other != name}
+            yield from (value | {name: member} for member in spoiled(value[name]))
+    elif isinstance(value, list):
+        yield [*value, *(value[:1] or ["x"])]
+        yield from ([first, *value[1:]] for member in value[:1] for first in spoiled(member))
+    elif isinstance(value, str):
+        yield value + "0"
+    else:
+        yield (not value) if isinstance(value, bool) else (value or 0) + 1
+
+
+@pytest.mark.parametrize("key", [KEY, None])
+def test_no_value_can_be_changed_or_dropped(issued, verify, monkeypatch, key):
+    monkeypatch.setattr("conformance.certificates.verifying.scope_of", cache(scope_of))
+    outcomes = Counter()
+    for edited in spoiled(json.loads(msgspec.json.encode(sealed(issued, key)))):
+        try:
+            outcomes[verify(edited, None).exit_status] += 1
+        except UsageError:
+            outcomes[2] += 1
+    assert outcomes.keys() == {1, 2}
+    assert outcomes[1] > 80
+
+
+def test_deep_nesting_is_refused(document, verify):
+    document["report"]["measures"] = {"deep": json.loads("[" * 100 + "]" * 100)}
+    with pytest.raises(UsageError, match="nested more than 64 deep"):
+        verify(document)
+
+
+def test_the_pictures_of_all_stages_share_one_allowance(monkeypatch):
+    stage = load_document(ROOT / "tests/samples/report-1-pictures.json")
+    pictures = [result.picture for result in stage.results if result.picture]
+    monkeypatch.setattr("conformance.gallery.PICTURE_BYTES", sum(picture.weight for picture in pictures))
+    examination = Examination(request := Request("certify"), "standard")
+    examination.parts = dict.fromkeys(("alone", "shared", "unoptimised"), Part(request, stage))
+    assert 0 < sum(1 for result in examination._joined().results if result.picture) <= len(pictures)
 
 
 def test_another_key_and_a_cut_file_are_refused(issued, document, verify):
