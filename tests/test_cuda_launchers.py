@@ -88,6 +88,16 @@ def test_scalars_of_every_size_arrive(binding, log):
     assert outputs["out"].tolist() == [1, 0x1122334455667788, 0x3F80, 0xDDCCBBAA]
 
 
+def test_a_users_file_is_audited_and_launched(binding, log, tmp_path):
+    source = """extern "C" __global__ void k_echo(
+        long *out, unsigned length, bool a, unsigned long b, short c, unsigned d) { out[threadIdx.x] = b; }"""
+    (path := tmp_path / "k.cu").write_text(source)
+    arguments = ["out:u64[4]", "u32=4", "u8=1", "u64=2", "i16=3", "u32=4"]
+    report = conformance.assert_reproducible(path, arguments, kernel="k_echo", threads=4, backends=binding)
+    audit, run = report.results
+    assert (audit.check, run.digest) == ("audit", conformance.digest(np.uint64([1, 2, 3, 4])))
+
+
 def test_too_much_memory_or_too_large_a_group_is_unsupported_and_the_worker_lives_on(binding, log):
     with conformance.open_backend(binding) as backend:
         with pytest.raises(DeviceError, match="out of memory") as memory:
