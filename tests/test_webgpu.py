@@ -11,6 +11,7 @@ from conformance import Kernel, bf16, boolean, f16, i32, lookup, u32
 from conformance.ops.formula import plain
 from conformance.ops.registry import OPS
 from conformance.ops.types import bits_of
+from conformance.views.text import caveats
 
 
 def test_every_op_without_64_bit_steps_is_lowered_and_no_other():
@@ -46,6 +47,7 @@ def test_without_an_adapter_it_is_unavailable_and_says_how_to_get_one(cli):
 def test_it_cannot_be_loosened_and_does_not_pretend_to_be():
     report = conformance.run(backends="webgpu", ops="add.f32", loosen="ftz")
     assert (report.verdict, report.unavailable[0].reason) == ("incomplete", "missing-capability")
+    assert not report.results and "built with" not in " ".join(caveats(report))
 
 
 @pytest.fixture(scope="module")

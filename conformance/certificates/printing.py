@@ -21,7 +21,7 @@ def _print_grades(console: Console, certificate: Certificate, grades: Grades) ->
         rows.append([track, *((own[track], _STYLES.get(own[track], "yellow")) for own in grades.values())])
     if grades:
         print_table(console, rows)
-    if globs := certificate.report.settings["ops"]:
+    if grades and (globs := certificate.report.settings["ops"]):
         say(console, f"only the ops that match {', '.join(globs)} ran, so no track is complete", "yellow")
     for control in certificate.controls:
         effect = {

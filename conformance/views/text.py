@@ -42,7 +42,7 @@ def caveats(report: Report) -> list[str]:
     elif report.backends and not any(device.is_real for device in report.backends.values()):
         notes.append("no real device ran")
     notes += dict.fromkeys(f"{r.backend}: {r.message}" for r in report.results if r.status == "unsupported")
-    if loosen := report.settings.get("loosen"):
+    if report.results and (loosen := report.settings.get("loosen")):
         effect = ", with no effect on these checks" if report.verdict == "pass" else ""
         names = map(str, loosen if isinstance(loosen, list | tuple) else [loosen])
         notes.append(f"built with --loosen {', '.join(names)}{effect}")
