@@ -8,12 +8,20 @@ BIN := $(VENV)/bin
 run: setup
 	$(BIN)/python -m conformance run --verbose $(ARGS)
 
+# With COVERAGE=1 it also fails if too few lines ran.
 test: setup
 	@command -v cc >/dev/null || scripts/apt-install gcc libc6-dev
 	@command -v git >/dev/null || scripts/apt-install git
 	@command -v oclgrind >/dev/null || scripts/apt-install oclgrind
 	@command -v chromium >/dev/null || scripts/apt-install chromium fonts-dejavu-core
+ifdef COVERAGE
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest -n 2 $(ARGS)
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
+else
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+endif
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
