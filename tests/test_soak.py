@@ -17,6 +17,8 @@ from conftest import ROOT
 from lying_driver import lying_opener
 
 from conformance.backends.selection import Selection
+from conformance.cli import app
+from conformance.ops.errors import UsageError
 from conformance.results import load_report
 from conformance.soak.gauges import MemoryGauge, Stopwatch
 from conformance.soak.loop import Controls, conduct_soak
@@ -85,6 +87,8 @@ def test_the_pattern_of_failures_is_named(lie, every, cycles, pattern, count):
     assert (report.exit_status, failures.pattern, failures.count) == (1, pattern, count)
     assert {result.diagnosis for result in report.results if result.status == "fail"} == {pattern}
     assert sum(result.mismatches for result in report.results) == count
+    # The step is the pattern's, and not that of whatever the flipped bit resembles.
+    assert all("cycle alone" in result.next_step for result in report.results if result.status == "fail")
 
 
 def test_a_crash_is_a_failure_and_the_soak_goes_on():
@@ -103,6 +107,15 @@ def test_a_failure_gives_the_command_for_its_cycle(cli):
     (again,) = cli(*shlex.split(result["reproduce"])[3:], "--json").json["results"]
     assert again["example"] == result["example"]
     assert again["example"]["where"].startswith("cycle 7,")
+
+
+def test_a_soak_keeps_no_more_pictures_than_any_report(monkeypatch):
+    monkeypatch.setattr("conformance.gallery.PICTURE_BYTES", 4000)
+    report = lied_to("flip", "add.u32", "xor.u32", cycles=1)
+    assert [(result.status, bool(result.picture)) for result in report.results] == [
+        ("fail", True),
+        ("fail", False),
+    ]
 
 
 @pytest.mark.parametrize(("limit", "verdict"), [(None, "pass"), (5, "fail")])
@@ -176,9 +189,9 @@ def test_no_device_is_incomplete(cli):
 @pytest.mark.parametrize(
     "words", ["--cycles 0", "--duration soon", "--duration nan", "--interval -1", "--max-failures 0"]
 )
-def test_a_bad_option_is_refused(cli, words):
-    done = cli("soak", *words.split())
-    assert (done.returncode, words.split()[0] in done.stderr) == (2, True)
+def test_a_bad_option_is_refused(words):
+    with pytest.raises(UsageError, match=words.split()[0]):
+        app(["soak", *words.split()])
 
 
 def test_a_report_of_format_1_opens():

@@ -15,12 +15,13 @@ from conformance.certificates.grading import assess
 from conformance.certificates.levels import LEVELS, Stage
 from conformance.certificates.scope import scope_of, this_suite
 from conformance.cluster import ClusterPlan, open_fleets
+from conformance.gallery import with_few_pictures
 from conformance.plan import Command, Plan
 from conformance.request import Request
 from conformance.results import Report
 from conformance.runner import Opener, Progress, conduct
 from conformance.sweep.pins import sweepable_ops
-from conformance.sweep.plan import SweepPlan, _real_devices
+from conformance.sweep.plan import SweepPlan, real_devices
 from conformance.sweep.request import SweepRequest
 
 
@@ -92,7 +93,7 @@ class Examination:
         return (lambda name, done, total: progress(f"{name} {stage}", done, total)) if progress else None
 
     def _conduct(self, stage: str, request: Request, command: Command) -> Report:
-        opener = self._opener if request.backends else partial(_real_devices, self._opener)
+        opener = self._opener if request.backends else partial(real_devices, self._opener)
         return conduct(request, self._progress_of(stage), plan=self._plan(request, command), opener=opener)
 
     def _run_stage(self, stage: Stage, request: Request) -> Report:
@@ -124,10 +125,12 @@ class Examination:
             settings=self._request.settings() | sizes,
             unavailable=tuple(dict.fromkeys(missing for report in reports for missing in report.unavailable)),
             unchecked=(),
-            results=tuple(
-                msgspec.structs.replace(result, check=renaming.get(name, str)(result.check))
-                for name, part in self.parts.items()
-                for result in part.report.results
+            results=with_few_pictures(
+                [
+                    msgspec.structs.replace(result, check=renaming.get(name, str)(result.check))
+                    for name, part in self.parts.items()
+                    for result in part.report.results
+                ]
             ),
             receipts=ledger.take(),
         )

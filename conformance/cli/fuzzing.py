@@ -9,7 +9,7 @@ from typer import Option
 from conformance.backends.interface import DEFAULT_TIMEOUT
 from conformance.checks.bench import DEFAULT_SEED
 from conformance.cli import options as o
-from conformance.cli.checking import carry_out
+from conformance.cli.checking import carry_out, check_destinations
 from conformance.fuzz.request import DEFAULT_BATCH, DEFAULT_GROUP_SIZES, DEFAULT_PROGRAMS, FuzzRequest
 from conformance.request import paths_of
 from conformance.results import Report
@@ -32,6 +32,7 @@ GroupSizes = Annotated[
 ]
 Optimiser = Annotated[str, Option("--optimiser", metavar="on|off|both", help="The compiler's optimiser.")]
 BatchSize = Annotated[int, Option("--batch", metavar="N", help="The most programs in one kernel.")]
+NoShrink = Annotated[bool, Option("--no-shrink", help="Report each failing program as it ran.")]
 Jobs = Annotated[
     int | None,
     Option("--jobs", metavar="N", help="Compilers at once, for each device. Default: the cores, up to 4."),
@@ -41,6 +42,7 @@ Jobs = Annotated[
 def fuzz(
     programs: Programs = DEFAULT_PROGRAMS,
     save: Save = None,
+    no_shrink: NoShrink = False,
     seed: Seed = DEFAULT_SEED,
     first: First = 0,
     group_sizes: GroupSizes = None,
@@ -73,8 +75,11 @@ def fuzz(
         optimiser="off" if no_optimise else optimiser,
         batch=batch,
         jobs=min(os.cpu_count() or 1, _MOST_JOBS_BY_DEFAULT) if jobs is None else jobs,
+        shrink=not no_shrink,
         save=None if save is None else paths_of([save])[0],
     )
+    if request.save:
+        check_destinations([request.save], [path for path in (report, junit) if path])
 
     def conductor() -> Report:
         from conformance.fuzz.plan import conduct_fuzz  # Hypothesis is slow to import

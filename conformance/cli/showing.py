@@ -28,13 +28,13 @@ def report(
 ) -> None:
     """Write a saved report or certificate as one self-contained page."""
     from conformance.certificates.document import Certificate, document_from, read_json
-    from conformance.certificates.seal import is_intact
+    from conformance.certificates.verifying import verify_document
     from conformance.views.html import to_html
 
     check_destinations([file], [html])
     document = document_from(raw := read_json(file), str(file))
     if isinstance(document, Certificate):
-        write_atomically(html, to_html(document.report, document, altered=not is_intact(raw)))
+        write_atomically(html, to_html(document.report, document, verify_document(raw, file)[1].faults))
     else:
         write_atomically(html, to_html(document))
 

@@ -14,7 +14,7 @@ from conformance.kernels.arguments import Given, parse_extent, with_folder
 from conformance.ops.errors import UsageError, quoted
 from conformance.ops.files import check_format, read_text
 from conformance.ops.validate import is_count
-from conformance.request import Request, _shell_word
+from conformance.request import Request, shell_word
 
 FORMAT = 1
 DEFAULT_REPEATS = 3
@@ -98,7 +98,7 @@ class CheckRequest(Request):
         }
         words = [word for flag, values in flags.items() for value in values for word in (flag, str(value))]
         words += {True: ["--races"], False: ["--no-races"], None: []}[self.races]
-        return " ".join([super().command_line(), *map(_shell_word, words)])
+        return " ".join([super().command_line(), *map(shell_word, words)])
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -113,6 +113,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     seed: int = DEFAULT_SEED
     repeats: int = DEFAULT_REPEATS
     baseline: str | None = None
+    keep_outputs: bool = False
     races: bool | None = None
     format: int = FORMAT
 
@@ -149,6 +150,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         "seed": file.seed,
         "repeats": file.repeats,
         "baseline": None if file.baseline is None else folder / file.baseline,
+        "keep_outputs": file.keep_outputs,
         "races": file.races,
     }
 

@@ -34,24 +34,22 @@ def conduct_sweep(request: SweepRequest, scheduler: str | None, progress: Progre
     """`progress` counts inputs."""
     plan = SweepPlan(request, progress)
     opener: Opener = open_backends if scheduler is None else partial(open_fleets, scheduler)
-    report = conduct(
-        request, plan=plan, opener=opener if request.backends else partial(_real_devices, opener)
-    )
+    report = conduct(request, plan=plan, opener=opener if request.backends else partial(real_devices, opener))
     for journal in plan.finished:
         journal.discard()
     return report
 
 
 @contextmanager
-def _real_devices(opener: Opener, _: Sequence[str], options: Options) -> Iterator[Selection]:
-    """The reference and the emulators would take hours, so they sweep only when named."""
+def real_devices(opener: Opener, _: Sequence[str], options: Options) -> Iterator[Selection]:
+    """The reference and the emulators prove nothing of a device, and are slow: they run only when named."""
     with opener(("opencl", "cuda"), options) as found:
         selection = Selection(missing=list(found.missing))
         for backend in found.backends:
             if backend.device.is_real:
                 selection.backends.append(backend)
             else:
-                note = f"{backend.device.name} sweeps only if named, as --backend {selector_of(backend)}"
+                note = f"{backend.device.name} runs only if named, as --backend {selector_of(backend)}"
                 selection.missing.append(
                     Missing("opencl", "device-mismatch", note, optional=not options.icds)
                 )
@@ -210,4 +208,5 @@ class _Sweep:
             notes.append(f"the count is a lower bound, in which {len(unlocated):,} of them count as one each")
         self._notes[:0] = notes
         mismatches = sum(found["mismatches"] for found in located.values()) + len(unlocated)
-        return {"diagnosis": fields["diagnosis"], "example": fields.get("example"), "mismatches": mismatches}
+        explanation = {name: fields.get(name) for name in ("diagnosis", "example", "next_step")}
+        return explanation | {"mismatches": mismatches}

@@ -85,7 +85,12 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     for caution in report.warnings:
         where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
         say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
-    for note in (*law_notes(report, verbose), *soak_notes(report), *fuzz_notes(report, verbose)):
+    for note in (
+        *_check_notes(report),
+        *law_notes(report, verbose),
+        *soak_notes(report),
+        *fuzz_notes(report, verbose),
+    ):
         say(console, note)
     for name, device in report.backends.items():
         flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""
@@ -97,6 +102,15 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         _print_summary(console, report)
     say(console)
     say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
+
+
+def _check_notes(report: Report) -> Iterator[str]:
+    """What was varied, so that a pass is not taken for more than it is."""
+    ran = report.measures.get("group_sizes", {}) if report and report.command == "check" else {}
+    for name, sizes in ran.items():
+        yield f"{name} ran it in groups of {' and '.join(sizes)}{' only' * (len(sizes) == 1)}"
+    if len(ran) == 1 and not report.settings.get("baseline"):
+        yield "one backend ran it, so no devices were compared; --baseline does that across machines"
 
 
 def _style_of(results: Sequence[Result]) -> str:
@@ -120,7 +134,7 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
     rows: list[list[Cell]] = []
     for op, results in by_op.items():
         row: dict[str, Cell] = {"op": op}
-        for name in report.backends:
+        for name in (*report.backends, *["oclgrind"] * ("races" in checks)):
             own = [r for r in results if r.backend == name and r.check != "gauntlet"]
             hashed = "determinism" if report.command == "check" else "parity"
             digests = [r.digest[:12] for r in own if r.check == hashed and r.digest]
