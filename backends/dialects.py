@@ -58,8 +58,6 @@ _OPENCL_VECTORS: dict[str, str | None] = {
     "neg": "as_{T}(({U})0 - as_{U}({a}))",
     "shl": "as_{T}(as_{U}({a}) << as_{U}({b} & {top_bit}))",
     "select": "(convert_{M}({a}) ? {b} : {c})",
-    # By halves: PoCL does not inline the square root of 16 lanes, and the call spills every register.
-    "sqrt": "({T})(sqrt({a}.lo), sqrt({a}.hi))",
     **{op_id: _COMMON[op_id.partition(".")[0]] for op_id in _OPENCL_ROUNDINGS},
     "cast": "convert_{R}({a})",
     "saturate": "convert_{M}({a} != {a}) ? ({R})0 : convert_{M}({a} >= {high}) ? {highest} "

@@ -11,7 +11,7 @@ from itertools import count
 from conformance.backends.barriers import with_barriers_lifted
 from conformance.backends.dialects import Dialect
 from conformance.backends.nan_flow import NanFlow
-from conformance.backends.widths import check_width
+from conformance.backends.widths import check_width, with_narrow_calls
 from conformance.ops import ir
 from conformance.ops.errors import Unsupported
 from conformance.ops.numbers import format_hex, number_to_bits
@@ -133,7 +133,7 @@ class Unit:
 
     def _template(self, op: ir.Op) -> str:
         if template := next(self._templates[key] for key in template_keys(op) if key in self._templates):
-            return template
+            return with_narrow_calls(template, op, self.dialect, self.width)
         raise Unsupported("unsupported-width", f"{op.id} is lowered only at width 1")
 
     def _fill(self, template: str, op: ir.Op, operands: list[str]) -> str:

@@ -1,12 +1,18 @@
-"""Which programs can run as the lanes of vectors: those whose threads share nothing and never diverge."""
+"""What can run as the lanes of vectors: programs whose threads share nothing and never diverge."""
 
+import re
 from collections.abc import Iterator
 
 from conformance.backends.dialects import Dialect
 from conformance.ops import ir
 from conformance.ops.errors import Unsupported
+from conformance.ops.types import BOOL, I32
 
 WIDTHS = (1, 2, 4, 8, 16)
+
+# On Zen 4, PoCL 3.0 compiles for AVX2 but links its AVX-512 built-ins, so a wider argument or result crashes.
+_BITS_IN_A_CALL = 256
+_CALL = re.compile(r"\b(?!as_)([a-z_]+)(?:\{([RM])\})?\(([^()]+)\)")
 
 
 def check_width(program: ir.Program, dialect: Dialect, width: int) -> None:
@@ -18,6 +24,24 @@ def check_width(program: ir.Program, dialect: Dialect, width: int) -> None:
         )
     for obstacle in _obstacles(program):
         raise Unsupported("unsupported-width", f"a program with {obstacle} is lowered only at width 1")
+
+
+def with_narrow_calls(template: str, op: ir.Op, dialect: Dialect, width: int) -> str:
+    """A vector template, with each call of a built-in made on a few lanes at a time."""
+    lanes = _BITS_IN_A_CALL // max(32, *(t.width for t in (*op.operands, op.result)))
+    if lanes >= width:
+        return template
+    parts = ["".join(f"{lane:x}" for lane in range(at, at + lanes)) for at in range(0, width, lanes)]
+
+    def in_parts(call: re.Match[str]) -> str:
+        name, target, arguments = call.groups()
+        if target:
+            t = I32 if op.result is BOOL else op.result.signed if target == "M" else op.result
+            name += f"{dialect.types[t.name]}{lanes}"
+        calls = (f"{name}({', '.join(f'({x}).s{part}' for x in arguments.split(', '))})" for part in parts)
+        return f"({{{target or 'R'}}})({', '.join(calls)})"
+
+    return _CALL.sub(in_parts, template)
 
 
 def _obstacles(program: ir.Program) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The block digest, its pins, and the lowering to vectors that computes it quickly."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -124,6 +125,17 @@ def test_the_width_reaches_the_source():
     assert "float8" not in render(program, OPENCL)
     with pytest.raises(Unsupported, match="no vector arithmetic"):
         render(program, CUDA, width=8)
+
+
+@pytest.mark.parametrize(
+    ("op", "call", "count"),
+    [("sqrt.f32", "sqrt(", 2), ("clz.u32", "clz(", 2), ("to_f64.f32", "convert_double4(", 4)],
+)
+def test_no_built_in_gets_over_256_bits(op, call, count):
+    """Only some CPUs show the crash that this avoids, so the text is checked."""
+    source = render(folding_kernel(OPS[op]), OPENCL, width=16)
+    assert source.count(f"{call}(v_a).s") == count
+    assert not re.search(r"convert_([a-z]+16|(u?long|double)8)", source)
 
 
 def branch(k, out):
