@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The tests start hundreds of commands, and each takes twice as long without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint setup
 
 # ARGS is passed on, as in: make run ARGS="--loosen fma"

@@ -40,10 +40,15 @@ def library_of(*op_ids):
     return patch.object(registry, "_matching", lambda globs: matching(list(globs) or op_ids))
 
 
-@pytest.fixture(scope="module")
-def issued():
+@cache  # unlike a fixture's value, this outlives a session, so it is not issued again for each mutant
+def _issued():
     with library_of(*LIBRARY):
         return sealed(Examination(Request("certify", (DEVICE,), seed=7), "standard").conduct(), KEY)
+
+
+@pytest.fixture
+def issued():
+    return _issued()
 
 
 @pytest.fixture

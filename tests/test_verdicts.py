@@ -5,10 +5,11 @@ from contextlib import nullcontext
 
 import pytest
 from bent import Bent, flipping
+from msgspec.structs import replace
 
 from conformance import BackendUnavailable, Result, UsageError, __version__, load_report, runner
 from conformance.backends.interface import Missing, Options
-from conformance.backends.receipts import Provenance, Receipt
+from conformance.backends.receipts import KernelUse, Ledger, Provenance, Receipt, discrepancies
 from conformance.backends.selection import Selection
 from conformance.checks.parity import check_parity
 from conformance.plan import Command, Plan
@@ -18,6 +19,8 @@ from conformance.results import verdict_of
 PARITY = Command((check_parity,), needs_a_device=True, packs_ops=False)
 NO_CUDA = Missing("cuda", "no-driver", "none")
 NO_OPENCL = Missing("opencl", "no-driver", "none")
+RAN = Provenance(backend="b", kind="cpu", device="d", driver="1", compiler="1", flags=())
+RECEIPT = Receipt(asked="opencl:0", asked_kind="cpu", ran=RAN)
 
 
 def result(status="pass", cases=1, **more):
@@ -136,11 +139,28 @@ def test_nothing_is_judged_on_a_host_that_flushes(monkeypatch):
 
 
 def test_receipts_of_earlier_work_are_left_out():
-    ran = Provenance(backend="b", kind="cpu", device="d", driver="1", compiler="1", flags=())
-    earlier, now = (Receipt(asked=name, asked_kind="cpu", ran=ran) for name in ("earlier", "now"))
     backend = Bent()
-    backend._take_receipts = iter([(earlier,), (now,)]).__next__
-    assert conducted(backend).receipts == (now,)
+    backend._take_receipts = iter([(replace(RECEIPT, asked="earlier"),), (RECEIPT,)]).__next__
+    assert conducted(backend).receipts == (RECEIPT,)
+
+
+def test_a_ledger_adds_up_dispatches_by_kernel_and_gives_them_once():
+    ledger, other = Ledger(), replace(RECEIPT, asked="opencl:1")
+    ledger.add(RECEIPT, KernelUse("b", "2", 1), KernelUse("a", "1", 2))
+    ledger.merge([replace(RECEIPT, kernels=(KernelUse("a", "1", 3),)), other])
+    assert ledger.take() == (
+        replace(RECEIPT, kernels=(KernelUse("a", "1", 5), KernelUse("b", "2", 1))),
+        other,
+    )
+    assert ledger.take() == ()
+
+
+@pytest.mark.parametrize("label", ["backend", "device", "driver", "compiler"])
+@pytest.mark.parametrize("text", [" ", "Unknown"])
+def test_a_receipt_with_a_blank_label_shows_nothing(label, text):
+    ran = replace(RAN, **{label: text})
+    claimed = replace(Bent().device, name=ran.device, driver=ran.driver)
+    assert list(discrepancies(replace(RECEIPT, ran=ran), claimed)) == [f"the receipt names no {label}"]
 
 
 def test_progress_counts_each_task():
