@@ -1,5 +1,7 @@
 """Each class is named from its evidence, and damage with no such evidence is not named."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -24,6 +26,7 @@ def uniform(*shape):
 A, B, TABLE, LINE = uniform(50, 41), uniform(41, 60), uniform(700, 33), uniform(3000)
 PRODUCT, SUMS, AT = A @ B, TABLE.sum(axis=1), np.arange(3000)
 WHOLE = Stream("classes").bits(3000, 20).astype("u4")
+LARGE = Stream("large").bits(3000, 32).astype("u4")
 ROW, COLUMN = np.indices(PRODUCT.shape)
 TINY = np.ldexp(LINE, -(AT % 41))
 
@@ -45,9 +48,11 @@ def stencil(taps):
 CASES = [
     ("uninitialised-accumulator", "the same 7", Output(F32, SUMS, SUMS + 7)),
     ("uninitialised-accumulator", "1 place(s) before", Output(U32, WHOLE, WHOLE.cumsum(dtype="u4"))),
+    ("uninitialised-accumulator", "1 place(s) before", Output(U32, LARGE, LARGE.cumsum(dtype="u4"))),
     ("loop-count", "lacks the last 2 of its 33", Output(F32, SUMS, TABLE[:, :-2].sum(axis=1), (TABLE,))),
     ("loop-count", "repeats the first 1", Output(F32, SUMS, SUMS + TABLE[:, 0], (TABLE,))),
     ("loop-count", "just after its row", Output(F32, SUMS, SUMS + np.roll(TABLE[:, 0], -1), (TABLE,))),
+    ("loop-count", "only one in 2 of", Output(F32, SUMS, TABLE[:, ::2].sum(axis=1), (TABLE,))),
     ("loop-count", "rank 3", Output(F32, PRODUCT, A[:, 3:] @ B[3:])),
     ("loop-count", "1 of them are left out", Output(F32, stencil([1, 2, 3]), stencil([1, 2, 0]), (LINE,))),
     ("loop-count", "the last 56", where(AT >= 2944, 0, LINE)),
@@ -56,6 +61,7 @@ CASES = [
     ("race", "identical runs", Output(U32, WHOLE, WHOLE - WHOLE % 3, reruns=(WHOLE - WHOLE % 5,))),
     ("addressing", "5 place(s) later", Output(F32, LINE, np.roll(LINE, -5))),
     ("addressing", "transposed", Output(F32, PRODUCT, PRODUCT.T.reshape(PRODUCT.shape))),
+    ("addressing", "factor read transposed", Output(F32, PRODUCT, A @ B.reshape(60, 41).T, (A, B))),
     ("addressing", "belongs elsewhere", Output(U32, AT.astype("u4"), AT[::-1].astype("u4"))),
     (
         "tile-seam",
@@ -67,15 +73,20 @@ CASES = [
         "rows 0 of every 24",
         where(np.isin(ROW, [24, 48]) | np.isin(COLUMN, [24, 48]), 9, PRODUCT),
     ),
+    ("tile-seam", "rows 23 of every 24", where(np.isin(ROW, [23, 47]), 9, PRODUCT)),
     ("tile-seam", "255 of every 256", where(AT % 256 == 255, 9, LINE)),
     ("warp-periodic", "lanes 7 of every 32", where(AT % 32 == 7, np.nextafter(LINE, 9), LINE)),
     ("overflow", "infinity", where(LINE > 0.5, np.inf, LINE)),
+    ("overflow", "an input is 50", replace(where(LINE > 0.5, np.nan, LINE), inputs=(100 * LINE,))),
+    ("nan-propagation", "are NaN", replace(where(LINE > 0.5, np.nan, LINE), inputs=(2 * LINE,))),
+    ("nan-propagation", "are NaN", replace(where(LINE < 0, np.nan, LINE), inputs=(100 * LINE,))),
     ("overflow", "cut to 16 bits", Output(U32, WHOLE, WHOLE & 0xFFFF)),
     ("overflow", "stop at 65535", Output(U32, WHOLE, WHOLE.clip(0, 0xFFFF))),
     ("underflow", "became zero", Output(F32, TINY, TINY.astype("f2").astype("f4"))),
     ("nan-propagation", "are NaN where", where(ROW == 4, np.nan, PRODUCT)),
     ("nan-propagation", "are numbers where", Output(F32, np.where(LINE > 0, LINE, np.float32("nan")), LINE)),
     ("precision", "leading bits", Output(F32, SUMS, TABLE.astype("f2").astype("f4").sum(axis=1))),
+    ("precision", "cut to 8 bits", Output(F32, abs(SUMS), (abs(SUMS).view("u4") & 0xFFFF0000).view("f4"))),
     ("outliers", "3 differ in a single bit", where(np.isin(AT, [5, 1100, 2741]), -LINE, LINE)),
     ("unknown", "", Output(F32, LINE, uniform(1, 3000)[0])),
     ("unknown", "", Output(F32, LINE, LINE * np.float32(1.001), (LINE,))),
@@ -83,6 +94,7 @@ CASES = [
     ("unknown", "", Output(F32, PRODUCT, np.zeros_like(PRODUCT))),
     ("unknown", "", Output(U32, WHOLE % 64, WHOLE // 64 % 64)),
     ("unknown", "", where(LINE > 0.5, 0, LINE)),
+    ("unknown", "", where(ROW == 31, 9, PRODUCT)),
     ("unknown", "", where(COLUMN == 0, 9, PRODUCT)),
     ("unknown", "", Output(F32, LINE[:1], LINE[1:2])),
 ]

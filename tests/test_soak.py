@@ -135,7 +135,7 @@ def test_a_slow_cycle_and_a_slowing_device_are_flagged():
     steady, spiky, slowing = Stopwatch(), Stopwatch(), Stopwatch()
     for cycle in range(1000):
         steady.add(cycle, 1 + cycle % 2 * 2)
-        spiky.add(cycle, 9 if cycle == 500 else 1)
+        spiky.add(cycle, 9 if cycle in (500, 700) else 1, failed=cycle == 700)
         slowing.add(cycle, 1 + cycle / 500)
     timing = steady.timing()
     assert (timing.mean, timing.maximum, round(timing.variation, 2)) == (2, 3, 0.5)

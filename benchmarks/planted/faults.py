@@ -59,10 +59,6 @@ KNOWN = (
     Fault("unknown", "blur", "divides by 8", {"sum / 9": "sum / 8"}),
     Fault("unknown", "row_dots", "adds where it should multiply", {"] * b[i]": "] + b[i]"}),
     Fault("unknown", "row_norms", "no square root", {"sqrt(sum)": "sum"}),
-)
-
-# No class has been written or changed to suit these.
-UNSEEN = (
     Fault("uninitialised-accumulator", "tree_sums", "local memory not zeroed", {"parts[lane] = 0;": ""}),
     Fault("uninitialised-accumulator", "blur", "starts from 1", {"sum = 0": "sum = 1"}),
     Fault("uninitialised-accumulator", "row_squares", "adds to the output's old contents",
@@ -115,5 +111,45 @@ UNSEEN = (
     Fault("unknown", "smooth", "wrong weight", {"0.5f *": "0.4f *"}),
     Fault("unknown", "gemm", "takes absolute values", {"+= left[y][i]": "+= fabs(left[y][i] - 1)"}),
     Fault("unknown", "soft_gate", "gate reversed", {"x > 0": "x < 0"}),
+)
+
+# No class has been written or changed to suit these.
+UNSEEN = (
+    Fault("uninitialised-accumulator", "gemm", "starts from the first input", {"sum = 0": "sum = a[0]"}),
+    Fault("uninitialised-accumulator", "row_norms", "starts from 1", {"sum = 0": "sum = 1"}),
+    Fault("loop-count", "row_squares", "skips the first three", {"int i = 0": "int i = 3"}),
+    Fault("loop-count", "gemm", "drops the last of each tile", {"i < TILE": "i < TILE - 1"}),
+    Fault("loop-count", "tree_sums", "only one turn of loading", {"i < depth": "i < min(depth, GROUP / 2)"}),
+    Fault("missing-barrier", "transpose", "a fence in its place", {"barrier(": "mem_fence("}),
+    Fault("missing-barrier", "mirror", "before the store and not after it",
+          {_BARRIER: "", "    line[lane] =": f"{_BARRIER} line[lane] ="}),
+    Fault("race", "histogram", "adds two and takes one away with no atomic",
+          {"atomic_inc(&out[a[i] % columns])": "atomic_add(&out[a[i] % columns], 2), out[a[i] % columns]--"}),
+    Fault("addressing", "blur", "tile origin one column off", {"column - x + j - 1": "column - x + j"}),
+    Fault("addressing", "row_dots", "second input reversed", {"b[i]": "b[depth - 1 - i]"}),
+    Fault("addressing", "transpose", "rows of the tile swapped", {"= tile[x][y]": "= tile[x][y ^ 1]"}),
+    Fault("tile-seam", "blur", "left halo not loaded", {"tile[i][j] = a[": "tile[i][j] = j < 1 ? 0 : a["}),
+    Fault("tile-seam", "smooth", "halos swapped",
+          {"line[0] = a[max(at - 1, 0)]": "line[GROUP + 1] = a[max(at - 1, 0)]",
+           "line[GROUP + 1] = a[min": "line[0] = a[min"}),
+    Fault("warp-periodic", "mirror", "lanes 8 to 11 read nothing",
+          {"out[at] = line": "out[at] = at % 32 / 4 == 2 ? 0 : line"}),
+    Fault("overflow", "smooth", "scaled up and down again",
+          {_STORE: "out[at] = through_half(value * 32768) / 32768"}, (0, 3)),
+    Fault("overflow", "row_squares", "8-bit accumulator", {"uint sum": "uchar sum"}),
+    Fault("underflow", "mirror", "result through f16",
+          {"line[GROUP - 1 - lane]": "through_half(line[GROUP - 1 - lane])"}, (-50, -18)),
+    Fault("nan-propagation", "smooth", "logarithm of a negative",
+          {_STORE: "out[at] = value + 0 * log(value - 1)"}),
+    Fault("precision", "row_dots", "accumulator through f16",
+          {"sum += a[row * depth + i] * b[i]": "sum = through_half(sum + a[row * depth + i] * b[i])"}),
+    Fault("precision", "smooth", "another order",
+          {"0.5f * line[lane + 1] + 0.25f * line[lane + 2]":
+           "(0.5f * line[lane + 1] + 0.25f * line[lane + 2])"}),
+    Fault("outliers", "transpose", "rare values are squared",
+          {"= tile[x][y]": "= tile[x][y] * (as_uint(tile[x][y]) % 701 ? 1 : tile[x][y])"}),
+    Fault("unknown", "mirror", "negates", {"= line[GROUP": "= -line[GROUP"}),
+    Fault("unknown", "tree_sums", "a maximum for a sum",
+          {"parts[lane] += parts[lane + reach]": "parts[lane] = fmax(parts[lane], parts[lane + reach])"}),
 )
 # fmt: on

@@ -22,6 +22,7 @@ _CLASSES: tuple[tuple[str, Callable[[Output], str | None]], ...] = (
     ("race", places.race),
     ("tile-seam", places.tile_seam),
     ("warp-periodic", places.warp_periodic),
+    ("overflow", magnitudes.overflow_to_nan),
     ("nan-propagation", magnitudes.nan_propagation),
     ("overflow", magnitudes.overflow),
     ("underflow", magnitudes.underflow),
@@ -29,6 +30,7 @@ _CLASSES: tuple[tuple[str, Callable[[Output], str | None]], ...] = (
     ("addressing", terms.addressing),
     ("uninitialised-accumulator", terms.uninitialised),
     ("loop-count", terms.loop_count),
+    ("precision", magnitudes.narrowed),
     ("precision", magnitudes.precision),
     ("outliers", places.outliers),
 )

@@ -4,10 +4,12 @@ import numpy as np
 
 from conformance.diagnosis.output import Output, mostly
 from conformance.ops.types import bits_of
+from conformance.pictures.scales import ulps_between
 
 _NARROWER_WIDTHS = (8, 16, 24, 32)
 _HALF_MAX = 65504.0
 _TINY = 2.0**-14  # the smallest normal f16: no float format underflows above it
+_DOMAIN_END = 1.0  # of acos and the like, whose NaN is no overflow
 _FEW_BITS = 2.0**-7  # no float format is coarser than this
 
 
@@ -21,6 +23,17 @@ def nan_propagation(o: Output) -> str | None:
         return f"{o.counted(gained)} wrong elements are NaN where a number was expected"
     if mostly(lost := np.isnan(right) & ~np.isnan(given)):
         return f"{o.counted(lost)} wrong elements are numbers where NaN was expected"
+    return None
+
+
+def overflow_to_nan(o: Output) -> str | None:
+    """An infinity need not reach the output: over another, or less another, it is NaN."""
+    blown = np.isfinite(o.right) & ~np.isfinite(o.given)
+    if not np.isnan(o.given[blown]).any() or not 4 <= np.count_nonzero(blown) <= o.size - 4:
+        return None
+    for x in (x.ravel().astype(np.float64) for x in o.inputs if x.size == o.size and x.dtype.kind == "f"):
+        if (edge := x[blown].min()) > x[~blown].max() > _DOMAIN_END:
+            return f"the result is no number just where an input is {edge:.3g} or more"
     return None
 
 
@@ -56,6 +69,20 @@ def underflow(o: Output) -> str | None:
     slight = np.abs(o.error) <= np.maximum(4 * edge, _FEW_BITS * sizes)
     if mostly(slight[o.wrong]) and mostly(vanished[(sizes > 0) & (sizes <= edge / 4) | vanished]):
         return f"{np.count_nonzero(vanished):,} elements became zero, all of them {edge:.3g} or less in size"
+    return None
+
+
+def narrowed(o: Output) -> str | None:
+    """Truncation leans one way, as a lost term does, but it leaves the low bits clear."""
+    if not o.type.is_float or len(o.wrong) < 16:
+        return None
+    given = bits_of(o.actual).ravel()[o.wrong]
+    used = int(np.bitwise_or.reduce(given))
+    clear = (used & -used).bit_length() - 1
+    if not 0 < clear <= o.type.precision - 8 or len(np.unique(given)) < 8:
+        return None
+    if (ulps_between(o.expected.ravel()[o.wrong], o.actual.ravel()[o.wrong], o.type) < 1 << clear).all():
+        return f"the {len(given):,} wrong elements are the right ones cut to {o.type.precision - clear} bits"
     return None
 
 

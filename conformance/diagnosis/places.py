@@ -127,8 +127,8 @@ def tile_seam(o: Output) -> str | None:
         name: seams for name, lines in (("rows", rows), ("columns", columns)) if (seams := _seams(lines))
     }
     few = {"rows": _few_seams(rows), "columns": _few_seams(columns)}
-    if few["rows"] and few["columns"]:  # one line alone is no grid
-        found = {name: seams for name, seams in few.items() if seams}
+    if any(few.values()) and rows.sum() + columns.sum() > 1:  # one line alone is no grid
+        found |= {name: seams for name, seams in few.items() if seams}
     on_seams = (rows[:, None] & ("rows" in found)) | (columns & ("columns" in found))
     if found and mostly(on_seams[differs]) and not (like_a_warp and "rows" not in found):
         return "the wrong elements lie along " + " and ".join(

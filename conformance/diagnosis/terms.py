@@ -1,7 +1,7 @@
 """Faults that show in what was added or left out, or in where a value came from."""
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from conformance.ops.types import Array, bits_of
 _PROBES = 16  # elements whose source is searched for
 _SAMPLE = 512  # elements on which a guess is tried
 _MOST_TERMS = 64
+_STEPS = (2, 4, 8)
 _REACH = 4  # of a stencil
 _CORNER = 96  # rows and columns whose rank is taken
 
@@ -46,15 +47,39 @@ def uninitialised(o: Output) -> str | None:
     varied = len(np.unique(o.right[o.gross])) >= 4
     if mostly(same) and varied and o.differs.mean() > 0.5 and (o.type.is_float or abs(offset) > 1):
         return f"{o.counted(same)} large errors are the same {offset:.6g}, added to the right value"
+    # An unsigned result that is added may be in the upper half of its range.
+    added = o.error % 2.0**o.type.width if o.type.is_integer and not o.type.is_signed else o.error
     for source in (o.given, o.right):
-        if (lag := _lag(o.error, source, o.gross, o.noise)) and lag < 0:
+        if (lag := _lag(added, source, o.gross, o.noise)) and lag < 0:
             return f"each wrong element is the right value plus the result {-lag:,} place(s) before it"
+    return None
+
+
+def _transposed_factor(o: Output) -> str | None:
+    """If the output is a product of two inputs, one of them may have been read in the other order."""
+    rows, at = o.size // o.width, _sample(o.gross, _SAMPLE // 8)
+    row, column = np.divmod(at, o.width)
+    for x, y in permutations((x.ravel() for x in o.inputs), 2):
+        depth = x.size // rows
+        if depth < 2 or (x.size, y.size) != (rows * depth, depth * o.width):
+            continue
+        lefts = x.reshape(rows, depth)[row], x.reshape(depth, rows).T[row]
+        rights = y.reshape(depth, o.width).T[column], y.reshape(o.width, depth)[column]
+        sums = [(left.astype(np.float64) * right).sum(axis=1) for left in lefts for right in rights]
+        gives_right, gives_wrong = (
+            [mostly(np.abs(found - values[at]) <= o.noise[at], 4) for found in sums]
+            for values in (o.right, o.given)
+        )
+        if any(gives_right) and any(gives_wrong):
+            return "the output is the matrix product with a factor read transposed"
     return None
 
 
 def addressing(o: Output) -> str | None:
     if not _is_gross(o):
         return None
+    if evidence := _transposed_factor(o):
+        return evidence
     if lag := _lag(o.given, o.right, o.gross, np.zeros(o.size)):
         side = "later" if lag > 0 else "earlier"
         return f"the wrong elements hold the values that belong {abs(lag):,} place(s) {side}"
@@ -87,16 +112,24 @@ def _term_tables(o: Output, at: Array) -> Iterator[Array]:
 
 def _miscounted_terms(o: Output) -> str | None:
     at = _sample(o.gross, _SAMPLE // 8)
+
+    def fit(misses: Array) -> Array:
+        close: Array = (
+            np.abs(misses % 2.0**o.type.width if o.type.is_integer else misses) <= o.noise[at, None]
+        )
+        return close
+
     for table in _term_tables(o, at):
         for end, terms in (("last", table[:, ::-1]), ("first", table)):
             sums = terms[:, :_MOST_TERMS].cumsum(axis=1)
             for sign, verb in ((-1, "lacks"), (1, "repeats")):
-                misses = o.error[at, None] - sign * sums
-                fits = (
-                    np.abs(misses % 2.0**o.type.width if o.type.is_integer else misses) <= o.noise[at, None]
-                )
+                fits = fit(o.error[at, None] - sign * sums)
                 if mostly(fits[:, count := int(fits.sum(axis=0).argmax())]):
                     return f"each wrong element {verb} the {end} {count + 1} of its {table.shape[1]:,} terms"
+        # As when a tree of sums stops some levels short, or a loop's step is too long.
+        for step in _STEPS:
+            if mostly(fit(o.given[at, None] - table[:, ::step].sum(axis=1, keepdims=True))):
+                return f"each wrong element has only one in {step} of its {table.shape[1]:,} terms"
     return None
 
 

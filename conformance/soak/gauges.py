@@ -48,10 +48,10 @@ class Stopwatch:
         self._first_anomalies: list[int] = []
         self._trace = Trace()
 
-    def add(self, cycle: int, seconds: float) -> bool:
-        """Whether the cycle is an anomaly."""
+    def add(self, cycle: int, seconds: float, *, failed: bool = False) -> bool:
+        """Whether the cycle is an anomaly. One that failed is slow because it was tried again."""
         usual = max(_TIMES_THE_MEAN * self._mean, self._mean + _DEVIATIONS * self._deviation)
-        if anomalous := self._count >= _CYCLES_TO_JUDGE // 2 and seconds > usual:
+        if anomalous := not failed and self._count >= _CYCLES_TO_JUDGE // 2 and seconds > usual:
             self._anomalies += 1
             self._first_anomalies = [*self._first_anomalies, cycle][:CYCLES_LISTED]
         self._count += 1

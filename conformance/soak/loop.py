@@ -139,7 +139,7 @@ class Soak:
         self.cycles, self.failed_cycles = self.cycles + 1, self.failed_cycles + bool(findings)
         self._frame = report if whole else self._frame
         built = self._measure_memory(report)
-        anomalous = whole and not built and self._stopwatch.add(number, seconds)
+        anomalous = whole and not built and self._stopwatch.add(number, seconds, failed=bool(findings))
         cases = sum(trial.result.cases for trial in plan.trials)
         return Cycle(number, seconds, cases, findings, built, anomalous, any(news))
 

@@ -100,7 +100,7 @@ class Monitor:
             if cycle.findings:
                 self._last_failure = f"cycle {cycle.number}: {_named(cycle)}"
             if not cycle.built:
-                self._stopwatch.add(cycle.number, cycle.seconds)
+                self._stopwatch.add(cycle.number, cycle.seconds, failed=bool(cycle.findings))
                 self._recent.append((cycle.seconds, bool(cycle.findings)))
 
     def _sparkline(self, width: int, bars: str) -> Text:
