@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -77,7 +78,7 @@ def scope_of(level: LevelName) -> Scope:
         tracks[track_of(op)][op.id] = tuple(sorted(_required(level, op, stored)))
     # Like the array ops, stored programs use groups, shared memory and every type.
     for case in stored.programs:
-        for name in (f"{case.program.name}:{output.name}" for output in case.program.outputs):
+        for name in (f"{case.program.name}:{output.name}" for output in case.compared):
             tracks["array"][name] = (*tracks["array"].get(name, ()), f"replay: {case.origin}")
     return Scope(
         level=level,
@@ -107,6 +108,7 @@ def release_scopes() -> None:
     write_atomically(RELEASED, json.dumps(document, indent=1).encode() + b"\n")
 
 
+@cache
 def this_suite() -> Suite:
     """The hash is of `sha256sum`'s listing of the files, in order of their names, and with LF line ends."""
     listing = {}

@@ -39,7 +39,7 @@ def _likeness(sample: Sample, fields: Fields) -> str:
 
 def examine(backend: Backend, failures: Sequence[Failure], request: FuzzRequest) -> list[Finding]:
     examiner, likenesses = _Examiner(backend, request), dict[tuple[int, str | None], str]()
-    for failure in failures:
+    for failure in sorted(failures, key=lambda failure: failure.number):
         same = failure.number, failure.fields.get("reason")  # at any group size
         if same not in likenesses:
             likenesses[same] = examiner.classify(failure)
@@ -56,6 +56,8 @@ class _Examiner:
 
     def classify(self, failure: Failure) -> str:
         sample, fields = sample_of(self._request, failure.number, failure.group_size), failure.fields
+        if not self._request.shrink:
+            return self._keep(self._as_it_ran(failure), fields, f"program {failure.number} is not shrunk")
         if fields["status"] == "fail" and (found := self._isolator.isolate(sample)):
             return self._file(Shrinker(self._backend, *found))
         if not self._slow_shrinks_left:
