@@ -187,7 +187,7 @@ LAUNCH = "check k.cl --kernel sums --arg in:f32[4096] --arg out:f32[16x32] --glo
 
 def test_a_baseline_with_outputs_explains_and_compare_draws_it(cli, tmp_path):
     (tmp_path / "k.cl").write_text(KERNEL)
-    keep = [*LAUNCH, "--backend", "opencl:0", "--keep-outputs", "--baseline", "a.json"]
+    keep = [*LAUNCH, "--backend", "opencl:0", "--local", "64", "--keep-outputs", "--baseline", "a.json"]
     assert cli(*keep, "-DTERMS=8", "--update-baseline").returncode == 0
     done = cli(*keep, "-DTERMS=7", "--report", "b.json")
     assert done.returncode == 1 and "loop-count: each wrong element lacks the last 1 of its 8" in done.stdout
