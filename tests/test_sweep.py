@@ -64,6 +64,7 @@ def test_a_flush_is_found_and_its_command_finds_it_again(cli):
     done = cli(*SQRT, "--loosen", "ftz", "--range", "0:0x1000000", "--json")
     (result,) = done.json["results"]
     assert (done.returncode, result["diagnosis"], result["mismatches"]) == (1, "ftz", (1 << 23) - 1)
+    assert "-cl-denorms-are-zero" in result["next_step"]
     assert result["example"]["operands"][0]["hex"] == "0x00000001"
     again = cli(*shlex.split(result["reproduce"])[3:])
     assert again.returncode == 1
