@@ -121,7 +121,7 @@ def test_a_fault_of_the_shared_kernel_alone_is_saved_so_that_it_reproduces(tmp_p
             raise DeviceError("crash", "planted")
         return {name: x + x.dtype.type(1) for name, x in run(program).items()}
 
-    report, findings, cases = fuzz(Faulty(in_batches), tmp_path, 2, globs=("xor.u32",))
+    report, findings, cases = fuzz(Faulty(in_batches), tmp_path, 4, globs=("xor.u32",))
     assert report.verdict == "fail"
     assert all("only in a kernel shared" in finding.message for finding in findings)
     assert cases
