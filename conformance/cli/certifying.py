@@ -54,7 +54,7 @@ def certify(
     junit: o.JunitFile = None,
     verbose: o.Verbose = False,
 ) -> None:
-    """Put each real device on trial, and write a certificate of what it earned."""
+    """Try each real device, and write a certificate."""
     from conformance.certificates.issuing import Examination
     from conformance.certificates.printing import print_issued
     from conformance.certificates.seal import load_private_key, sealed

@@ -62,7 +62,7 @@ def fuzz(
     junit: o.JunitFile = None,
     verbose: o.Verbose = False,
 ) -> None:
-    """Run random programs against the reference, and shrink those that fail."""
+    """Run random programs, and shrink those that fail."""
     request = FuzzRequest(
         "fuzz",
         tuple(backends or ()),

@@ -26,7 +26,7 @@ def report(
     file: Annotated[Path, Argument(metavar="FILE", help="A saved report or certificate.")],
     html: Annotated[Path, Option("--html", metavar="OUT", help="Where to write the page.")],
 ) -> None:
-    """Write a saved report or certificate as one self-contained page."""
+    """Write a report or certificate as one HTML page."""
     from conformance.certificates.document import Certificate, document_from, read_json
     from conformance.certificates.verifying import verify_document
     from conformance.views.html import to_html

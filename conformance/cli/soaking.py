@@ -61,7 +61,7 @@ def soak(
     junit: o.JunitFile = None,
     verbose: o.Verbose = False,
 ) -> None:
-    """Repeat with fresh inputs, to find faults that come and go."""
+    """Repeat with fresh inputs, to find intermittent faults."""
     from conformance.soak.loop import Controls, conduct_soak
     from conformance.soak.monitor import watching
     from conformance.soak.saving import Saver
