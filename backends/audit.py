@@ -35,6 +35,9 @@ _ALLOWED = re.compile(
     )
 )
 
+# What the compiler makes of an atomic whose literal decides the result, such as `or` with all ones.
+_EXCHANGE = re.compile(rf"atom{_SCOPE}(\.(global|shared))?\.exch\.b(32|64)")
+
 # What people write and the renderer does not. A strict build fuses only where the source asks for it.
 _ALLOWED_IN_SOURCES = re.compile(
     "|".join(
@@ -63,7 +66,9 @@ def refused(opcodes: Iterable[str], program: ir.Program) -> list[str]:
     """Those of a program's PTX opcodes that must not be there."""
     roots = [root for statement in ir.statements(program.body) for root in ir.expressions(statement)]
     asked = {f"fma.rn.{op.type}" for op in _ops_within(roots, set()) if op.name == "fma"}
-    return [opcode for opcode in opcodes if opcode not in asked and not _ALLOWED.fullmatch(opcode)]
+    kinds = {statement.kind for statement in ir.statements(program.body) if isinstance(statement, ir.Atomic)}
+    patterns = [_ALLOWED, _EXCHANGE] if kinds & {"and", "or", "min", "max"} else [_ALLOWED]
+    return [code for code in opcodes if code not in asked and not any(p.fullmatch(code) for p in patterns)]
 
 
 def refused_in_source(opcodes: Iterable[str], loosen: Iterable[str]) -> list[str]:

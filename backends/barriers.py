@@ -12,9 +12,28 @@ from conformance.ops import ir
 from conformance.ops.registry import OPS
 from conformance.ops.types import BOOL, U32
 
+_ZERO_IN_EACH_THREAD = ir.Apply(OPS["shr.u32"], (ir.Index("local_id"), ir.Const(U32, 31)))
+
 
 def with_barriers_lifted(body: ir.Block) -> ir.Block:
-    return _whole(body, count())
+    return tuple(_disguised(statement, in_a_branch=False) for statement in _whole(body, count()))
+
+
+def _disguised(statement: ir.Statement, *, in_a_branch: bool) -> ir.Statement:
+    """PoCL puts barriers of its own in a loop if all threads take as many turns. In a branch, hide that."""
+
+    def inside(block: ir.Block) -> ir.Block:
+        return tuple(_disguised(s, in_a_branch=in_a_branch or isinstance(statement, ir.If)) for s in block)
+
+    match statement:
+        case ir.If(condition, then, otherwise):
+            return ir.If(condition, inside(then), inside(otherwise))
+        case ir.Loop(counter, turns, int(bound), body):
+            if in_a_branch:
+                turns = ir.Apply(OPS["min.u32"], (turns, ir.Const(U32, bound)))
+                turns = ir.Apply(OPS["sub.u32"], (turns, _ZERO_IN_EACH_THREAD))
+            return ir.Loop(counter, turns, bound, inside(body))
+    return statement
 
 
 def _whole(block: ir.Block, numbers: Iterator[int]) -> ir.Block:

@@ -134,10 +134,10 @@ CUDA = Dialect(
         "mul_hi.u64": "__umul64hi({a}, {b})",
         "popcount": "({T})__popc{ll}(({U}){a})",
         "clz": "({T})__clz{ll}({a})",
-        "as_f32.u32": "__uint_as_float({a})",
-        "as_f64.u64": "__longlong_as_double((long long){a})",
-        # The empty asm hides that the bits are a float's. Otherwise, for sm_100 and later, NVRTC turns
-        # sign masks into float neg and abs, which leave a NaN's bits unspecified.
+        # The empty asm hides that the bits are a float's, on the way in and on the way out. Otherwise, for
+        # sm_100 and later, NVRTC turns sign masks into float neg and abs, which leave a NaN's bits open.
+        "as_f32.u32": 'asm("" : "+r"({a})); return __uint_as_float({a});',
+        "as_f64.u64": 'asm("" : "+l"({a})); return __longlong_as_double((long long){a});',
         "as_u32.f32": '{R} bits = __float_as_uint({a}); asm("" : "+r"(bits)); return bits;',
         "as_u64.f64": '{R} bits = ({R})__double_as_longlong({a}); asm("" : "+l"(bits)); return bits;',
     },
