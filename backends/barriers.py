@@ -1,4 +1,4 @@
-"""Takes barriers out of branches, where PoCL miscompiles them.
+"""Keeps barriers out of branches, where PoCL miscompiles them.
 
 `if (c) { a; barrier; b; }` becomes `if (c) { a; } barrier; if (c) { b; }`. A group that does not take the
 branch then waits at a barrier for nothing, which is safe: validation has shown that all of it comes there.
