@@ -21,7 +21,9 @@ _COMMON = {name: f"({{a}} {symbol} {{b}})" for name, symbol in INFIX.items()} | 
     "mul.signed": "({T})(({U}){a} * ({U}){b})",
     "neg": "({T})(({U})0 - ({U}){a})",
     # The divisor is never -1, even in an arm that is not taken: Mesa folds MIN / -1 there, and crashes.
-    "div.signed": "{b} == 0 ? ({T})-1 : {b} == -1 ? ({T})(({U})0 - ({U}){a}) : {a} / ({b} == -1 ? 1 : {b})",
+    # So the division stands in no arm, where an optimiser would see that its guard is needless.
+    "div.signed": "{U} q = ({U})({a} / ({b} == 0 || {b} == -1 ? 1 : {b})), sign = ({U})0 - ({b} == -1); "
+    "return ({T})(((q ^ sign) - sign) | (({U})0 - ({b} == 0)));",
     "rem.signed": "{b} == 0 ? {a} : {a} % ({b} == -1 ? 1 : {b})",
     "div.unsigned": "{b} == 0 ? ~({T})0 : {a} / {b}",
     "rem.unsigned": "{b} == 0 ? {a} : {a} % {b}",
