@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,15 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_driver(tmp_path_factory):
+    """The system's drivers would join every bare command. Where PoCL comes with the package, hide them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if any(distributions(name="pocl-binary-distribution")):
+            patch.setenv("OPENCL_VENDOR_PATH", str(tmp_path_factory.mktemp("vendors")))
+        yield
 
 
 @pytest.fixture(scope="session")
