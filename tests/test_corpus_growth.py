@@ -1,5 +1,6 @@
 """The corpus only grows; damaged entries; and cases imported from TestFloat."""
 
+import io
 import json
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 
 import conformance
 from conformance import UsageError
+from conformance.cli.importing import import_testfloat
 from conformance.corpus import released
 from conformance.corpus.loading import BUILT_IN, load_corpus
 from conformance.corpus.testfloat import convert
@@ -154,3 +156,12 @@ def test_an_imported_result_is_testfloats_and_not_the_references(cli, tmp_path):
     assert cli("import-testfloat", "f32_mulAdd", "gen.txt", "--out", "fma.vec").returncode == 0
     (result,) = conformance.replay(tmp_path / "fma.vec", backends="reference").results
     assert (result.op, result.status) == ("fma.f32", "fail")
+
+
+def test_cases_can_be_piped_in_and_a_closed_input_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"40800000 40000000 00\n")))
+    import_testfloat("f32_sqrt")
+    assert capsys.readouterr().out.endswith("sqrt.f32 0x40800000 -> 0x40000000\n")
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(UsageError, match="nothing is piped in"):
+        import_testfloat("f32_sqrt")

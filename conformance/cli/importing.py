@@ -12,6 +12,12 @@ from conformance.ops.errors import UsageError
 from conformance.ops.files import MAX_FILE_BYTES, decode_text, read_text, write_atomically
 
 
+def _piped(origin: str) -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UsageError("nothing is piped in: name a file, or put `testfloat_gen FUNCTION |` before this")
+    return decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), origin)
+
+
 def import_testfloat(
     function: Annotated[str, Argument(help="What testfloat_gen was asked for, such as f32_mulAdd.")],
     source: Annotated[str, Argument(metavar="[FILE]", help="Its output. Default: standard input.")] = "-",
@@ -26,10 +32,7 @@ def import_testfloat(
     op_for(function, rounding)
     check_destinations([Path(source)], [out] if out else [])
     origin = "standard input" if source == "-" else source
-    piped = source == "-"
-    text = (
-        decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), origin) if piped else read_text(Path(source))
-    )
+    text = _piped(origin) if source == "-" else read_text(Path(source))
     imported = convert(text, origin, function, rounding)
     if len(imported.text) > MAX_FILE_BYTES:
         limit = f"{MAX_FILE_BYTES >> 20} MiB"
