@@ -23,6 +23,7 @@ _ALLOWED = re.compile(
             rf"(and|or|xor|not)\.(pred|{_INTEGER})",
             rf"(add|sub|div|rem|abs|neg|min|max|(mul|mad)\.(lo|hi|wide))\.{_INTEGER}",
             rf"(shl|shr|shf\.[lr]\.(wrap|clamp)|popc|clz|brev|bfe|bfi|bfind(\.shiftamt)?|prmt)\.{_INTEGER}",
+            r"prmt\.b32\.f4e|(dp2a\.(lo|hi)|dp4a)\.[su]32\.[su]32",
             rf"setp\.(eq|ne|lt|le|gt|ge|lo|ls|hi|hs)\.{_INTEGER}",
             rf"cvt(\.sat)?\.{_INTEGER}\.{_INTEGER}",
             rf"(add|sub|mul|div|sqrt|rcp)\.rn\.{_FLOAT}",

@@ -21,7 +21,7 @@ def test_no_released_case_or_pin_has_been_removed_or_changed():
 
 def test_what_the_fuzzer_once_found_now_holds(backend):
     found = [case for case in load_corpus([]).programs if case.note.startswith("Found by fuzz")]
-    assert len(found) >= 9
+    assert len(found) >= 11
     for case in found:
         outputs = backend._run(case.program, case.launch)
         assert all(outputs[name].tobytes() == x.tobytes() for name, x in case.expected.items()), case.origin

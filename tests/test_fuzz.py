@@ -90,7 +90,7 @@ def test_a_fault_of_control_flow_is_shrunk_step_by_step_and_grouped(tmp_path):
     assert case.launch.threads <= 3
 
 
-@pytest.mark.parametrize("reason", ["crash", "hang", "build-failed"])
+@pytest.mark.parametrize("reason", ["crash", "hang", "build-failed", "unknown-instruction"])
 def test_a_batch_that_dies_is_split_and_the_others_still_run(tmp_path, reason):
     def dies_of_atomics(program, run):
         if holds(program, ir.Atomic):

@@ -133,6 +133,11 @@ INTEGER_RULES = {
 }
 RULES_OF_32_BITS = {
     "prmt.b32 W W W": lambda w, *operands: permuted(*operands),
+    "prmt.b32.f4e W W W": lambda w, a, b, c: permuted(a, b, (0x3210, 0x4321, 0x5432, 0x6543)[c % 4]),
+    "dp2a.lo.u32.u32 W W W": lambda w, a, b, c: c + a % 65536 * (b % 256) + (a >> 16) * ((b >> 8) % 256),
+    "dp2a.hi.s32.s32 W W W": lambda w, a, b, c: (
+        c + signed(a % 65536, 16) * signed((b >> 16) % 256, 8) + signed(a >> 16, 16) * signed(b >> 24, 8)
+    ),
     "shf.l.clamp.b32 W W n": lambda w, a, b, n: (b << 32 | a) << min(n, 32) >> 32,
     "shf.r.wrap.b32 W W n": lambda w, a, b, n: (b << 32 | a) >> n % 32,
     "bfind.u32 W": lambda w, a: a.bit_length() - 1,

@@ -145,6 +145,18 @@ def _dot_of_bytes(*signs: str) -> Operation:
     return alike(compute, "b32", 3)
 
 
+@opcodes(r"dp2a\.(lo|hi)\.([su])32\.([su])32")
+def _dot_of_halves_and_bytes(part: str, half_sign: str, byte_sign: str) -> Operation:
+    def compute(a: Array, b: Array, total: Array) -> Array:
+        for place in range(2):
+            half = (a >> 16 * place).astype(DTYPES[f"{half_sign}16"])
+            byte = (b >> 8 * place + 16 * (part == "hi")).astype(DTYPES[f"{byte_sign}8"])
+            total = total + np.multiply(half, byte, dtype=np.int32).view(np.uint32)
+        return total
+
+    return alike(compute, "b32", 3)
+
+
 @opcodes(r"(shl|shr)\.([bsu](?:16|32|64))")
 def _shift(name: str, t: str) -> Operation:
     shift = np.left_shift if name == "shl" else np.right_shift
@@ -227,6 +239,11 @@ def _permute() -> Operation:
         return result
 
     return alike(compute, "b32", 3)
+
+
+@opcodes(r"prmt\.b32\.f4e")
+def _four_bytes_from() -> Operation:
+    return alike(lambda low, high, at: (_joined(low, high) >> 8 * (at & 3)).astype(np.uint32), "b32", 3)
 
 
 RELATIONS: dict[str, Callable[[Array, Array], Array]] = {

@@ -13,7 +13,7 @@ from conformance.fuzz.request import FuzzRequest
 from conformance.ops import ir
 from conformance.ops.errors import Unsupported
 
-_COSTLY = ("build-failed", "crash", "hang")
+_OF_THE_WHOLE_KERNEL = ("build-failed", "unknown-instruction", "crash", "hang")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class _Run:
                 continue
             if fields is None:
                 trials.digests[size][number] = sample.digest
-            elif fields.get("reason") in _COSTLY and len(numbers) > 1:
+            elif fields.get("reason") in _OF_THE_WHOLE_KERNEL and len(numbers) > 1:
                 self._split(batch.members[position:], Failure(number, size, numbers, fields))
                 return
             else:
