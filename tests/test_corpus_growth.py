@@ -27,6 +27,15 @@ def test_what_the_fuzzer_once_found_now_holds(backend):
         assert all(outputs[name].tobytes() == x.tobytes() for name, x in case.expected.items()), case.origin
 
 
+@pytest.mark.parametrize(("ops", "brought"), [(["lt.u32"], False), (["lt.u32", "lt.i64"], True)])
+def test_only_a_64_bit_op_brings_in_a_64_bit_program(ops, brought):
+    names = {
+        result.op.partition(":")[0] for result in conformance.replay(backends="reference", ops=ops).results
+    }
+    assert "barrier_in_one_arm" in names
+    assert ("skipped_loop_in_one_arm" in names) == brought
+
+
 @pytest.fixture
 def corpus(tmp_path):
     for folder in ("data", "sweeps"):
