@@ -136,6 +136,8 @@ CUDA = Dialect(
         "mul_hi.u64": "__umul64hi({a}, {b})",
         "popcount": "({T})__popc{ll}(({U}){a})",
         "clz": "({T})__clz{ll}({a})",
+        # Below sm_100, NVRTC folds a signalling NaN whose payload is all in its low bits to an infinity.
+        "to_f32.f64": "{a} != {a} ? __uint_as_float(0x7fc00000u) : (float){a}",
         # The empty asm hides that the bits are a float's, on the way in and on the way out. Otherwise, for
         # sm_100 and later, NVRTC turns sign masks into float neg and abs, which leave a NaN's bits open.
         "as_f32.u32": 'asm("" : "+r"({a})); return __uint_as_float({a});',

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -19,12 +20,14 @@ def test_no_released_case_or_pin_has_been_removed_or_changed():
     assert released.faults(history=False) == []
 
 
-def test_what_the_fuzzer_once_found_now_holds(backend):
+@pytest.mark.parametrize("selector", ["reference", "opencl:0", "ptx:sm_90", "ptx:sm_120"])
+def test_what_the_fuzzer_once_found_now_holds(selector):
     found = [case for case in load_corpus([]).programs if case.note.startswith("Found by fuzz")]
-    assert len(found) >= 11
-    for case in found:
-        outputs = backend._run(case.program, case.launch)
-        assert all(outputs[name].tobytes() == x.tobytes() for name, x in case.expected.items()), case.origin
+    assert len(found) >= 12
+    assert (
+        conformance.replay([BUILT_IN / Path(case.origin).name for case in found], backends=selector).verdict
+        == "pass"
+    )
 
 
 @pytest.mark.parametrize(("ops", "brought"), [(["lt.u32"], False), (["lt.u32", "lt.i64"], True)])
