@@ -1,13 +1,16 @@
 """The corpus only grows; damaged entries; and cases imported from TestFloat."""
 
+import io
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import conformance
 from conformance import UsageError
+from conformance.cli.importing import import_testfloat
 from conformance.corpus import released
 from conformance.corpus.loading import BUILT_IN, load_corpus
 from conformance.corpus.testfloat import convert
@@ -17,12 +20,23 @@ def test_no_released_case_or_pin_has_been_removed_or_changed():
     assert released.faults(history=False) == []
 
 
-def test_what_the_fuzzer_once_found_now_holds(backend):
+@pytest.mark.parametrize("selector", ["reference", "opencl:0", "ptx:sm_90", "ptx:sm_120"])
+def test_what_the_fuzzer_once_found_now_holds(selector):
     found = [case for case in load_corpus([]).programs if case.note.startswith("Found by fuzz")]
-    assert len(found) >= 9
-    for case in found:
-        outputs = backend._run(case.program, case.launch)
-        assert all(outputs[name].tobytes() == x.tobytes() for name, x in case.expected.items()), case.origin
+    assert len(found) >= 12
+    assert (
+        conformance.replay([BUILT_IN / Path(case.origin).name for case in found], backends=selector).verdict
+        == "pass"
+    )
+
+
+@pytest.mark.parametrize(("ops", "brought"), [(["lt.u32"], False), (["lt.u32", "lt.i64"], True)])
+def test_only_a_64_bit_op_brings_in_a_64_bit_program(ops, brought):
+    names = {
+        result.op.partition(":")[0] for result in conformance.replay(backends="reference", ops=ops).results
+    }
+    assert "barrier_in_one_arm" in names
+    assert ("skipped_loop_in_one_arm" in names) == brought
 
 
 @pytest.fixture
@@ -154,3 +168,12 @@ def test_an_imported_result_is_testfloats_and_not_the_references(cli, tmp_path):
     assert cli("import-testfloat", "f32_mulAdd", "gen.txt", "--out", "fma.vec").returncode == 0
     (result,) = conformance.replay(tmp_path / "fma.vec", backends="reference").results
     assert (result.op, result.status) == ("fma.f32", "fail")
+
+
+def test_cases_can_be_piped_in_and_a_closed_input_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"40800000 40000000 00\n")))
+    import_testfloat("f32_sqrt")
+    assert capsys.readouterr().out.endswith("sqrt.f32 0x40800000 -> 0x40000000\n")
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(UsageError, match="nothing is piped in"):
+        import_testfloat("f32_sqrt")
