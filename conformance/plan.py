@@ -92,11 +92,10 @@ class Plan:
             self.array_ops = [op for op in self.array_ops if op in self.defendants]
         request.laws.check_against(self.every_op)
         self.corpus = load_corpus(request.paths) if self.command.replays else Corpus()
-        self._programs = [case for case in self.corpus.programs if not request.ops or _uses(case, self.ops)]
-        if request.ops and self.corpus.built_in:
-            # Asking for 32-bit ops must not bring in a case that a device without 64 bits cannot build.
-            widest = max((t.width for op in self.ops for t in (*op.operands, op.result)), default=0)
-            self._programs = [case for case in self._programs if widest > 32 or not _is_wide(case)]
+        self._programs = self.corpus.programs
+        if request.ops:
+            # A built-in program mixes many ops, and would fail a run for one that was not asked for.
+            self._programs = [case for case in self._programs if request.paths and _uses(case, self.ops)]
         if request.paths:
             stored = {vectors.op for vectors in self.corpus.vectors}
             stored_arrays = {vectors.op for vectors in self.corpus.array_vectors}
@@ -142,10 +141,6 @@ class Plan:
 
 def _uses(case: StoredCase, ops: Sequence[ir.Op]) -> bool:
     return any(isinstance(node, ir.Apply) and node.op in ops for node in ir.nodes_in(case.program.body))
-
-
-def _is_wide(case: StoredCase) -> bool:
-    return any(node.type.width > 32 for node in ir.nodes_in(case.program.body))
 
 
 def _reproduced_by(results: list[Result], request: Request) -> list[Result]:

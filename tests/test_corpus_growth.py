@@ -30,13 +30,12 @@ def test_what_the_fuzzer_once_found_now_holds(selector):
     )
 
 
-@pytest.mark.parametrize(("ops", "brought"), [(["lt.u32"], False), (["lt.u32", "lt.i64"], True)])
-def test_only_a_64_bit_op_brings_in_a_64_bit_program(ops, brought):
-    names = {
-        result.op.partition(":")[0] for result in conformance.replay(backends="reference", ops=ops).results
-    }
-    assert "barrier_in_one_arm" in names
-    assert ("skipped_loop_in_one_arm" in names) == brought
+def test_naming_ops_leaves_out_the_built_in_programs_and_picks_among_ones_own():
+    def replayed(*paths):
+        return {r.op for r in conformance.replay(*paths, backends="reference", ops="lt.u32").results}
+
+    assert replayed() == {"lt.u32"}
+    assert any(op.startswith("barrier_in_one_arm:") for op in replayed(BUILT_IN))
 
 
 @pytest.fixture

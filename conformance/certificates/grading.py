@@ -108,7 +108,7 @@ class _Trial:
             (op, label)
             for ops in self._scope.tracks.values()
             for op, labels in ops.items()
-            # --op picks a stored program by the ops within it, and not by its name.
+            # --op leaves out the stored programs.
             if not self._settings["ops"] or (":" not in op and any(fnmatchcase(op, glob) for glob in globs))
             for label in labels
         )
