@@ -1,4 +1,4 @@
-"""What CUDA's checks cost without a GPU: a cold `run` with and without the emulator, and `audit`."""
+"""What CUDA's checks cost without a GPU: `run` with and without the emulator, and `audit`."""
 
 import tempfile
 
@@ -15,5 +15,6 @@ times: list[float] = []
 for label, command in COMMANDS.items():
     with tempfile.TemporaryDirectory() as cache:
         cold = measure(command, cache)
+        warm = f"; warm {measure(command, cache)}" if "ptx" in command else ""
     times.append(cold.seconds)
-    print(f"{label:<22}{cold}   {cold.seconds / times[0]:.2f} of the first")
+    print(f"{label:<22}{cold}   {cold.seconds / times[0]:.2f} of the first{warm}")

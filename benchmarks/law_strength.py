@@ -7,6 +7,8 @@ from pathlib import Path
 
 from measure import conformance, measure
 
+from conformance.ops.registry import ARRAY_OPS
+
 COMMANDS = {
     "laws on the reference": ("laws", "--backend", "reference"),
     "gauntlet": ("gauntlet",),
@@ -17,6 +19,8 @@ COMMANDS = {
 
 def family(op: str) -> str:
     name, _, operand = op.partition(".")
+    if op in ARRAY_OPS:
+        return "array"
     if name.startswith(("to_", "as_")):
         return "conversion"
     if name in ("exp", "exp2", "log", "log2", "sin", "cos", "tanh", "rsqrt"):

@@ -14,7 +14,7 @@ from conftest import ROOT
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from lying_driver import lying_opener
 
-from conformance.backends.interface import Options
+from conformance.backends.interface import Missing, Options
 from conformance.certificates import load_document
 from conformance.certificates.controls import run_controls
 from conformance.certificates.grading import assess
@@ -289,6 +289,64 @@ def test_tracks_are_graded_apart(issued, check, op, status, lost):
     assert earned.grades == {DEVICE: issued.grades[DEVICE] | lost}
     assert not earned.certified
     assert earned.verdict != "pass"
+
+
+@pytest.mark.parametrize(
+    ("settings", "missing", "causes"),
+    [
+        (
+            {"backends": ["cuda"]},
+            Missing("cuda", "no-driver", ""),
+            ("cuda was asked for and is unavailable",),
+        ),
+        (
+            {"icds": ["a.icd"]},
+            Missing("opencl", "no-device", ""),
+            ("opencl was asked for and is unavailable",),
+        ),
+        ({"icds": ["a.icd"]}, Missing("cuda", "no-driver", ""), ()),
+        ({}, Missing("opencl", "no-device", ""), ()),
+        ({"backends": ["opencl"]}, Missing("opencl", "no-device", "", optional=True), ()),
+    ],
+)
+def test_a_named_device_that_was_absent_holds_back_the_certificate(issued, settings, missing, causes):
+    settings = issued.report.settings | {"backends": []} | settings
+    report = msgspec.structs.replace(issued.report, settings=settings, unavailable=(missing,))
+    earned = assess(issued.scope, report, issued.controls)
+    assert (earned.unchecked, earned.certified) == (causes, not causes)
+
+
+@pytest.mark.parametrize(
+    ("require", "cause"), [(None, "no real device ran"), ("gpu", "no device of class gpu ran")]
+)
+def test_results_without_a_device_earn_nothing(issued, require, cause):
+    settings = issued.report.settings | {"require": require}
+    earned = assess(issued.scope, msgspec.structs.replace(issued.report, settings=settings, backends={}), ())
+    assert (earned.verdict, earned.certified, earned.unchecked) == ("incomplete", False, (cause,))
+
+
+def test_a_control_that_did_not_run_leaves_only_the_integer_track(issued):
+    first, *others = issued.controls
+    earned = assess(issued.scope, issued.report, [msgspec.structs.replace(first, outcome="not-run"), *others])
+    assert earned.grades[DEVICE] == dict.fromkeys(issued.grades[DEVICE], "incomplete") | {
+        "integer": "certified"
+    }
+    assert earned.unchecked == (f"the control fma on {DEVICE} could not be run",)
+
+
+def test_a_verification_has_a_result_for_each_step_and_vouches_for_no_device_after_a_fault(document, verify):
+    sound = verify(document)
+    assert (sound.command, sound.level, list(sound.backends)) == ("verify", "standard", [DEVICE])
+    document["seed"] = 8
+    found = verify(document)
+    assert (found.backends, found.signer) == ({}, "unchecked")
+    steps = [(r.subject, r.status, r.cases, r.mismatches) for r in found.results]
+    expected = [("seal", "fail", 1), ("scope", "fail", 1), ("grades", "pass", 0), ("passes", "pass", 0)]
+    assert steps == [(step, status, 1, mismatches) for step, status, mismatches in expected]
+    assert [r.message for r in found.results] == ["; ".join(found.faults[:2]), found.faults[2], None, None]
+    assert {(r.check, r.backend, r.op, r.oracle) for r in found.results} == {
+        ("verify", "host", "", "certificate")
+    }
 
 
 def test_a_control_that_changes_nothing_is_recorded_as_that():

@@ -5,15 +5,18 @@ import pytest
 from bent import Bent, bench_on, flipping, raising
 from msgspec.structs import asdict
 
-from conformance import DeviceError, Unsupported, digest, f32, u32
+from conformance import DeviceError, Kernel, Unsupported, digest, f32, save_case, u32
 from conformance.checks import parity, replay
 from conformance.checks.determinism import check_determinism
-from conformance.checks.laws import check_laws
+from conformance.checks.laws import check_laws, try_law, with_proof
 from conformance.checks.tally import ArrayTally, Tally
 from conformance.corpus.loading import Corpus, load_corpus
 from conformance.corpus.pins import pinned_digests
 from conformance.diagnosis import Output
 from conformance.laws.choices import LawChoices
+from conformance.laws.law import Rule, holds, same
+from conformance.laws.prover import Proof
+from conformance.ops.evaluate import by_meaning
 from conformance.ops.formula import plain
 from conformance.ops.inputs import operands_for
 from conformance.ops.registry import ARRAY_OPS, OPS
@@ -168,6 +171,42 @@ def test_a_proof_says_nothing_about_a_device(kind, strength):
     assert_has(*check_laws(bench, NOT), status="pass", strength=strength)
 
 
+def test_a_law_that_no_input_met_is_an_error_even_if_it_is_proved():
+    law = Rule("never", lambda f, a: same(f(a), a, a < 0)).about(NOT)
+    fields = try_law(law, by_meaning, law.inputs(0))
+    assert_has(fields, status="error", reason="vacuous-law", message="no input met the law's precondition")
+    assert with_proof(fields, law) == fields
+
+
+def test_the_solver_finds_what_the_sample_missed_and_is_itself_checked(monkeypatch):
+    law = Rule("rare", lambda f, a: holds(f(a) != 0x12345678)).about(NOT)
+    sampled = try_law(law, by_meaning, law.inputs(0))
+    assert sampled == {"status": "pass", "cases": 8192, "mismatches": 0}
+    fields = with_proof(sampled, law)
+    assert_has(fields, status="fail", cases=8193, mismatches=1)
+    assert fields["example"].operands[0].hex == "0xedcba987"
+    assert_has(with_proof(sampled | {"mismatches": 4}, law), status="fail", cases=8192, mismatches=4)
+
+    wrongly_refuted = Proof("refuted", (np.zeros(1, np.uint32),))
+    monkeypatch.setattr("conformance.laws.prover.prove", lambda _: wrongly_refuted)
+    fields = with_proof(sampled, law)
+    assert_has(fields, status="error", reason="solver-disagrees")
+    assert fields["message"].startswith("the solver refuted the law, but")
+    undecided = {"reason": "solver-timeout", "message": "it gave up", "width": 8}
+    monkeypatch.setattr("conformance.laws.prover.prove", lambda _: Proof("unknown", **undecided))
+    assert with_proof(sampled, law) == sampled | undecided
+
+
+@pytest.mark.parametrize(("lying", "counts"), [(False, ("pass", 8192, 0)), (True, ("fail", 8193, 1))])
+def test_a_search_finds_what_only_a_lone_input_shows(lying, counts):
+    def bend(bits, launch, number):
+        if lying and len(bits) == 1:
+            bits[0] = 7
+
+    (result,) = check_laws(bench_on(Bent(bend), laws=LawChoices(only=("involution",), search=5)), NOT)
+    assert (result.status, result.cases, result.mismatches) == counts
+
+
 def test_a_proof_does_not_overrule_a_finding():
     backend = Bent(flipping(1, lambda _, n: n == 1), kind="reference")
     (result,) = check_laws(bench_on(backend, laws=LawChoices(only=("involution",), prove=True)), NOT)
@@ -188,6 +227,26 @@ def test_a_replay_names_the_line_that_differs(tmp_path, check, op, lines, exampl
     assert_has(result, check="replay", op=op.id, oracle="file", subject=path)
     assert_has(result, status="fail", cases=2, mismatches=1)
     assert (numbers(result.example), result.example.where) == (example, path + where)
+
+
+@pytest.mark.parametrize(
+    ("index", "length", "operands"),
+    [(lambda i: i, 3, ["6", "2"]), (lambda i: i + 0, 3, []), (lambda i: i, 2, [])],
+)
+def test_a_stored_program_is_judged_and_if_elementwise_shows_its_operands(tmp_path, index, length, operands):
+    k, path = Kernel("less"), tmp_path / "case.json"
+    k.output("y", u32)[k.global_id] = (
+        k.input("a", u32)[index(k.global_id)] - k.input("b", u32)[k.global_id] * 2
+    )
+    save_case(path, k.build(), {"a": [5, 6, 7], "b": [1, 2, 3]}, lengths={"y": length})
+    (case,) = (corpus := load_corpus([path])).programs
+    (right,) = replay.check_program(bench_on(Bent(), corpus=corpus), case)
+    assert_has(
+        right, check="replay", op="less:y", oracle="file", subject=str(path), status="pass", cases=length
+    )
+    (wrong,) = replay.check_program(bench_on(Bent(flipping(1)), corpus=corpus), case)
+    assert (wrong.status, wrong.mismatches, wrong.example.where) == ("fail", 1, "y[1]")
+    assert numbers(wrong.example) == [*operands, "2", "3"]
 
 
 def test_a_damaged_entry_is_an_error():
