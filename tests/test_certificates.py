@@ -1,4 +1,4 @@
-"""A whole certificate, and every way to spoil one. The library of ops is cut to one a track, for speed."""
+"""A whole certificate, and every way to spoil one."""
 
 import codecs
 import hashlib
@@ -10,45 +10,28 @@ from unittest.mock import patch
 import jsonschema
 import msgspec
 import pytest
+from certificate import DEVICE, KEY, LIBRARY, SIGNER, issued_once, library_of
 from conftest import ROOT
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from lying_driver import lying_opener
 
-from conformance.backends.interface import Missing, Options
+from conformance.backends.interface import Options
 from conformance.certificates import load_document
 from conformance.certificates.controls import run_controls
-from conformance.certificates.grading import assess
 from conformance.certificates.issuing import Examination, Part
 from conformance.certificates.publish import SCHEMA
 from conformance.certificates.scope import hash_of, scope_of
-from conformance.certificates.seal import content_of, sealed, spelled
+from conformance.certificates.seal import content_of, sealed
 from conformance.certificates.verifying import verify_file
-from conformance.ops import registry
 from conformance.ops.errors import UsageError
 from conformance.plan import Plan
 from conformance.request import Request
 from conformance.runner import conduct
 
-LIBRARY = ("not.u32", "mul_add.f32", "neg.f64", "rsqrt.f32", "philox4x32_10.u32")
-KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
-SIGNER = spelled(KEY.public_key())
-DEVICE = "opencl:0"
-
-
-def library_of(*op_ids):
-    matching = registry._matching
-    return patch.object(registry, "_matching", lambda globs: matching(list(globs) or op_ids))
-
-
-@cache  # unlike a fixture's value, this outlives a session, so it is not issued again for each mutant
-def _issued():
-    with library_of(*LIBRARY):
-        return sealed(Examination(Request("certify", (DEVICE,), seed=7), "standard").conduct(), KEY)
-
 
 @pytest.fixture
 def issued():
-    return _issued()
+    return issued_once()
 
 
 @pytest.fixture
@@ -267,71 +250,6 @@ def test_a_release_with_more_ops_knows_an_earlier_scope_only_by_its_list(issued,
         found = verify(document, library=larger)
     assert found.certified
     assert found.notes == ("it does not cover 1 op(s) of this release, such as add.u32",)
-
-
-@pytest.mark.parametrize(
-    ("check", "op", "status", "lost"),
-    [
-        ("parity", "mul_add.f32", "fail", {"f32": "failed"}),
-        ("pinned", "neg.f64", "unsupported", {"f64": "unsupported"}),
-        ("unoptimised", "rsqrt.f32", "error", {"elementary": "failed"}),
-        ("claim", "atomics64", "fail", {"array": "failed"}),
-    ],
-)
-def test_tracks_are_graded_apart(issued, check, op, status, lost):
-    results = [
-        msgspec.structs.replace(r, status=status) if (r.check, r.op) == (check, op) else r
-        for r in issued.report.results
-    ]
-    earned = assess(
-        issued.scope, msgspec.structs.replace(issued.report, results=tuple(results)), issued.controls
-    )
-    assert earned.grades == {DEVICE: issued.grades[DEVICE] | lost}
-    assert not earned.certified
-    assert earned.verdict != "pass"
-
-
-@pytest.mark.parametrize(
-    ("settings", "missing", "causes"),
-    [
-        (
-            {"backends": ["cuda"]},
-            Missing("cuda", "no-driver", ""),
-            ("cuda was asked for and is unavailable",),
-        ),
-        (
-            {"icds": ["a.icd"]},
-            Missing("opencl", "no-device", ""),
-            ("opencl was asked for and is unavailable",),
-        ),
-        ({"icds": ["a.icd"]}, Missing("cuda", "no-driver", ""), ()),
-        ({}, Missing("opencl", "no-device", ""), ()),
-        ({"backends": ["opencl"]}, Missing("opencl", "no-device", "", optional=True), ()),
-    ],
-)
-def test_a_named_device_that_was_absent_holds_back_the_certificate(issued, settings, missing, causes):
-    settings = issued.report.settings | {"backends": []} | settings
-    report = msgspec.structs.replace(issued.report, settings=settings, unavailable=(missing,))
-    earned = assess(issued.scope, report, issued.controls)
-    assert (earned.unchecked, earned.certified) == (causes, not causes)
-
-
-@pytest.mark.parametrize(
-    ("require", "cause"), [(None, "no real device ran"), ("gpu", "no device of class gpu ran")]
-)
-def test_results_without_a_device_earn_nothing(issued, require, cause):
-    settings = issued.report.settings | {"require": require}
-    earned = assess(issued.scope, msgspec.structs.replace(issued.report, settings=settings, backends={}), ())
-    assert (earned.verdict, earned.certified, earned.unchecked) == ("incomplete", False, (cause,))
-
-
-def test_a_control_that_did_not_run_leaves_only_the_integer_track(issued):
-    first, *others = issued.controls
-    earned = assess(issued.scope, issued.report, [msgspec.structs.replace(first, outcome="not-run"), *others])
-    assert earned.grades[DEVICE] == dict.fromkeys(issued.grades[DEVICE], "incomplete") | {
-        "integer": "certified"
-    }
-    assert earned.unchecked == (f"the control fma on {DEVICE} could not be run",)
 
 
 def test_a_verification_has_a_result_for_each_step_and_vouches_for_no_device_after_a_fault(document, verify):
