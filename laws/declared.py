@@ -9,10 +9,11 @@ from conformance.laws.integers import integer_laws
 from conformance.laws.kinds import bitwise_laws
 from conformance.laws.law import Law, Rule
 from conformance.ops.ir import Op
+from conformance.ops.once import once
 from conformance.ops.types import Type
 
 
-@cache
+@once
 def laws_of(op: Op) -> tuple[Law, ...]:
     converts = op.name.startswith(("to_", "as_"))
     return tuple(rule.about(op) for rule in (conversion_laws(op) if converts else _rules(op.type)[op.name]))

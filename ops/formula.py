@@ -9,6 +9,7 @@ from conformance.ops import ir
 from conformance.ops.builder import Kernel, Memory
 from conformance.ops.evaluate import ApplyOp, by_meaning, evaluate
 from conformance.ops.launch import DEFAULT_GROUP_SIZE, Launch
+from conformance.ops.once import once
 from conformance.ops.types import U32, Array, Type
 from conformance.ops.values import Value, apply_op, const_bits, expr_of, variable
 
@@ -66,7 +67,7 @@ def _has_wide_steps(op: ir.Op) -> bool:
     return op.body is not None and _is_wide(op.body)
 
 
-@cache
+@once
 def plain(op: ir.Op) -> Formula:
     return Formula(op, op.id, op.operands, partial(apply_op, op))
 

@@ -15,6 +15,7 @@ from conformance.ops.formula import Cases, Formula, plain
 from conformance.ops.inputs import boundaries, operands_for
 from conformance.ops.ir import Op
 from conformance.ops.numbers import number_to_bits
+from conformance.ops.once import once
 from conformance.ops.types import BOOL, U32, Type, bits_of
 from conformance.ops.values import Value, apply_op, const_bits
 from conformance.results import Result
@@ -42,7 +43,7 @@ def _reported() -> list[Vectors]:
     return load_corpus([]).vectors
 
 
-@cache
+@once
 def _variants(op: Op) -> tuple[Variant, ...]:
     """The same for every seed, so that the driver's cache of kernels stays warm."""
     arity = len(op.operands)
@@ -62,7 +63,7 @@ def _variants(op: Op) -> tuple[Variant, ...]:
     return tuple(dict.fromkeys(variants))
 
 
-@cache
+@once
 def literal_family(op: Op) -> Sequence[Formula]:
     """One formula, whose extra last operand picks the variant."""
 

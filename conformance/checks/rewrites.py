@@ -1,7 +1,7 @@
 """Compound expressions, each named after itself, that tempt a compiler into a rewrite that is not exact."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -10,6 +10,7 @@ from conformance.checks.tally import Tally
 from conformance.ops.formula import Formula
 from conformance.ops.inputs import operands_for
 from conformance.ops.ir import Apply, Op
+from conformance.ops.once import once
 from conformance.ops.types import F32, F64, FLOATS, INTEGERS
 from conformance.ops.values import Value, expr_of, to_bits, variable
 from conformance.results import Result
@@ -70,7 +71,7 @@ _INTEGER: dict[str, Callable[..., Value]] = {
 _CASES = 1 << 15
 
 
-@cache
+@once
 def _formulas() -> dict[Op, list[Formula]]:
     """Each is reported under its outermost op."""
     tables = [(t, _INTEGER) for t in INTEGERS] + [(t, _FLOAT) for t in FLOATS] + [(F64, _F64)]

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from conformance.laws.arrays.law import ArrayLaw, Claim, State
 from conformance.ops.arrays.op import ArrayOp, steps_by, type_of
 from conformance.ops.arrays.oracles import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, settled
 from conformance.ops.evaluate import by_meaning
+from conformance.ops.once import once
 from conformance.ops.registry import ARRAY_OPS
 from conformance.ops.types import F32, Array, bits_of
 
@@ -266,6 +266,6 @@ _LAWS: dict[str, dict[str, State]] = {
 }
 
 
-@cache
+@once
 def array_laws(op: ArrayOp) -> tuple[ArrayLaw, ...]:
     return tuple(ArrayLaw(name, op, state) for name, state in _LAWS[op.name].items())

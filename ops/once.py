@@ -1,0 +1,20 @@
+"""A cache for objects that are told apart by identity."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+_Arguments = ParamSpec("_Arguments")
+_Made = TypeVar("_Made")
+
+
+def once(make: Callable[_Arguments, _Made]) -> Callable[_Arguments, _Made]:
+    """Every caller gets the same object. With `functools.cache`, two threads that race each get their own."""
+    made: dict[object, _Made] = {}
+
+    @wraps(make)
+    def remembered(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Made:
+        key = (arguments, *named.items())
+        return made[key] if key in made else made.setdefault(key, make(*arguments, **named))
+
+    return remembered
