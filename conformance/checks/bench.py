@@ -15,6 +15,11 @@ DEFAULT_SEED = 0
 DEFAULT_CASES = 1 << 17
 
 
+def failure_fields(error: DeviceError) -> dict[str, Any]:
+    status = "unsupported" if isinstance(error, Unsupported) else "error"
+    return {"status": status, "cases": 0, "mismatches": 0, "reason": error.reason, "message": str(error)}
+
+
 @dataclass(frozen=True)
 class Bench:
     evaluator: Evaluator
@@ -35,12 +40,5 @@ class Bench:
         try:
             fields = attempt()
         except DeviceError as error:
-            status = "unsupported" if isinstance(error, Unsupported) else "error"
-            fields = {
-                "status": status,
-                "cases": 0,
-                "mismatches": 0,
-                "reason": error.reason,
-                "message": str(error),
-            }
+            fields = failure_fields(error)
         return Result(check=check, backend=self.evaluator.backend.id, op=op, oracle=oracle, **labels | fields)

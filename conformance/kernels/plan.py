@@ -10,6 +10,7 @@ from msgspec.structs import replace as with_fields
 from conformance.backends.interface import Backend, Options
 from conformance.backends.selection import FAMILIES, Selection, open_backends
 from conformance.backends.source import spell_extent
+from conformance.checks.bench import failure_fields
 from conformance.gallery import with_few_pictures
 from conformance.kernels.baseline import Baseline
 from conformance.kernels.differences import compared
@@ -17,7 +18,7 @@ from conformance.kernels.pointers import pointers_into
 from conformance.kernels.races import watched
 from conformance.kernels.request import CheckRequest
 from conformance.kernels.subjects import SourceSubject, Subject
-from conformance.kernels.trial import Trial, failure_fields
+from conformance.kernels.trial import Trial
 from conformance.ops.errors import Unsupported, UsageError
 from conformance.pictures.stored import MAX_KEPT_BYTES
 from conformance.plan import Command, Plan, Task

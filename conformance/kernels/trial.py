@@ -11,13 +11,14 @@ from conformance.backends.audit import explain, refused_in_source
 from conformance.backends.cuda import CudaBackend
 from conformance.backends.interface import Backend
 from conformance.backends.source import Extent, spell_extent
+from conformance.checks.bench import failure_fields
 from conformance.kernels.differences import compared, differ, spell_distance, spell_positions
 from conformance.kernels.outputs import Typed, kept
 from conformance.kernels.pointers import order_may_show
 from conformance.kernels.request import CheckRequest
 from conformance.kernels.subjects import Built, SourceSubject, Subject
 from conformance.ops.digest import digest_of
-from conformance.ops.errors import DeviceError, Unsupported, UsageError
+from conformance.ops.errors import DeviceError, UsageError
 from conformance.ops.types import Array, Type, bits_of
 from conformance.pictures.scales import numbers_of
 from conformance.results import Caution, Result
@@ -41,11 +42,6 @@ _UNINITIALISED = (
     "starts as zeros, write inout:TYPE[N]=0), local or shared memory before setting it, "
     "or beyond a buffer's end"
 )
-
-
-def failure_fields(error: DeviceError) -> dict[str, Any]:
-    status = "unsupported" if isinstance(error, Unsupported) else "error"
-    return {"status": status, "cases": 0, "mismatches": 0, "reason": error.reason, "message": str(error)}
 
 
 @dataclass
