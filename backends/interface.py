@@ -1,21 +1,21 @@
 """What every backend is, and what every driver behind a worker is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol, Self
 
 import msgspec
 
-from conformance.backends.interruption import raise_if_interrupted
 from conformance.backends.option_table import OPTIONS
 from conformance.backends.option_table import check_choice as check_choice
 from conformance.backends.receipts import Receipt
-from conformance.ops.errors import DeviceError, Unsupported
-from conformance.ops.ir import Program
-from conformance.ops.launch import Launch
-from conformance.ops.types import Array
+from conformance.ops.ir.launch import Launch
+from conformance.ops.ir.nodes import Program
+from conformance.ops.ir.types import Array
+from conformance.support.errors import DeviceError, Unsupported
+from conformance.support.interruption import raise_if_interrupted
 
 DeviceClass = Literal["reference", "cpu", "gpu", "accelerator", "emulated", "unknown"]
 
@@ -67,10 +67,25 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     require: str | None = OPTIONS["require"].default
     optimise: bool = OPTIONS["optimise"].default
+    cache: bool = field(
+        default=OPTIONS["cache"].default, repr=False
+    )  # a sweep's journal is named by the repr
 
     def __post_init__(self) -> None:
         for name, row in OPTIONS.items():
             row.check(getattr(self, name))
+
+
+class Described(Protocol):
+    """What a plan knows of a backend, which may be open here or on the workers of a cluster."""
+
+    id: str
+    device: Device
+    libraries: tuple[str, ...]  # the driver's own files, where they are known
+
+    @property
+    def selector(self) -> str:
+        """What `--backend` calls it on a machine that has it."""
 
 
 class Backend(ABC):
@@ -78,17 +93,34 @@ class Backend(ABC):
 
     id: str
     device: Device
+    libraries: tuple[str, ...] = ()
     _is_default = False  # its driver came with the package, and nobody named it
+    _is_stopped = False
+
+    @property
+    def selector(self) -> str:
+        return self.id.partition("#")[0]  # a cluster adds a number to the second model of one name
 
     def _run(self, program: Program, launch: Launch) -> dict[str, Array]:
-        """Each output by name. Raises DeviceError if the device gives no answer."""
+        """Runs a program, and gives each output by name. Raises DeviceError if the device gives no answer."""
         if missing := program.features.difference(self.device.features):
             raise Unsupported("missing-capability", f"the device has no {' or '.join(sorted(missing))}")
         if launch.group_size > self.device.max_group_size:
             limit = f"groups of up to {self.device.max_group_size} threads, not {launch.group_size}"
             raise Unsupported("unsupported-size", f"the device takes {limit}")
-        with unless_interrupted():
+        with self._unless_interrupted():
             return self._dispatch(program, launch)
+
+    @contextmanager
+    def _unless_interrupted(self) -> Iterator[None]:
+        """Lets a device's error through, unless the work was stopped, which kills workers."""
+        try:
+            yield
+        except DeviceError:
+            raise_if_interrupted()
+            if self._is_stopped:
+                raise DeviceError("interrupted", "the run was interrupted") from None
+            raise
 
     @abstractmethod
     def _dispatch(self, program: Program, launch: Launch) -> dict[str, Array]: ...
@@ -101,15 +133,16 @@ class Backend(ABC):
         return nullcontext()
 
     def _take_receipts(self) -> tuple[Receipt, ...]:
-        """Of the dispatches since the last call. A backend with no driver has none."""
+        """Gives the receipts of the dispatches since the last call. A backend with no driver has none."""
         return ()
 
     def _worker_pid(self) -> int | None:
-        """Of the process that holds its driver, if there is one just now."""
+        """Gives the id of the process that holds its driver, if there is one just now."""
         return None
 
-    def _interrupt(self) -> None:  # noqa: B027 - only a backend that can block has anything to do
-        """From another thread: end the dispatch in progress, and refuse later ones."""
+    def _interrupt(self) -> None:
+        """Ends the dispatch in progress, and refuses later ones. Safe from any thread."""
+        self._is_stopped = True
 
     @abstractmethod
     def close(self) -> None: ...
@@ -121,36 +154,8 @@ class Backend(ABC):
         self.close()
 
 
-@contextmanager
-def unless_interrupted() -> Iterator[None]:
-    """Lets a device's error through, unless a signal has come: that kills workers, and is no finding."""
-    try:
-        yield
-    except DeviceError:
-        raise_if_interrupted()
-        raise
-
-
 class Span(NamedTuple):
     """A buffer's bytes within the one block of memory that a dispatch uses."""
 
     offset: int
     size: int
-
-
-class Driver(Protocol):
-    """The thin layer over a vendor's API. It lives in a worker process, and may raise DeviceError.
-
-    Receipts are made from `device` as it is after each launch. Where the API can say more, add a method
-    `testify(kernel)` that gives the last launch's Provenance and the SHA-256 of the kernel's source.
-    """
-
-    device: Device
-    device_count: int  # of the driver that this device belongs to
-
-    def build(self, source: str, entry: str) -> Any: ...
-
-    def launch(
-        self, kernel: Any, memory: Array, arguments: Sequence[Span | bytes], group_count: int, group_size: int
-    ) -> None:
-        """Copy all of `memory` to the device, run, and copy all of it back. A scalar comes as its bytes."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from conformance.ops.errors import UsageError, did_you_mean, quoted
+from conformance.support.errors import UsageError, did_you_mean, quoted
 
 
 def check_choice(option: str, word: str, choices: Sequence[str]) -> None:
@@ -60,4 +60,5 @@ OPTIONS = {
         "--require", None, "A device of another class counts as unavailable.", choices=("gpu", "cpu")
     ),
     "optimise": Row("--no-optimise", True, "Turn the compiler's optimiser off.", aliases=("--no-optimize",)),
+    "cache": Row("--no-cache", True, "Compile every kernel, and keep none for later runs."),
 }

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from conformance.backends.cuda import find_emulator, find_gpus
-from conformance.backends.interface import Backend, Missing, Options
-from conformance.backends.opencl import find_opencl
-from conformance.backends.plugins import find_plugin, installed_plugins
-from conformance.backends.reference import Reference
-from conformance.ops.errors import BackendUnavailable, DeviceError, UsageError, did_you_mean, quoted
+from conformance.backends.cuda.discovery import find_emulator, find_gpus
+from conformance.backends.interface import Backend, Described, Missing, Options
+from conformance.backends.opencl.discovery import find_opencl
+from conformance.backends.plugins.discovery import find_plugin, installed_plugins
+from conformance.backends.reference.interpreter import Reference
+from conformance.support.errors import BackendUnavailable, DeviceError, UsageError, did_you_mean, quoted
 
+_Found = TypeVar("_Found", bound=Described)
 _NUMBER = r"0|[1-9][0-9]{0,3}"
 
 
@@ -50,7 +52,7 @@ FAMILIES = {
     # It has no device that `cuda` lacks, and loads the same code.
     "pycuda": Family(partial(find_gpus, "pycuda"), _NUMBER, "0", joins=lambda found: False),
     "ptx": Family(find_emulator, r"sm_[0-9]{2,3}", "sm_90", joins=_has_no_gpu),
-    "webgpu": _plugged_in("webgpu", "conformance.backends.webgpu:WebGPUDriver"),
+    "webgpu": _plugged_in("webgpu", "conformance.backends.webgpu.driver:WebGPUDriver"),
 }
 
 
@@ -59,8 +61,8 @@ class Defaults(tuple[str, ...]):
 
 
 @dataclass
-class Selection:
-    backends: list[Backend] = field(default_factory=list)
+class Selection(Generic[_Found]):
+    backends: list[_Found] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)
     named: bool = False  # if so, whatever is missing was asked for
 
@@ -115,14 +117,14 @@ def parse_selector(selector: str) -> tuple[str, str | None]:
 
 
 @contextmanager
-def open_backends(selectors: Sequence[str], options: Options) -> Iterator[Selection]:
-    """The named backends, or with no names those that are found. Nothing stands in for a missing one."""
+def open_backends(selectors: Sequence[str], options: Options) -> Iterator[Selection[Backend]]:
+    """Opens the named backends, or with no names those that are found. None stands in for another."""
     wanted = list(dict.fromkeys(map(parse_selector, selectors)))
     if options.icds and wanted and all(name != "opencl" for name, _ in wanted):
         raise UsageError("--icd names an OpenCL driver, but no --backend names opencl")
     if options.loosen and wanted == [("reference", None)]:
         raise UsageError("--loosen changes how a device builds, and the reference builds nothing")
-    selection = Selection(named=are_named(selectors))
+    selection = Selection[Backend](named=are_named(selectors))
     with ExitStack() as cleanup:
         for name, variant in wanted or [(name, None) for name in FAMILIES]:
             if wanted or FAMILIES[name].joins(selection.backends):
@@ -135,14 +137,14 @@ def open_backends(selectors: Sequence[str], options: Options) -> Iterator[Select
         yield selection
 
 
-def _judged(missing: Missing, selection: Selection) -> Missing:
+def _judged(missing: Missing, selection: Selection[Backend]) -> Missing:
     """Excuses a broken default only beside a real device, which must be of its family if that was named."""
     family = missing.backend.partition(":")[0] + ":" if selection.named else ""
     has_other = any(other.device.is_real and other.id.startswith(family) for other in selection.backends)
     return replace(missing, optional=False) if missing.broken and not has_other else missing
 
 
-def _admit(backend: Backend, selection: Selection, options: Options) -> None:
+def _admit(backend: Backend, selection: Selection[Backend], options: Options) -> None:
     if any(other.id == backend.id for other in selection.backends):
         backend.close()
     elif missing := _of_another_class(backend, options) or _broken(backend, selection.named, options):

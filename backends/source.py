@@ -1,14 +1,14 @@
-"""A kernel that a user wrote in OpenCL C or CUDA C, and what a driver needs in order to run one."""
+"""A kernel's source, whether generated or a user's, and the driver that builds and launches it."""
 
 from collections.abc import Sequence
 from math import prod
 from typing import Any, Literal, NamedTuple, Protocol
 
-from conformance.backends.interface import Span
-from conformance.ops.errors import Unsupported, UsageError, did_you_mean, quoted
-from conformance.ops.types import Array
+from conformance.backends.codegen.languages import LANGUAGES
+from conformance.backends.interface import Device, Span
+from conformance.ops.ir.types import Array
+from conformance.support.errors import Unsupported, UsageError, did_you_mean, quoted
 
-Language = Literal["opencl", "cuda"]
 Extent = tuple[int, ...]  # in one to three dimensions
 
 
@@ -21,8 +21,8 @@ def in_three_dimensions(extent: Extent) -> Extent:
 
 
 class Source(NamedTuple):
-    language: Language
-    path: str  # as messages name it
+    language: str
+    path: str  # of a user's file, as messages name it; empty for generated code
     text: str
     entry: str
     defines: tuple[str, ...] = ()  # NAME or NAME=VALUE
@@ -31,6 +31,7 @@ class Source(NamedTuple):
     mirrored: bool = False  # in OpenCL: threads and groups take their numbers from the other end
     working_folder: str = ""  # the user's, which a worker that was started earlier may not share
     decoded: tuple[tuple[str, bytes], ...] = ()  # headers' paths and texts, to be read in place of the files
+    may_cache: bool = False  # a build from an earlier run will do
 
     @property
     def plain_name(self) -> str:
@@ -52,7 +53,7 @@ class Source(NamedTuple):
         return "\n".join([*lines, *self.define_lines, f'#line 1 "{self.name_in_logs}"', self.text, ""])
 
     def wrong_language(self) -> Unsupported:
-        language = {"opencl": "OpenCL C", "cuda": "CUDA C"}[self.language]
+        language = LANGUAGES[self.language].title
         return Unsupported("wrong-language", f"the kernel was not run: this backend does not take {language}")
 
     def no_such_kernel(self, found: Sequence[str]) -> UsageError:
@@ -61,7 +62,7 @@ class Source(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """As far as the compiler tells."""
+    """A kernel's parameter, as far as the compiler tells."""
 
     name: str
     space: Literal["buffer", "local", "value", "other"]
@@ -71,7 +72,7 @@ class Parameter(NamedTuple):
 
 
 class Signature(NamedTuple):
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[Parameter, ...] = ()  # of a user's kernel
     group: Extent | None = None  # the only size that the kernel allows
     opcodes: tuple[str, ...] = ()  # of its PTX
     has_dynamic_shared: bool = False
@@ -93,24 +94,34 @@ class Grid(NamedTuple):
         return prod(self.groups), prod(self.group)
 
 
-class SourceDriver(Protocol):
-    """What a Driver adds if it takes users' source files."""
+Argument = Span | Local | bytes  # a scalar comes as its bytes
 
-    language: Language
 
-    def build_source(self, source: Source) -> tuple[Any, Signature]: ...
+class Driver(Protocol):
+    """The thin layer over a vendor's API. It lives in a worker process, and may raise DeviceError.
 
-    def launch_grid(
-        self, kernel: Any, memory: Array, arguments: Sequence[Span | Local | bytes], grid: Grid
-    ) -> None: ...
+    Receipts are made from `device` as it is after each launch. Where the API can say more, add a method
+    `testify(kernel)` that gives the last launch's Provenance, and the SHA-256 of the source if it has that.
+    """
+
+    language: str
+    device_count: int  # of the driver that this device belongs to
+
+    @property
+    def device(self) -> Device: ...
+
+    def build(self, source: Source) -> tuple[Any, Signature]: ...
+
+    def launch(self, kernel: Any, memory: Array, arguments: Sequence[Argument], grid: Grid) -> None:
+        """Copies all of `memory` to the device, runs the kernel, and copies all of it back."""
 
 
 def local_poison(memory: Array) -> int:
-    """It changes with the guard that starts a dispatch's memory, but a copy of it does not look unwritten."""
+    """Gives the byte for unset local memory. It changes with the guards' poison, but is not that poison."""
     return int(memory[0]) ^ 0x33
 
 
-def without_local(arguments: Sequence[Span | Local | bytes]) -> tuple[list[Span | bytes], int]:
+def without_local(arguments: Sequence[Argument]) -> tuple[list[Span | bytes], int]:
     """The arguments as CUDA takes them, and the bytes of dynamic shared memory."""
     shared = sum(argument.size for argument in arguments if isinstance(argument, Local))
     return [argument for argument in arguments if not isinstance(argument, Local)], shared

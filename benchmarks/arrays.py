@@ -9,12 +9,12 @@ import numpy as np
 import pyopencl as cl
 from measure import load_first_driver
 
-from conformance.lowering import lowered
-from conformance.ops.arrays.passes import Geometry
-from conformance.ops.ir import Program
-from conformance.ops.launch import Launch
-from conformance.ops.registry import ARRAY_OPS
-from conformance.ops.types import Array
+from conformance.commands.lower import lowered
+from conformance.ops.ir.launch import Launch
+from conformance.ops.ir.nodes import Program
+from conformance.ops.ir.types import Array
+from conformance.ops.library.arrays.passes import Geometry
+from conformance.ops.library.arrays.table import ARRAY_OPS
 
 LENGTH, SIDE, REPEATS = 1 << 24, 256, 5
 GEOMETRIES = (Geometry(), Geometry(256, 1024))

@@ -9,9 +9,9 @@ from measure import conformance, load_first_driver, measure
 
 from conformance import load_report
 from conformance.backends.interface import Span
-from conformance.backends.opencl_driver import OpenCLDriver
+from conformance.backends.opencl.driver import OpenCLDriver
 from conformance.backends.receipts import KernelUse, Ledger, Receipt
-from conformance.backends.witness import source_hash
+from conformance.backends.worker.service import source_hash
 
 SOURCE = "kernel void k(global uint *out) { out[0] = 1; }" + " " * 50_000  # as long as a large kernel
 REPEATS = 2000

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from planted.faults import KNOWN
 from planted.rig import Size, judged, outputs_of
 
-from conformance.views.png import encoded, triptych
+from conformance.report.views.png import encoded, triptych
 
 ROOT = Path(__file__).parent.parent
 SIZE = Size(32, 64, 37, 1536, 16, 128)
@@ -47,7 +47,7 @@ def gallery() -> Image.Image:
 
 
 def screenshot() -> Image.Image:
-    sys.path.append(str(ROOT / "tests"))
+    sys.path.append(str(ROOT / "tests/support"))
     from browser import chromium
 
     with tempfile.TemporaryDirectory() as folder:

@@ -8,9 +8,9 @@ import pyopencl as cl
 from measure import load_first_driver
 
 import conformance
-from conformance.ops.elementary.definitions import DEFINITIONS
-from conformance.ops.registry import OPS
-from conformance.ops.types import Array, bits_of
+from conformance.ops.ir.types import Array, bits_of
+from conformance.ops.ir.vocabulary import OPS
+from conformance.ops.library.elementary.definitions import DEFINITIONS
 
 COUNT = 1 << 22
 GROUP_SIZE = 256

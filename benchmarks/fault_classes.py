@@ -14,7 +14,7 @@ from measure import conformance
 from planted.faults import KNOWN, UNSEEN
 from planted.rig import SOURCES, Fault, Size, check_arguments, judged, outputs_of, queue, source_of
 
-from conformance.ops.randomness import Stream
+from conformance.ops.inputs.randomness import Stream
 
 SMALL = Size(16, 16, 20, 32, 8, 16)  # for Oclgrind
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measure import conformance, measure
 
-from conformance.ops.registry import ARRAY_OPS
+from conformance.ops.library.arrays.table import ARRAY_OPS
 
 COMMANDS = {
     "laws on the reference": ("laws", "--backend", "reference"),

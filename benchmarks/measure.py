@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance.backends.icds import environment_for, installed_icds
+from conformance.backends.opencl.icds import environment_for, installed_icds
 
 
 @dataclass(frozen=True)

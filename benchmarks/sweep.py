@@ -13,12 +13,12 @@ from measure import conformance, measure
 
 from conformance import open_backend
 from conformance.backends.interface import Backend
-from conformance.ops.ir import Program
-from conformance.ops.registry import OPS
-from conformance.ops.values import Value, to_bits
-from conformance.sweep import device
-from conformance.sweep.folding import BLOCK, EVERY_INPUT
-from conformance.sweep.kernels import folding_kernel
+from conformance.commands.sweep import device
+from conformance.commands.sweep.folding import BLOCK, EVERY_INPUT
+from conformance.commands.sweep.kernels import folding_kernel
+from conformance.ops.ir.nodes import Program
+from conformance.ops.ir.values import Value, to_bits
+from conformance.ops.ir.vocabulary import OPS
 
 KHRONOS_NAMES = {"sqrt.f32": "sqrt_cr", "exp.f32": "exp", "log.f32": "log", "sin.f32": "sin"}
 SAMPLED = 64

@@ -12,9 +12,14 @@ if TYPE_CHECKING:
     from conformance.api import apply, digest, execute, lower, open_backend, replay, run, save_case
     from conformance.asserting import assert_reproducible
     from conformance.backends.interface import Device
-    from conformance.backends.plugin_driver import Driver
-    from conformance.ops.builder import Kernel
-    from conformance.ops.errors import (
+    from conformance.backends.plugins.driver import Driver
+    from conformance.ops.ir.builder import Kernel
+    from conformance.ops.ir.nodes import Program
+    from conformance.ops.ir.types import bf16, boolean, f16, f32, f64, i32, i64, u32, u64
+    from conformance.ops.ir.values import Value, const, lookup
+    from conformance.ops.ir.wire import dumps, loads
+    from conformance.report.results import Report, Result, load_report
+    from conformance.support.errors import (
         BackendUnavailable,
         ConformanceError,
         DeviceError,
@@ -22,11 +27,6 @@ if TYPE_CHECKING:
         Unsupported,
         UsageError,
     )
-    from conformance.ops.ir import Program
-    from conformance.ops.types import bf16, boolean, f16, f32, f64, i32, i64, u32, u64
-    from conformance.ops.values import Value, const, lookup
-    from conformance.ops.wire import dumps, loads
-    from conformance.results import Report, Result, load_report
 
 __all__ = [
     "BackendUnavailable", "ConformanceError", "Device", "DeviceError", "Driver", "InvalidProgram", "Kernel",
@@ -37,8 +37,8 @@ __all__ = [
 
 # Searched in order and imported on demand: a worker imports this package, and needs none of the rest.
 _HOMES = (
-    "ops.types", "ops.errors", "ops.ir", "ops.values", "ops.builder", "ops.wire", "backends.plugin_driver",
-    "results", "api", "asserting",
+    "support.errors", "ops.ir.types", "ops.ir.nodes", "ops.ir.values", "ops.ir.builder", "ops.ir.wire",
+    "backends.plugins.driver", "report.results", "api", "asserting",
 )  # fmt: skip
 
 

@@ -2,38 +2,40 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from math import prod
 from os import PathLike, fspath
 from typing import Any
 
 import numpy as np
 
 from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
-from conformance.backends.reference import Reference
+from conformance.backends.reference.interpreter import Reference
 from conformance.backends.selection import open_backends, required
-from conformance.checks.bench import DEFAULT_CASES, DEFAULT_SEED
+from conformance.commands.lower import lowered
+from conformance.commands.run import RunPlan
 from conformance.corpus.stored import StoredCase, dump_case
-from conformance.evaluator import Evaluator, plain_family
-from conformance.lowering import lowered
-from conformance.ops.arrays.op import ArrayOp
-from conformance.ops.arrays.passes import DEFAULT_TILE, Geometry
+from conformance.engine.implementation import DeviceImplementation
+from conformance.engine.request import DEFAULT_SEED, Request, paths_of
+from conformance.engine.runner import run_plan
 from conformance.ops.digest import digest_of
-from conformance.ops.errors import BackendUnavailable, UsageError, quoted
-from conformance.ops.files import MAX_FILE_BYTES, path_of, write_atomically
-from conformance.ops.formula import plain
-from conformance.ops.ir import Program
-from conformance.ops.launch import DEFAULT_GROUP_SIZE, MAX_ELEMENTS, as_array, plan_launch
-from conformance.ops.registry import op_named
-from conformance.ops.types import Array
-from conformance.ops.validate import plain_int
-from conformance.request import Request, paths_of
-from conformance.results import Report
-from conformance.runner import conduct
+from conformance.ops.ir.launch import DEFAULT_GROUP_SIZE, MAX_ELEMENTS, as_array, plan_launch
+from conformance.ops.ir.nodes import Program
+from conformance.ops.ir.types import Array
+from conformance.ops.ir.validate import plain_int
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.library.arrays.passes import DEFAULT_TILE, Geometry
+from conformance.ops.library.protocol import DEFAULT_CASES
+from conformance.ops.library.table import op_named
+from conformance.report.results import Report
+from conformance.support.errors import BackendUnavailable, UsageError, quoted
+from conformance.support.files import MAX_FILE_BYTES, path_of, write_atomically
 
 Names = str | Iterable[str]
 Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 
-def several(values: Names | Paths | None) -> tuple[str, ...]:
+def as_tuple(values: Names | Paths | None) -> tuple[str, ...]:
     items = [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
     if values is None:
         return ()
@@ -46,8 +48,8 @@ def several(values: Names | Paths | None) -> tuple[str, ...]:
 
 
 def narrowed(name: str, values: Names | Paths | None) -> tuple[str, ...]:
-    """None means the default. An empty list, as from a glob that found nothing, must not mean it too."""
-    if not (items := several(values)) and values is not None:
+    """Refuses an empty list, as from a glob that found nothing: only None means the default."""
+    if not (items := as_tuple(values)) and values is not None:
         raise UsageError(f"{name} is empty, so nothing would be checked; leave it out for the default")
     return items
 
@@ -62,19 +64,15 @@ def run(
     loosen: Names = (),
     require: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    jobs: int | None = None,
 ) -> Report:
-    """What `python -m conformance run` does. A finding is in the report; it is not raised."""
-    options = Options(several(icds), several(loosen), timeout, require)
-    return conduct(
-        Request(
-            "run",
-            narrowed("backends", backends),
-            narrowed("ops", ops),
-            plain_int(seed),
-            plain_int(cases),
-            options=options,
-        )
+    """Does what `python -m conformance run` does. A finding is in the report; it is not raised."""
+    options = Options(as_tuple(icds), as_tuple(loosen), timeout, require)
+    chosen = narrowed("backends", backends), narrowed("ops", ops)
+    request = Request(
+        "run", *chosen, plain_int(seed), plain_int(cases), options=options, jobs=plain_int(jobs)
     )
+    return run_plan(RunPlan(request))
 
 
 def replay(
@@ -86,21 +84,21 @@ def replay(
     loosen: Names = (),
     require: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    jobs: int | None = None,
 ) -> Report:
-    """What `python -m conformance replay` does."""
-    options = Options(several(icds), several(loosen), timeout, require)
+    """Does what `python -m conformance replay` does."""
+    options = Options(as_tuple(icds), as_tuple(loosen), timeout, require)
     files = paths_of(narrowed("paths", paths))
-    return conduct(
-        Request("replay", narrowed("backends", backends), narrowed("ops", ops), paths=files, options=options)
-    )
+    chosen = narrowed("backends", backends), narrowed("ops", ops)
+    return run_plan(RunPlan(Request("replay", *chosen, paths=files, options=options, jobs=plain_int(jobs))))
 
 
 @contextmanager
 def open_backend(
     selector: str, *, icds: Paths = (), loosen: Names = (), timeout: float = DEFAULT_TIMEOUT
 ) -> Iterator[Backend]:
-    """The first device that a selector names, kept open for many calls of `apply` and `execute`."""
-    with open_backends([selector], Options(several(icds), several(loosen), timeout)) as selection:
+    """Opens the first device that a selector names, for many calls of `apply` and `execute`."""
+    with open_backends([selector], Options(as_tuple(icds), as_tuple(loosen), timeout)) as selection:
         for missing in required(selection.missing, named=True, icds=())[:1]:
             raise BackendUnavailable(missing.reason, f"{missing.backend}: {missing.message}")
         yield selection.backends[0]
@@ -126,7 +124,7 @@ def apply(
     group_size: int | None = None,
     tile: int | None = None,
 ) -> Array:
-    """An op on NumPy arrays or Python numbers, which broadcast as in NumPy.
+    """Applies an op to NumPy arrays or Python numbers, which broadcast as in NumPy.
 
     An array op takes the last axes of its operands. `group_size` and `tile` change how, never the result.
     """
@@ -138,28 +136,27 @@ def apply(
         DEFAULT_GROUP_SIZE if group_size is None else group_size, DEFAULT_TILE if tile is None else tile
     )
     if isinstance(chosen, ArrayOp):
-        chosen.shapes(arrays)
-        with _opened(backend) as opened:
-            evaluator = Evaluator(opened, [])
-            if group_size is None:
-                return evaluator.run_passes_up_to(
-                    chosen, arrays, Geometry(evaluator.group_size, geometry.tile)
-                )[1]
-            return evaluator.run_passes(chosen, arrays, geometry)
-    if tile is not None:
-        raise UsageError(f"{op} works on single elements, so it has no tile")
-    try:
-        arrays = list(np.broadcast_arrays(*arrays))
-    except ValueError:
-        raise UsageError(f"{op}: the shapes {[x.shape for x in arrays]} do not broadcast") from None
-    if (size := arrays[0].size) > MAX_ELEMENTS:
-        raise UsageError(f"{op}: the operands broadcast to {size} elements, and the limit is {MAX_ELEMENTS}")
+        batch, shapes = chosen.shapes(arrays)
+        shape = batch + shapes[-1]
+    else:
+        if tile is not None:
+            raise UsageError(f"{op} works on single elements, so it has no tile")
+        try:
+            shape = np.broadcast_arrays(*arrays)[0].shape
+        except ValueError:
+            raise UsageError(f"{op}: the shapes {[x.shape for x in arrays]} do not broadcast") from None
+        if (size := prod(shape)) > MAX_ELEMENTS:
+            raise UsageError(
+                f"{op}: the operands broadcast to {size} elements, and the limit is {MAX_ELEMENTS}"
+            )
+        arrays = [x.ravel() for x in np.broadcast_arrays(*arrays)]
     with _opened(backend) as opened:
-        columns = [x.ravel() for x in arrays]
-        result = Evaluator(opened, [chosen]).compute(
-            plain_family, plain(chosen), columns, group_size and geometry.group_size
-        )
-        return result.reshape(arrays[0].shape)
+        device = DeviceImplementation(opened)
+        if group_size is None:
+            return device.apply_up_to(chosen, arrays, replace(device.geometry, tile=geometry.tile))[
+                1
+            ].reshape(shape)
+        return device.apply_in(chosen, arrays, geometry).reshape(shape)
 
 
 def execute(
@@ -171,7 +168,7 @@ def execute(
     lengths: Mapping[str, int] | None = None,
     group_size: int | None = None,
 ) -> dict[str, Array]:
-    """Run a program once, and give its outputs by name. Only the reference looks for data races."""
+    """Runs a program once, and gives its outputs by name. Only the reference looks for data races."""
     launch = plan_launch(program, inputs, threads=threads, lengths=lengths, group_size=group_size)
     with _opened(backend) as opened:
         return opened._run(program, launch)
@@ -187,7 +184,7 @@ def save_case(
     group_size: int | None = None,
     note: str = "",
 ) -> None:
-    """Store a program with these inputs and the reference's outputs, for `replay`."""
+    """Stores a program with these inputs and the reference's outputs, for `replay`."""
     target = path_of(path, "the case")
     if not isinstance(note, str):
         raise UsageError(f"the note must be text, not {quoted(note)}")
@@ -201,12 +198,12 @@ def save_case(
 
 
 def lower(subject: str | Program, target: str) -> str:
-    """The code for an op's id or a program. The target is "opencl", "cuda", "ptx" or "wgsl"."""
+    """Gives the code for an op's id or a program. The target is "opencl", "cuda", "ptx" or "wgsl"."""
     return lowered(subject, target)
 
 
 def digest(values: Array) -> str:
-    """XXH3-128 of an array's little-endian bytes in C order, as 32 hex digits."""
+    """Gives the XXH3-128 of an array's little-endian bytes in C order, as 32 hex digits."""
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or values.itemsize > 8:
         given = f"one of {values.dtype}" if isinstance(values, np.ndarray) else quoted(values)
         raise UsageError(

@@ -5,20 +5,21 @@ from contextlib import nullcontext
 from os import PathLike
 from typing import Any
 
-from conformance.api import Names, Paths, narrowed, several
+from conformance.api import Names, Paths, as_tuple, narrowed
 from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
-from conformance.backends.selection import Selection
-from conformance.kernels.plan import conduct_check
-from conformance.kernels.request import DEFAULT_REPEATS, CheckRequest, extent_of, request_for_file
-from conformance.kernels.subjects import ProgramSubject, SourceSubject, Subject
-from conformance.ops.errors import UsageError, quoted
-from conformance.ops.files import path_of
-from conformance.ops.ir import Program
-from conformance.ops.launch import DEFAULT_GROUP_SIZE, plan_launch
-from conformance.ops.validate import plain_int
-from conformance.results import Report
-from conformance.runner import Opener
-from conformance.views.text import details, headline, printable, title
+from conformance.backends.selection import Selection, open_backends
+from conformance.commands.check.plan import CheckPlan
+from conformance.commands.check.request import DEFAULT_REPEATS, CheckRequest, extent_of, request_for_file
+from conformance.commands.check.subjects import ProgramSubject, SourceSubject, Subject
+from conformance.engine.local import Opener
+from conformance.engine.runner import run_plan
+from conformance.ops.ir.launch import DEFAULT_GROUP_SIZE, plan_launch
+from conformance.ops.ir.nodes import Program
+from conformance.ops.ir.validate import plain_int
+from conformance.report.results import Report
+from conformance.report.views.text import details, headline, printable, title
+from conformance.support.errors import UsageError, quoted
+from conformance.support.files import path_of
 
 Size = int | Sequence[int]
 
@@ -57,7 +58,7 @@ def assert_reproducible(
         )
     common: dict[str, Any] = {
         "backends": selectors,
-        "options": Options(several(icds), several(loosen), timeout, require),
+        "options": Options(as_tuple(icds), as_tuple(loosen), timeout, require),
         "baseline": None if baseline is None else path_of(baseline, "baseline"),
         "races": races,
     }
@@ -79,14 +80,14 @@ def assert_reproducible(
             arguments=tuple(inputs or ()),
             threads=None if threads is None else extent_of(threads, "threads"),
             groups=groups,
-            defines=several(defines),
-            includes=several(includes),
+            defines=as_tuple(defines),
+            includes=as_tuple(includes),
             seed=plain_int(seed),
             repeats=plain_int(repeats),
             **common,
         )
         checked = SourceSubject(request)
-    if not (report := conduct_check(request, checked, opener)):
+    if not (report := run_plan(CheckPlan(request, checked), opener=opener or open_backends)):
         raise AssertionError(printable("\n".join(_complaints(checked.name, report))))
     return report
 
@@ -116,7 +117,7 @@ def _of_program(
 
 
 def _chosen(backends: Any) -> tuple[tuple[str, ...], Opener | None]:
-    """Selectors, and for backends that are open already, a way to use them and leave them so."""
+    """Gives selectors, and for backends that are open already, a way to use them and leave them so."""
     if backends is None or isinstance(backends, str):
         return narrowed("backends", backends), None
     given = list(backends) if isinstance(backends, Iterable) else [backends]

@@ -86,7 +86,7 @@ def _opened(config: pytest.Config, selector: str | None) -> dict[str, Backend | 
 def _open(selector: str | None, icds: list[str], cleanup: ExitStack) -> dict[str, Backend | str]:
     from conformance.backends.interface import Options
     from conformance.backends.selection import open_backends, required
-    from conformance.ops.errors import UsageError
+    from conformance.support.errors import UsageError
 
     icds = icds if not selector or selector.startswith("opencl") else []
     try:

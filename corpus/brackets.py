@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from conformance.ops.errors import quoted
-from conformance.ops.numbers import parse_bits
-from conformance.ops.types import Array, Type
+from conformance.ops.ir.numbers import parse_bits
+from conformance.ops.ir.types import Array, Type
+from conformance.support.errors import quoted
 
 MAX_DEPTH = 8
 

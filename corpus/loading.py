@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from conformance.corpus.stored import StoredCase, parse_case
-from conformance.corpus.vectors import ArrayVectors, Vectors, parse_vectors
-from conformance.ops.errors import UsageError
-from conformance.ops.files import read_text
+from conformance.corpus.vectors import Vectors, parse_vectors
+from conformance.support.errors import UsageError
+from conformance.support.files import read_text
 
 BUILT_IN = Path(__file__).parent / "data"
 CASE_SUFFIXES = (".vec", ".json")
@@ -18,7 +18,6 @@ CASE_SUFFIXES = (".vec", ".json")
 @dataclass
 class Corpus:
     vectors: list[Vectors] = field(default_factory=list)
-    array_vectors: list[ArrayVectors] = field(default_factory=list)
     programs: list[StoredCase] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)  # files and folders that hold no case
     damaged: dict[str, str] = field(default_factory=dict)  # entries of folders, each with what is wrong
@@ -101,7 +100,6 @@ def _add(corpus: Corpus, file: Path, origin: str, bad_lines: list[str] | None = 
     if file.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         corpus.programs.append(parse_case(text, origin))
     elif sets := parse_vectors(text, origin, bad_lines):
-        corpus.vectors += [vectors for vectors in sets if isinstance(vectors, Vectors)]
-        corpus.array_vectors += [vectors for vectors in sets if isinstance(vectors, ArrayVectors)]
+        corpus.vectors += sets
     elif not bad_lines:
         corpus.empty.append(origin)

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.digest import digest_of
-from conformance.ops.errors import ConformanceError
-from conformance.ops.exact import exactly
-from conformance.ops.files import check_header, parse_json, read_text, write_atomically
-from conformance.ops.host import require_ieee_host
-from conformance.ops.ir import Op
-from conformance.ops.randomness import Stream
-from conformance.ops.registry import ARRAY_OPS, OPS
-from conformance.ops.types import BOOL, Array, Type, bits_of
+from conformance.ops.inputs.randomness import Stream
+from conformance.ops.ir.types import BOOL, Array, Type, bits_of
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.library.protocol import AnyOp
+from conformance.ops.library.table import ALL_OPS
+from conformance.ops.oracles.exact import exactly
+from conformance.ops.oracles.host import require_ieee_host
+from conformance.support.errors import ConformanceError
+from conformance.support.files import check_header, parse_json, read_text, write_atomically
 
 FORMAT = 1
 KIND = "conformance-pins"
@@ -81,21 +81,25 @@ def pinned_arrays(op: ArrayOp) -> tuple[Array, ...]:
     return (arrays[0], np.abs(arrays[1])) if op.name == "rms_norm" else tuple(arrays)
 
 
-def derive_pin(op: Op | ArrayOp) -> str:
-    """From exact arithmetic, and only if the op's NumPy meaning agrees on every case."""
+def pinned_inputs(op: AnyOp) -> tuple[Array, ...]:
+    return pinned_arrays(op) if isinstance(op, ArrayOp) else pinned_operands(op.operands)
+
+
+def derive_pin(op: AnyOp) -> str:
+    """Computes a pin by exact arithmetic, and only if the op's NumPy oracle agrees on every case."""
     require_ieee_host()
-    operands = pinned_arrays(op) if isinstance(op, ArrayOp) else pinned_operands(op.operands)
-    digest = digest_of(op.compute(operands, exactly) if isinstance(op, ArrayOp) else exactly(op, *operands))
+    operands = pinned_inputs(op)
+    digest = digest_of(op.compute(operands, exactly))
     if digest != digest_of(op(*operands)):
         raise ConformanceError(
-            f"{op.id}: exact arithmetic and the op's meaning disagree, so it cannot be pinned"
+            f"{op.id}: exact arithmetic and the op's oracle disagree, so it cannot be pinned"
         )
     return digest
 
 
 def add_missing_pins() -> list[str]:
     pins = pinned_digests()
-    added = {op.id: derive_pin(op) for op_id, op in (OPS | ARRAY_OPS).items() if op_id not in pins}
+    added = {op.id: derive_pin(op) for op_id, op in ALL_OPS.items() if op_id not in pins}
     document = {"kind": KIND, "format": FORMAT, "digests": dict(sorted((pins | added).items()))}
     write_atomically(PINS_FILE, json.dumps(document, indent=1).encode() + b"\n")
     return list(added)

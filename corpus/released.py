@@ -12,8 +12,9 @@ from pathlib import Path
 from conformance.corpus.loading import load_corpus
 from conformance.corpus.stored import dump_case
 from conformance.ops.digest import digest_of, digest_of_digests
-from conformance.ops.files import parse_json, read_text, write_atomically
-from conformance.ops.types import Array
+from conformance.ops.ir.types import Array
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.support.files import parse_json, read_text, write_atomically
 
 CORPUS = Path(__file__).resolve().parent
 LIST = "released.txt"
@@ -33,11 +34,10 @@ def _entries(folder: Path) -> Iterator[str]:
     corpus = load_corpus([folder / "data"])
     for vectors in corpus.vectors:
         name = f"data/{Path(vectors.origin).name} {vectors.op.id}"
-        for at in range(len(vectors.lines)):
-            yield _line(name, *_arrays(*(x[at : at + 1] for x in (*vectors.operands, vectors.expected))))
-    for arrays in corpus.array_vectors:
-        name = f"data/{Path(arrays.origin).name} {arrays.op.id}"
-        yield from (_line(name, *_arrays(*case.operands, case.expected)) for case in arrays.cases)
+        for lines, operands, expected in vectors.batches:
+            for at in range(len(lines)):
+                case = at if isinstance(vectors.op, ArrayOp) else slice(at, at + 1)
+                yield _line(name, *_arrays(*(x[case] if x.ndim else x for x in (*operands, expected))))
     for stored in corpus.programs:
         yield _line(f"data/{Path(stored.origin).name}", dump_case(replace(stored, note="")).decode())
     for op_id, digest in parse_json(read_text(folder / "pins.json"), "pins.json")["digests"].items():

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from conformance.ops import wire
-from conformance.ops.errors import UsageError, quoted
-from conformance.ops.files import check_header, parse_json
-from conformance.ops.ir import Buffer, Program
-from conformance.ops.launch import Launch, plan_launch
-from conformance.ops.numbers import format_hex, parse_bits
-from conformance.ops.types import Array, Type, bits_of
+from conformance.ops.ir import wire
+from conformance.ops.ir.launch import Launch, plan_launch
+from conformance.ops.ir.nodes import Buffer, Program
+from conformance.ops.ir.numbers import format_hex, parse_bits
+from conformance.ops.ir.types import Array, Type, bits_of
+from conformance.support.errors import UsageError, quoted
+from conformance.support.files import check_header, parse_json
 
 FORMAT = 1
 KIND = "conformance-case"

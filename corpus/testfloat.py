@@ -7,11 +7,11 @@ import re
 from itertools import permutations
 from typing import NamedTuple
 
-from conformance.ops.errors import UsageError, did_you_mean, quoted
-from conformance.ops.ir import Op
-from conformance.ops.numbers import format_hex
-from conformance.ops.registry import OPS
-from conformance.ops.types import BOOL, Type
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.numbers import format_hex
+from conformance.ops.ir.types import BOOL, Type
+from conformance.ops.ir.vocabulary import OPS
+from conformance.support.errors import UsageError, did_you_mean, quoted
 
 _TO_WHOLE = {"near_even": "rint", "near_maxMag": "round", "minMag": "trunc", "min": "floor", "max": "ceil"}
 ROUNDINGS = tuple(_TO_WHOLE)

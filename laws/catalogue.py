@@ -8,11 +8,11 @@ from functools import lru_cache
 from conformance.laws import kinds
 from conformance.laws.declared import laws_of
 from conformance.laws.law import Law, Rule
-from conformance.ops.errors import InvalidProgram
-from conformance.ops.evaluate import by_meaning
-from conformance.ops.ir import Op
-from conformance.ops.types import BOOL, Type
-from conformance.ops.values import Number
+from conformance.ops.ir.evaluate import by_oracle
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.types import BOOL, Type
+from conformance.ops.ir.values import Number
+from conformance.support.errors import InvalidProgram
 
 _SIDES: tuple[kinds.Side, ...] = ("left-", "right-")
 
@@ -43,5 +43,5 @@ def true_laws(op: Op, seed: int) -> tuple[Law, ...]:
     for rule in _generic_rules(op):
         with suppress(InvalidProgram):
             laws += [] if rule.name in declared else [rule.about(op)]
-    trials = {law: law.try_on(by_meaning, law.inputs(seed)) for law in laws}
+    trials = {law: law.try_on(by_oracle, law.inputs(seed)) for law in laws}
     return tuple(law for law, trial in trials.items() if trial.met.any() and not trial.broken.any())

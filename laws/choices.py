@@ -1,15 +1,12 @@
 """What a user asks of `laws` and `gauntlet`, beyond which ops."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance.laws.arrays.declared import array_laws
-from conformance.laws.arrays.law import AnyLaw
-from conformance.laws.declared import laws_of
-from conformance.ops.arrays.op import ArrayOp
-from conformance.ops.errors import UsageError, did_you_mean, quoted
-from conformance.ops.ir import Op
+from conformance.ops.ir.nodes import Op
+from conformance.ops.library.protocol import AnyOp
+from conformance.support.errors import UsageError, did_you_mean, quoted
 
 MAX_SEARCH = 1_000_000
 _FLAGS = ("prove", "synthesize", "redundant")
@@ -28,18 +25,17 @@ class LawChoices:
         if not 0 <= self.search <= MAX_SEARCH:
             raise UsageError(f"--search takes a whole number from 0 to {MAX_SEARCH}, not {self.search}")
 
-    def laws_of(self, op: Op | ArrayOp) -> list[AnyLaw]:
-        declared: Sequence[AnyLaw] = laws_of(op) if isinstance(op, Op) else array_laws(op)
-        return [law for law in declared if not self.only or law.name in self.only]
+    def takes(self, law_name: str) -> bool:
+        return not self.only or law_name in self.only
 
-    def synthesizes(self, op: Op | ArrayOp) -> bool:
+    def synthesizes(self, op: AnyOp) -> bool:
         return self.synthesize and isinstance(op, Op) and op.type.is_integer and not op.result.is_float
 
-    def check_against(self, ops: Sequence[Op | ArrayOp]) -> None:
-        """A choice that applies to no op would otherwise pass without being carried out."""
+    def check_against(self, ops: Sequence[AnyOp], law_names: Iterable[str]) -> None:
+        """Refuses a choice that applies to no op, which would pass without being carried out."""
         if self.synthesize and not any(map(self.synthesizes, ops)):
             raise UsageError("--synthesize works on integer ops without arrays, and none was chosen")
-        names = sorted({law.name for op in ops for law in LawChoices().laws_of(op)}) if self.only else []
+        names = sorted(set(law_names)) if self.only else []
         for name in self.only:
             if name not in names:
                 hint = did_you_mean(name, names) or "; `ops` lists them"

@@ -4,9 +4,9 @@ from conformance.laws.floats import is_finite
 from conformance.laws.kinds import MONOTONE
 from conformance.laws.law import Claim, Rule, Subject, holds, same
 from conformance.laws.reals import is_nearest, is_negative, magnitude, size_of
-from conformance.ops.ir import Op
-from conformance.ops.types import U64, Type
-from conformance.ops.values import Value, call, const, const_bits
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.types import U64, Type
+from conformance.ops.ir.values import Value, call, const, const_bits
 
 
 def conversion_laws(op: Op) -> list[Rule]:

@@ -8,9 +8,9 @@ from conformance.laws.floats import float_laws
 from conformance.laws.integers import integer_laws
 from conformance.laws.kinds import bitwise_laws
 from conformance.laws.law import Law, Rule
-from conformance.ops.ir import Op
-from conformance.ops.once import once
-from conformance.ops.types import Type
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.types import Type
+from conformance.support.once import once
 
 
 @once

@@ -13,9 +13,9 @@ from math import inf, nan
 from conformance.laws.kinds import MONOTONE, is_number
 from conformance.laws.law import Claim, Rule, Subject, holds, same
 from conformance.laws.open_cases import OPEN_CASES
-from conformance.ops.numbers import round_to_bits
-from conformance.ops.types import F32, F64, I64, U32, U64
-from conformance.ops.values import Value, const, from_bits, lookup, to_bits
+from conformance.ops.ir.numbers import round_to_bits
+from conformance.ops.ir.types import F32, F64, I64, U32, U64
+from conformance.ops.ir.values import Value, const, from_bits, lookup, to_bits
 
 ERROR_BOUND = 2.0**-48  # relative, of every estimate
 _LN_2 = 0.6931471805599453

@@ -8,7 +8,7 @@ from conformance.laws import kinds
 from conformance.laws.kinds import COMMUTATIVE, IDEMPOTENT, INVOLUTION, MONOTONE, identity, is_number
 from conformance.laws.law import Claim, Rule, Subject, holds, same
 from conformance.laws.reals import Size, is_nearest, is_negative, magnitude, size_of, size_of_sum
-from conformance.ops.values import Value, const, to_bits
+from conformance.ops.ir.values import Value, const, to_bits
 
 NAN_CANONICAL = Rule("nan-canonical", lambda f, *xs: same(f(*xs), nan, ~is_number(*xs)))
 

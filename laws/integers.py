@@ -7,9 +7,9 @@ from conformance.laws import kinds
 from conformance.laws.kinds import ASSOCIATIVE, COMMUTATIVE, IDEMPOTENT, INVOLUTION, absorbing, identity
 from conformance.laws.law import Claim, Rule, Subject, holds, same
 from conformance.laws.reals import magnitude
-from conformance.ops.numbers import integer_of
-from conformance.ops.types import Type
-from conformance.ops.values import Value, const, to_bits
+from conformance.ops.ir.numbers import integer_of
+from conformance.ops.ir.types import Type
+from conformance.ops.ir.values import Value, const, to_bits
 
 
 def integer_laws(t: Type) -> dict[str, list[Rule]]:

@@ -5,8 +5,8 @@ from functools import reduce
 from typing import Literal
 
 from conformance.laws.law import Claim, Rule, Subject, holds, same
-from conformance.ops.types import BOOL
-from conformance.ops.values import Number, Value, call, const, to_bits
+from conformance.ops.ir.types import BOOL
+from conformance.ops.ir.values import Number, Value, call, const, to_bits
 
 Relation = Callable[[Value, Value], Value]
 Side = Literal["", "left-", "right-"]  # a commutative op needs no side

@@ -8,11 +8,11 @@ from math import prod
 
 import numpy as np
 
-from conformance.ops import ir
-from conformance.ops.evaluate import ApplyOp, evaluate_all
-from conformance.ops.inputs import operands_for
-from conformance.ops.types import BOOL, Array, Type, bits_of
-from conformance.ops.values import Operand, Value, apply_op, const, expr_of
+from conformance.ops.inputs.scalars import operands_for
+from conformance.ops.ir import nodes as ir
+from conformance.ops.ir.evaluate import ApplyOp, evaluate_all
+from conformance.ops.ir.types import BOOL, Array, Type, bits_of
+from conformance.ops.ir.values import Operand, Value, apply_op, const, expr_of
 
 _SAMPLED_CASES = 1 << 13
 _EXHAUSTIVE_CASES = 1 << 16
@@ -90,7 +90,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Trial:
+class LawEvaluation:
     """A law on some inputs."""
 
     met: Array  # where the precondition held
@@ -118,16 +118,16 @@ class Law:
         """Every input if there are few enough, and otherwise a sample."""
         return every_input(self.types) if self.is_exhaustible else sample(self.types, seed)
 
-    def try_on(self, apply: ApplyOp, inputs: tuple[Array, ...]) -> Trial:
+    def try_on(self, apply: ApplyOp, inputs: tuple[Array, ...]) -> LawEvaluation:
         """`apply(op, *arrays)` is the implementation under test: the reference, a device or a defendant."""
 
         def route(op: ir.Op, *operands: Array) -> Array:
             if op is self.subject.stand_in:
                 return apply(self.subject.op, *np.broadcast_arrays(*operands))
-            return op.meaning(*operands)
+            return op.oracle(*operands)
 
         variables = {variable.name: values for variable, values in zip(self.variables, inputs, strict=True)}
         with np.errstate(all="ignore"):
             values = evaluate_all((self.claim.left, self.claim.right, self.claim.given), variables, route)
         left, right, met = (np.broadcast_to(x, inputs[0].shape) for x in values)
-        return Trial(met, met & (bits_of(left) != bits_of(right)), left, right)
+        return LawEvaluation(met, met & (bits_of(left) != bits_of(right)), left, right)

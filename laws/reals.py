@@ -6,8 +6,8 @@ The exponent has no limit, so one statement covers subnormal, normal and overflo
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from conformance.ops.types import I64, U64, Type
-from conformance.ops.values import Value, const, to_bits
+from conformance.ops.ir.types import I64, U64, Type
+from conformance.ops.ir.values import Value, const, to_bits
 
 _EXPONENT_OF_ZERO = -(1 << 20)
 

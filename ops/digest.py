@@ -3,7 +3,7 @@
 import numpy as np
 import xxhash
 
-from conformance.ops.types import Array, bits_of
+from conformance.ops.ir.types import Array, bits_of
 
 
 class Digest:

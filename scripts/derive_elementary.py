@@ -15,13 +15,13 @@ import numpy as np
 
 from conformance.corpus.loading import load_corpus
 from conformance.corpus.vectors import Vectors
-from conformance.ops.elementary import constants
-from conformance.ops.elementary.definitions import DEFINITIONS
-from conformance.ops.evaluate import evaluate
-from conformance.ops.files import write_atomically
-from conformance.ops.host import require_ieee_host
-from conformance.ops.types import F32, bits_of
-from conformance.ops.values import expr_of, variable
+from conformance.ops.ir.evaluate import evaluate
+from conformance.ops.ir.types import F32, bits_of
+from conformance.ops.ir.values import expr_of, variable
+from conformance.ops.library.elementary import constants
+from conformance.ops.library.elementary.definitions import DEFINITIONS
+from conformance.ops.oracles.host import require_ieee_host
+from conformance.support.files import write_atomically
 from scripts.find_hard_cases import HARD_CASES
 
 Real = Any  # gmpy2's mpfr

@@ -7,11 +7,11 @@ import gmpy2
 import numpy as np
 
 from conformance.corpus.loading import BUILT_IN
-from conformance.ops.elementary.oracle import ESTIMATES, by_mpfr, mpfr_value, rounded_estimate
-from conformance.ops.files import write_atomically
-from conformance.ops.host import require_ieee_host
-from conformance.ops.inputs import patterns_between
-from conformance.ops.types import F32, Array, bits_of
+from conformance.ops.inputs.scalars import patterns_between
+from conformance.ops.ir.types import F32, Array, bits_of
+from conformance.ops.oracles.elementary import ESTIMATES, by_mpfr, mpfr_value, rounded_estimate
+from conformance.ops.oracles.host import require_ieee_host
+from conformance.support.files import write_atomically
 
 HARD_CASES = BUILT_IN / "elementary.vec"
 NEAR = 2.0**-51  # relative; about as far as the definitions' own errors reach

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from conformance.laws import open_cases
 from conformance.laws.elementary import ESTIMATES, enclosure
-from conformance.ops.elementary.oracle import by_mpfr
-from conformance.ops.evaluate import evaluate
-from conformance.ops.files import write_atomically
-from conformance.ops.host import require_ieee_host
-from conformance.ops.types import F32, Array, bits_of
-from conformance.ops.values import expr_of, variable
+from conformance.ops.ir.evaluate import evaluate
+from conformance.ops.ir.types import F32, Array, bits_of
+from conformance.ops.ir.values import expr_of, variable
+from conformance.ops.oracles.elementary import by_mpfr
+from conformance.ops.oracles.host import require_ieee_host
+from conformance.support.files import write_atomically
 from scripts.find_hard_cases import SEARCHED, doubtful_inputs
 
 HEADING = '''"""Written by scripts/find_open_cases.py: the bits of each input and of MPFR's answer.

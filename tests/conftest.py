@@ -86,7 +86,7 @@ def double(default_library, tmp_path):
             "-Wl,-Bsymbolic",
             "-o",
             library,
-            ROOT / "tests/driver_double.c",
+            ROOT / "tests/support/driver_double.c",
             "-ldl",
         ]
         subprocess.run([*command, *(f"-D{word}" for word in (*switches, *values))], check=True)

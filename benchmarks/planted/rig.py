@@ -11,9 +11,9 @@ import pyopencl as cl
 from measure import load_first_driver
 
 from conformance.checks.tally import Tally
-from conformance.diagnosis import Output
-from conformance.ops.randomness import Stream
-from conformance.ops.types import F32, U32, Array
+from conformance.ops.inputs.randomness import Stream
+from conformance.ops.ir.types import F32, U32, Array
+from conformance.report.diagnosis import Output
 
 _HEADER, *_BODIES = re.split(r"(?=^kernel )", Path(__file__).with_name("kernels.cl").read_text(), flags=re.M)
 SOURCES = {body.split()[2].partition("(")[0]: body for body in _BODIES}

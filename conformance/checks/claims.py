@@ -5,27 +5,29 @@ Each probe keeps to inputs that its own claim decides, so that one broken promis
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
-from conformance.checks.bench import Bench
+from conformance.backends.interface import Device
+from conformance.checks.context import CheckContext
 from conformance.checks.tally import Tally
-from conformance.evaluator import Evaluator, in_groups_up_to
-from conformance.ops.builder import Kernel
+from conformance.engine.implementation import DeviceImplementation, in_groups_up_to
 from conformance.ops.digest import digest_of_digests
-from conformance.ops.errors import Unsupported
-from conformance.ops.formula import plain
-from conformance.ops.inputs import operands_for
-from conformance.ops.ir import AtomicKind, Program
-from conformance.ops.launch import Launch
-from conformance.ops.randomness import Stream
-from conformance.ops.registry import OPS
-from conformance.ops.types import F32, U32, U64, Array, bits_of
-from conformance.results import Result
+from conformance.ops.inputs.randomness import Stream
+from conformance.ops.inputs.scalars import operands_for
+from conformance.ops.ir.builder import Kernel
+from conformance.ops.ir.formula import plain
+from conformance.ops.ir.launch import Launch
+from conformance.ops.ir.nodes import AtomicKind, Program
+from conformance.ops.ir.types import F32, U32, U64, Array, bits_of
+from conformance.ops.library.define import SCALAR_OPS
+from conformance.report.outcomes import Failed, Outcome, Passed
+from conformance.report.results import Result
+from conformance.support.errors import Unsupported
 
-Probe = Callable[[Bench], Iterator[tuple[str, Tally]]]  # its parts, each with a name
+Probe = Callable[[CheckContext], Iterator[tuple[str, Tally]]]  # its parts, each with a name
 Filter = Callable[[Array], Array]  # given a row for each operand and one for the result, picks columns
 
 _CASES = 1 << 14
@@ -58,16 +60,17 @@ def _all_normal(values: Array) -> Array:
     )
 
 
-def _arithmetic(op_ids: str, wanted: Filter | None, bench: Bench) -> Iterator[tuple[str, Tally]]:
-    ops = [OPS[op_id] for op_id in op_ids.split()]
-    evaluator = Evaluator(bench.evaluator.backend, ops)
+def _arithmetic(op_ids: str, wanted: Filter | None, context: CheckContext) -> Iterator[tuple[str, Tally]]:
+    ops, implementation = [SCALAR_OPS[op_id] for op_id in op_ids.split()], context.implementation
+    if isinstance(implementation, DeviceImplementation):
+        implementation = DeviceImplementation(implementation.backend, ops)
     for op in ops:
-        operands = operands_for(op.operands, bench.seed, _CASES)
+        operands = operands_for(op.operands, context.request.seed, _CASES)
         if wanted:
             picked = wanted(np.stack([*operands, op(*operands)]))
             operands = tuple(x[picked] for x in operands)
         tally = Tally(plain(op))
-        tally.add(operands, op(*operands), evaluator.apply(op, *operands))
+        tally.add(operands, op(*operands), implementation.apply(op, *operands))
         yield op.id, tally
 
 
@@ -92,18 +95,19 @@ def _atomics_kernel() -> Program:
     return k.build()
 
 
-def _atomics(bench: Bench) -> Iterator[tuple[str, Tally]]:
-    yield from in_groups_up_to(bench.evaluator.group_size, lambda size: list(_atomics_in(bench, size)))[1]
+def _atomics(context: CheckContext) -> Iterator[tuple[str, Tally]]:
+    yield from in_groups_up_to(
+        context.implementation.geometry.group_size, lambda size: list(_atomics_in(context, size))
+    )[1]
 
 
-def _atomics_in(bench: Bench, size: int) -> Iterator[tuple[str, Tally]]:
-    backend = bench.evaluator.backend
+def _atomics_in(context: CheckContext, size: int) -> Iterator[tuple[str, Tally]]:
     count = size * _SLOTS
     # Bits that a whole group shares, so that `and` leaves some.
-    stream = Stream("claim", bench.seed)
+    stream = Stream("claim", context.request.seed)
     values = stream.bits(count) | np.repeat(stream.bits(_SLOTS), size)
     lengths = {f"by_{kind}": _SLOTS for kind in _ATOMICS}
-    outputs = backend._run(_atomics_kernel(), Launch({"values": values}, lengths, count, size))
+    outputs = context.implementation.run(_atomics_kernel(), Launch({"values": values}, lengths, count, size))
     for kind, combine in _ATOMICS.items():
         rows = values.reshape(_SLOTS, size).T if kind in ("min", "and") else values.reshape(size, _SLOTS)
         tally = Tally(U64)
@@ -122,40 +126,42 @@ def _groups_kernel() -> Program:
     return k.build()
 
 
-def _largest_group(bench: Bench) -> int:
-    return min(bench.evaluator.backend.device.max_group_size, _LARGEST_GROUP_TRIED)
+def _largest_group(context: CheckContext) -> int:
+    return min(context.implementation.device.max_group_size, _LARGEST_GROUP_TRIED)
 
 
-def _in_groups_of(bench: Bench, size: int) -> Tally:
+def _in_groups_of(context: CheckContext, size: int) -> Tally:
     count = _GROUPS * size
     group, local = np.divmod(np.arange(count, dtype=np.uint32), np.uint32(size))
     expected = (group * size + size - 1 - local % min(size, _SLOTS)) * np.uint32(65537) + local
-    actual = bench.evaluator.backend._run(_groups_kernel(), Launch({}, {"out": count}, count, size))["out"]
+    actual = context.implementation.run(_groups_kernel(), Launch({}, {"out": count}, count, size))["out"]
     tally = Tally(U32)
     tally.add((), expected, actual, lambda n: f"thread {n}")
     return tally
 
 
-def _group_sizes(bench: Bench) -> Iterator[tuple[str, Tally]]:
+def _group_sizes(context: CheckContext) -> Iterator[tuple[str, Tally]]:
     """A kernel's own limit may be below the device's. Every size that is tried up to that limit must run."""
     tallies: dict[int, Tally] = {}
 
     def is_refused(size: int) -> bool:
         try:
-            tallies[size] = _in_groups_of(bench, size)
+            tallies[size] = _in_groups_of(context, size)
         except Unsupported as refusal:
             if refusal.reason != "unsupported-size":
                 raise
         return size not in tallies
 
-    if is_refused(largest := _largest_group(bench)):
+    if is_refused(largest := _largest_group(context)):
         largest = max(1, bisect_left(range(1, largest), True, key=is_refused))
     # Not every size: a driver may compile the kernel again for each.
     sizes = {3, largest - 1, largest, *(4**power for power in range(10)), *tallies}
-    if beyond := [size for size in sizes if largest < size <= _largest_group(bench) and not is_refused(size)]:
+    if beyond := [
+        size for size in sizes if largest < size <= _largest_group(context) and not is_refused(size)
+    ]:
         raise Unsupported("unsupported-size", f"it refuses groups of {largest + 1}, and runs {min(beyond)}")
     for size in sorted(size for size in sizes if 1 <= size <= largest):
-        yield f"groups of {size}", tallies[size] if size in tallies else _in_groups_of(bench, size)
+        yield f"groups of {size}", tallies[size] if size in tallies else _in_groups_of(context, size)
 
 
 PROBES: dict[str, Probe] = {
@@ -168,34 +174,39 @@ PROBES: dict[str, Probe] = {
 }
 
 
-def check_claim(bench: Bench, claim: str) -> Result:
+def check_claim(context: CheckContext, claim: str) -> list[Result]:
     broken = f"the device advertises {claim}, and does not keep it"
 
-    def attempt() -> dict[str, Any]:
+    def attempt() -> Outcome:
         if claim not in PROBES:
             raise Unsupported("missing-capability", f"there is no probe for the claim {claim!r}")
         try:
-            parts = {name: tally.fields() for name, tally in PROBES[claim](bench)}
+            parts = {name: tally.outcome() for name, tally in PROBES[claim](context)}
         except Unsupported as refusal:
             # Unsupported fails here: the device advertised this feature.
-            found = {"status": "fail", "reason": refusal.reason, "message": f"{broken}: {refusal}"}
-            return found | {"cases": 0, "mismatches": 0}
-        fields: dict[str, Any] = {"status": "pass"}
-        if claim == "group-sizes" and (last := list(parts)[-1]) != f"groups of {_largest_group(bench)}":
-            fields["message"] = f"tried up to {last}, since the driver allows this kernel no larger ones"
-        if wrong := [name for name, part in parts.items() if part["status"] != "pass"]:
-            first = parts[wrong[0]]
-            fields = first | {"message": f"{broken} in {', '.join(wrong)}; {first['message']}"}
-            fields["expected_digest"] = digest_of_digests(
-                [part.get("expected_digest", part["digest"]) for part in parts.values()]
+            return Failed(reason=refusal.reason, message=f"{broken}: {refusal}")
+        cases = sum(part.cases for part in parts.values())
+        digest = digest_of_digests([str(part.digest) for part in parts.values()])
+        if wrong := {name: part for name, part in parts.items() if isinstance(part, Failed)}:
+            first = next(iter(wrong.values()))
+            expected = [
+                wrong[name].expected_digest if name in wrong else parts[name].digest for name in parts
+            ]
+            return replace(
+                first,
+                cases=cases,
+                mismatches=sum(part.mismatches for part in wrong.values()),
+                digest=digest,
+                expected_digest=digest_of_digests(list(map(str, expected))),
+                message=f"{broken} in {', '.join(wrong)}; {first.message}",
             )
-        fields |= {count: sum(part[count] for part in parts.values()) for count in ("cases", "mismatches")}
-        return fields | {"digest": digest_of_digests([part["digest"] for part in parts.values()])}
+        note = None
+        if claim == "group-sizes" and (last := list(parts)[-1]) != f"groups of {_largest_group(context)}":
+            note = f"tried up to {last}, since the driver allows this kernel no larger ones"
+        return Passed(cases=cases, digest=digest, message=note)
 
-    return bench.judge("claim", claim, "numpy", attempt)
+    return [context.judge("claim", claim, "numpy", attempt)]
 
 
-def check_claims(bench: Bench) -> list[Result]:
-    """A result for each claim, with the claim's name as its `op`."""
-    device = bench.evaluator.backend.device
-    return [check_claim(bench, claim) for claim in (*device.claims, *device.features, "group-sizes")]
+def claims_of(device: Device) -> tuple[str, ...]:
+    return *device.claims, *device.features, "group-sizes"

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conformance.ops.arrays.op import ArrayOp
-from conformance.ops.numbers import format_decimal, format_hex
-from conformance.ops.types import Array, Type, bits_of
-from conformance.results import Example, Number
+from conformance.ops.ir.numbers import format_decimal, format_hex
+from conformance.ops.ir.types import Array, Type, bits_of
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.report.results import Example, Number
 
 _ELEMENTS_SHOWN = 12
 

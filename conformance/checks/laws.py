@@ -1,82 +1,83 @@
 """The declared laws, tried on a backend, and on request searched and proved."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from conformance.checks.bench import Bench
+from conformance.checks.context import CheckContext
 from conformance.checks.examples import example_of, example_of_rows
 from conformance.laws.arrays.law import AnyLaw, ArrayLaw
-from conformance.laws.law import Law, Trial
-from conformance.ops.arrays.op import ArrayOp
-from conformance.ops.evaluate import ApplyOp, by_meaning
-from conformance.ops.ir import Op
-from conformance.ops.types import Array
-from conformance.results import Result
-
-Fields = dict[str, Any]  # a part of a Result
-
-
-def evidence(law: AnyLaw, inputs: tuple[Array, ...], trial: Trial) -> Fields:
-    """A trial's counts, and the simplest input that broke the law, if any did."""
-    broken = np.flatnonzero(trial.broken)
-    fields: Fields = {"cases": int(np.count_nonzero(trial.met)), "mismatches": len(broken)}
-    if len(broken) and isinstance(law, ArrayLaw):
-        fields["example"] = example_of_rows(law.op, inputs[0], trial.right, trial.left, broken)
-    elif len(broken) and isinstance(law, Law):
-        *_, fields["example"] = example_of(
-            inputs, law.types, trial.right, trial.left, law.claim.left.type, broken
-        )
-    return fields
+from conformance.laws.law import Law, LawEvaluation
+from conformance.ops.ir.evaluate import ApplyOp, by_oracle
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.types import Array
+from conformance.ops.library.protocol import AnyOp
+from conformance.report.outcomes import Errored, Failed, Outcome, Passed
+from conformance.report.results import Result
 
 
-def try_law(law: AnyLaw, apply: ApplyOp, inputs: tuple[Array, ...]) -> Fields:
-    fields = evidence(law, inputs, law.try_on(apply, inputs))
-    if fields["mismatches"]:
-        return fields | _broken(law)
-    if not fields["cases"]:
-        message = "no input met the law's precondition"
-        return fields | {"status": "error", "reason": "vacuous-law", "message": message}
-    return fields | {"status": "pass"}
+def count_met(evaluation: LawEvaluation) -> int:
+    return int(np.count_nonzero(evaluation.met))
 
 
-def _broken(law: AnyLaw) -> Fields:
-    return {"status": "fail", "reason": None, "message": f"the law {law.name!r} does not hold"}
+def breach(law: AnyLaw, inputs: tuple[Array, ...], evaluation: LawEvaluation) -> Failed:
+    """Describes a broken law, with the simplest input that broke it."""
+    broken, left, right = np.flatnonzero(evaluation.broken), evaluation.left, evaluation.right
+    if isinstance(law, ArrayLaw):
+        example = example_of_rows(law.op, inputs[0], right, left, broken)
+    else:
+        *_, example = example_of(inputs, law.types, right, left, law.claim.left.type, broken)
+    message = f"the law {law.name!r} does not hold"
+    return Failed(cases=count_met(evaluation), mismatches=len(broken), example=example, message=message)
 
 
-def _with_counterexample(fields: Fields, law: Law, inputs: tuple[Array, ...], trial: Trial) -> Fields:
-    """One shrunk input stands as the example. It is counted only if the sample had found nothing."""
-    counts = {} if fields["mismatches"] else {"cases": fields["cases"] + 1, "mismatches": 1}
-    return fields | counts | _broken(law) | {"example": evidence(law, inputs, trial)["example"]}
+def try_law(law: AnyLaw, apply: ApplyOp, inputs: tuple[Array, ...]) -> Passed | Failed:
+    if (evaluation := law.try_on(apply, inputs)).broken.any():
+        return breach(law, inputs, evaluation)
+    if not (cases := count_met(evaluation)):
+        return Errored(reason="vacuous-law", message="no input met the law's precondition")
+    return Passed(cases=cases)
 
 
-def with_search(fields: Fields, law: Law, apply: ApplyOp, examples: int, seed: int) -> Fields:
-    from conformance.laws.search import search
+def _with_counterexample(sampled: Passed | Failed, found: Failed) -> Failed:
+    """Makes one shrunk input the example. It is counted only if the sample had found nothing."""
+    return replace(found, cases=sampled.cases + (not sampled.mismatches), mismatches=sampled.mismatches or 1)
+
+
+def with_search(
+    sampled: Passed | Failed, law: Law, apply: ApplyOp, examples: int, seed: int
+) -> Passed | Failed:
+    from conformance.laws.proofs.search import search
 
     found = search(law, apply, examples, seed)
-    return _with_counterexample(fields, law, *found) if found else fields
+    return _with_counterexample(sampled, breach(law, *found)) if found else sampled
 
 
-def with_proof(fields: Fields, law: Law) -> Fields:
-    """`fields` are the reference's. The solver may add to them, but never takes a finding back."""
-    from conformance.laws.prover import prove
+def with_proof(sampled: Passed | Failed, law: Law) -> Passed | Failed:
+    """Adds the solver's answer to the reference's outcome. It never takes a finding back."""
+    from conformance.laws.proofs.prover import prove
 
     proof = prove(law)
     if proof.verdict == "refuted":
-        trial = law.try_on(by_meaning, proof.counterexample)
-        if trial.broken[0]:
-            return _with_counterexample(fields, law, proof.counterexample, trial)
+        if (evaluation := law.try_on(by_oracle, proof.counterexample)).broken[0]:
+            return _with_counterexample(sampled, breach(law, proof.counterexample, evaluation))
     elif proof.verdict == "unknown":
-        return {"reason": proof.reason, "message": proof.message, "width": proof.width} | fields
-    elif not fields["mismatches"]:
-        return fields | {"strength": "proved"} if fields["cases"] else fields
-    message = f"the solver {proof.verdict} the law, but the reference disagrees: one of them is wrong"
-    return fields | {"status": "error", "reason": "solver-disagrees", "message": message}
+        noted = Passed(cases=sampled.cases, reason=proof.reason, message=proof.message, width=proof.width)
+        return noted if isinstance(sampled, Passed) else sampled
+    elif not sampled.mismatches:
+        return replace(sampled, strength="proved") if sampled.cases else sampled
+    return Errored(
+        cases=sampled.cases,
+        mismatches=sampled.mismatches,
+        example=sampled.example if isinstance(sampled, Failed) else None,
+        reason="solver-disagrees",
+        message=f"the solver {proof.verdict} the law, but the reference disagrees: one of them is wrong",
+    )
 
 
 def _remembering(apply: ApplyOp) -> ApplyOp:
-    """Most of an op's laws call it on the same sample, and one dispatch serves them all."""
+    """Makes one dispatch serve all the laws that call an op on the same sample."""
     known: dict[tuple[int, ...], tuple[Array, tuple[Array, ...]]] = {}
 
     def remembered(op: Op, *operands: Array) -> Array:
@@ -88,21 +89,26 @@ def _remembering(apply: ApplyOp) -> ApplyOp:
     return remembered
 
 
-def check_laws(bench: Bench, op: Op | ArrayOp) -> list[Result]:
-    choices, apply = bench.laws, _remembering(bench.evaluator.apply)
+def check_laws(context: CheckContext, op: AnyOp) -> list[Result]:
+    request, choices = context.request, context.request.laws
+    apply = _remembering(context.implementation.apply)
 
-    def attempt(law: AnyLaw) -> Fields:
-        fields = try_law(law, apply, law.inputs(bench.seed))
+    def attempt(law: AnyLaw) -> Outcome:
+        outcome = try_law(law, apply, law.inputs(request.seed))
         if isinstance(law, ArrayLaw):
-            note = {"message": "a law of an array op is sampled, and neither searched nor proved"}
-            return note | fields if choices.search or choices.prove else fields
+            note = "a law of an array op is sampled, and neither searched nor proved"
+            return (
+                replace(outcome, message=outcome.message or note)
+                if choices.search or choices.prove
+                else outcome
+            )
         if choices.search:
-            fields = with_search(fields, law, bench.evaluator.apply, choices.search, bench.seed)
+            outcome = with_search(outcome, law, context.implementation.apply, choices.search, request.seed)
         # A proof is about the IR. Of a device, only what ran on it is known.
-        return with_proof(fields, law) if choices.prove and bench.is_reference else fields
+        return with_proof(outcome, law) if choices.prove and context.is_reference else outcome
 
     return [
-        bench.judge(
+        context.judge(
             "law",
             op.id,
             "law",
@@ -110,5 +116,5 @@ def check_laws(bench: Bench, op: Op | ArrayOp) -> list[Result]:
             law=law.name,
             strength="exhaustive" if law.is_exhaustible else "witnessed",
         )
-        for law in choices.laws_of(op)
+        for law in request.laws_of(op)
     ]

@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from functools import cache
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from conformance.checks.bench import Bench
+from conformance.checks.context import CheckContext
 from conformance.checks.tally import Tally
 from conformance.corpus.loading import load_corpus
 from conformance.corpus.vectors import Vectors
-from conformance.ops.formula import Cases, Formula, plain
-from conformance.ops.inputs import boundaries, operands_for
-from conformance.ops.ir import Op
-from conformance.ops.numbers import number_to_bits
-from conformance.ops.once import once
-from conformance.ops.types import BOOL, U32, Type, bits_of
-from conformance.ops.values import Value, apply_op, const_bits
-from conformance.results import Result
+from conformance.ops.inputs.scalars import boundaries, operands_for
+from conformance.ops.ir.evaluate import ApplyOp, by_oracle
+from conformance.ops.ir.formula import Cases, Formula, plain
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.numbers import number_to_bits
+from conformance.ops.ir.types import BOOL, U32, Array, Type, bits_of
+from conformance.ops.ir.values import Value, apply_op, const_bits
+from conformance.report.outcomes import Outcome
+from conformance.report.results import Result
+from conformance.support.once import once
 
 Variant = tuple[int | None, ...]  # each operand's bits, or None where it is loaded from a buffer
 
@@ -27,7 +28,7 @@ _DRAWN_VARIANTS = 12
 
 
 def _tempting(t: Type) -> Sequence[int]:
-    """Constants that invite a special case: identities, strength reduction, a count past the width."""
+    """Lists constants that invite a special case: identities, strength reduction, too long a shift."""
     if t is BOOL or t.kind == "half":
         return boundaries(t)[:8]
     if t.is_integer:
@@ -45,10 +46,10 @@ def _reported() -> list[Vectors]:
 
 @once
 def _variants(op: Op) -> tuple[Variant, ...]:
-    """The same for every seed, so that the driver's cache of kernels stays warm."""
+    """Lists the literals to try. They are the same for every seed, so that caches of kernels stay warm."""
     arity = len(op.operands)
     drawn = [x[:: 4096 // _DRAWN_VARIANTS] for x in operands_for(op.operands, 0, 4096)]
-    sources = [drawn, *(vectors.operands for vectors in _reported() if vectors.op is op)]
+    sources = [drawn, *(cases.operands for v in _reported() if v.op.id == op.id for cases in v.batches)]
     variants: list[Variant] = [
         v for xs in sources for v in zip(*[bits_of(x).tolist() for x in xs], strict=True)
     ]
@@ -63,9 +64,15 @@ def _variants(op: Op) -> tuple[Variant, ...]:
     return tuple(dict.fromkeys(variants))
 
 
+class _WithLiterals(Formula):
+    def compute(self, operands: Sequence[Array], apply: ApplyOp = by_oracle) -> Array:
+        """Applies the op. The caller repeats each variant's literals in the other operands."""
+        return apply(self.op, *operands[:-1])
+
+
 @once
 def literal_family(op: Op) -> Sequence[Formula]:
-    """One formula, whose extra last operand picks the variant."""
+    """Gives one formula, whose extra last operand picks the variant."""
 
     def build(*values: Value) -> Cases:
         *operands, which = values
@@ -80,20 +87,17 @@ def literal_family(op: Op) -> Sequence[Formula]:
             for v in _variants(op)
         ]
 
-    return (Formula(op, op.id, (*op.operands, U32), build),)
+    return (_WithLiterals(op, op.id, (*op.operands, U32), build),)
 
 
-def check_literals(bench: Bench, op: Op) -> list[Result]:
-    if bench.is_reference:
-        return []  # it has no constant folder
-
-    def attempt() -> dict[str, Any]:
+def check_literals(context: CheckContext, op: Op) -> list[Result]:
+    def attempt() -> Outcome:
         variants = _variants(op)
         repeats = [_CASES_A_VARIANT if None in variant else 1 for variant in variants]
         which = np.repeat(np.arange(len(variants), dtype=np.uint32), repeats)
         operands = []
         for position, t in enumerate(op.operands):
-            loaded = bits_of(operands_for(op.operands, bench.seed, _CASES_A_VARIANT)[position])
+            loaded = bits_of(operands_for(op.operands, context.request.seed, _CASES_A_VARIANT)[position])
             parts = [
                 loaded if variant[position] is None else np.full(count, variant[position], t.bits_dtype)
                 for variant, count in zip(variants, repeats, strict=True)
@@ -104,9 +108,9 @@ def check_literals(bench: Bench, op: Op) -> list[Result]:
             literal = [str(n + 1) for n, bits in enumerate(variants[which[case]]) if bits is not None]
             return f"with operand {', '.join(literal)} written as a literal"
 
-        actual = bench.evaluator.compute(literal_family, literal_family(op)[0], [*operands, which])
+        actual = context.implementation.compute(literal_family, literal_family(op)[0], [*operands, which])
         tally = Tally(plain(op))
         tally.add(operands, op(*operands), actual, where)
-        return tally.fields()
+        return tally.outcome()
 
-    return [bench.judge("literals", op.id, "numpy", attempt)]
+    return [context.judge("literals", op.id, "numpy", attempt)]

@@ -1,33 +1,40 @@
-"""Parity: a backend's bytes against the op's meaning, on many inputs."""
+"""Parity: an implementation's bytes against the op's oracle, on many inputs."""
 
-from typing import Any
+from collections.abc import Iterable
+from functools import partial
 
-from conformance.checks.bench import DEFAULT_CASES, Bench
-from conformance.checks.tally import Tally
-from conformance.ops.exact import exactly
-from conformance.ops.formula import plain
-from conformance.ops.inputs import operands_for
-from conformance.ops.ir import Op
-from conformance.results import Result
+from conformance.checks.context import CheckContext
+from conformance.checks.tally import tally_for
+from conformance.ops.inputs.batch import Batch
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.types import Array
+from conformance.ops.library.protocol import AnyOp
+from conformance.ops.oracles.exact import exactly
+from conformance.report.outcomes import Outcome
+from conformance.report.results import Result
 
-_BLOCK = DEFAULT_CASES  # cases in memory at once
+_MOST_CASES_SHARED = 1 << 21  # beyond this, inputs and expected values stream past, for each backend anew
 _CHECKED_EXACTLY = 251  # a prime, so that the sample does not keep step with the grid of boundaries
 
 
-def check_parity(bench: Bench, op: Op) -> list[Result]:
-    # The reference computes a primitive by that same meaning, so there it needs a second opinion.
-    second_opinion = bench.is_reference and op.body is None
+def check_parity(context: CheckContext, op: AnyOp) -> list[Result]:
+    # The reference computes a primitive by that same oracle, so there it needs a second opinion.
+    primitive = op if context.is_reference and isinstance(op, Op) and op.body is None else None
+    seed, cases = context.request.seed, context.request.cases
 
-    def attempt() -> dict[str, Any]:
-        tally = Tally(plain(op))
-        for block, start in enumerate(range(0, bench.cases, _BLOCK)):
-            operands = operands_for(op.operands, bench.seed, min(_BLOCK, bench.cases - start), block)
-            expected = op(*operands)
-            if second_opinion:
-                sample = slice(None, None, len(expected) // _CHECKED_EXACTLY | 1)
-                expected = expected.copy()
-                expected[sample] = exactly(op, *[x[sample] for x in operands])
-            tally.add(operands, expected, bench.evaluator.apply(op, *operands))
-        return tally.fields()
+    def attempt() -> Outcome:
+        tally = tally_for(op)
+        answered: Iterable[tuple[Batch, Array]] = (
+            (b, op(*b.operands)) for b in op.parity_batches(seed, cases)
+        )
+        if cases <= _MOST_CASES_SHARED:
+            answered = context.shared(("parity", op.id), partial(list, answered))
+        for batch, expected in answered:
+            if primitive:
+                sample, expected = slice(None, None, len(batch) // _CHECKED_EXACTLY | 1), expected.copy()
+                expected[sample] = exactly(primitive, *batch.only(sample).operands)
+            apply = partial(context.implementation.apply, op, *batch.operands)
+            tally.add(batch.operands, expected, apply(), batch.describe, apply)
+        return tally.outcome()
 
-    return [bench.judge("parity", op.id, "exact-sample" if second_opinion else "numpy", attempt)]
+    return [context.judge("parity", op.id, "exact-sample" if primitive else "numpy", attempt)]

@@ -3,86 +3,67 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from conformance.checks.bench import Bench
-from conformance.checks.tally import ArrayTally, Tally
-from conformance.corpus.loading import Corpus
-from conformance.corpus.pins import pinned_arrays, pinned_digests, pinned_operands
+from conformance.checks.context import CheckContext
+from conformance.checks.tally import Tally, tally_for
+from conformance.corpus.pins import pinned_inputs
 from conformance.corpus.stored import StoredCase
-from conformance.corpus.vectors import ArrayVectors, Vectors
-from conformance.ops import ir
-from conformance.ops.arrays.op import ArrayOp
-from conformance.ops.errors import DeviceError, InvalidProgram, UsageError
-from conformance.ops.formula import Formula, plain
-from conformance.ops.ir import Buffer, Op
-from conformance.ops.types import Array
-from conformance.ops.values import Value
-from conformance.results import Result
+from conformance.corpus.vectors import Vectors
+from conformance.engine.task import HOST
+from conformance.ops.digest import digest_of
+from conformance.ops.ir import nodes as ir
+from conformance.ops.ir.formula import Formula
+from conformance.ops.ir.nodes import Buffer
+from conformance.ops.ir.types import Array
+from conformance.ops.ir.values import Value
+from conformance.ops.library.protocol import AnyOp
+from conformance.report.outcomes import Errored, Failed, Outcome, result_of
+from conformance.report.results import Result
+from conformance.support.errors import DeviceError, InvalidProgram, UsageError
 
 _DAMAGED = "damaged-entry"
 
 
-def damaged_entries(corpus: Corpus) -> list[Result]:
-    fields: dict[str, Any] = {"op": "", "oracle": "file", "cases": 0, "mismatches": 0, "reason": _DAMAGED}
+def check_damaged(context: CheckContext, origin: str) -> list[Result]:
+    error = Errored(reason=_DAMAGED, message=context.corpus.damaged[origin])
+    return [result_of(error, "replay", HOST, "", "file", subject=origin)]
+
+
+def check_vectors(context: CheckContext, op: AnyOp) -> list[Result]:
+    def attempt(vectors: Vectors) -> Outcome:
+        tally = tally_for(op)
+        for lines, operands, expected in vectors.batches:
+            actual = context.implementation.apply(op, *operands)
+            tally.add(operands, expected, actual, lambda n: f"{vectors.origin}:{lines[n]}")  # noqa: B023
+        return tally.outcome()
+
     return [
-        Result(check="replay", backend="host", status="error", subject=origin, message=message, **fields)
-        for origin, message in corpus.damaged.items()
+        context.judge("replay", op.id, "file", partial(attempt, vectors), subject=vectors.origin)
+        for vectors in context.corpus.vectors
+        if vectors.op is op
     ]
 
 
-def check_vectors(bench: Bench, op: Op) -> list[Result]:
-    def attempt(vectors: Vectors) -> dict[str, Any]:
-        tally, actual = Tally(plain(op)), bench.evaluator.apply(op, *vectors.operands)
-        tally.add(
-            vectors.operands, vectors.expected, actual, lambda n: f"{vectors.origin}:{vectors.lines[n]}"
+def check_pin(context: CheckContext, op: AnyOp) -> list[Result]:
+    def attempt() -> Outcome:
+        tally, pinned = tally_for(op), context.request.library.pins.get(op.id)
+        operands, expected = context.shared(
+            ("pinned", op.id), lambda: (inputs := pinned_inputs(op), op(*inputs))
         )
-        return tally.fields()
-
-    return [
-        bench.judge("replay", op.id, "file", partial(attempt, vectors), subject=vectors.origin)
-        for vectors in bench.corpus.vectors
-        if vectors.op is op
-    ]
-
-
-def check_array_vectors(bench: Bench, op: ArrayOp) -> list[Result]:
-    def attempt(vectors: ArrayVectors) -> dict[str, Any]:
-        tally = ArrayTally(op)
-        for line, operands, expected in vectors.cases:
-            actual, place = bench.evaluator.apply(op, *operands), f"{vectors.origin}:{line}"
-            # A line is one case, even if it holds a batch.
-            as_one = [x[np.newaxis] if x.ndim else x for x in operands]
-            tally.add(as_one, expected[np.newaxis], actual[np.newaxis], lambda _: place)  # noqa: B023
-        return tally.fields()
-
-    return [
-        bench.judge("replay", op.id, "file", partial(attempt, vectors), subject=vectors.origin)
-        for vectors in bench.corpus.array_vectors
-        if vectors.op is op
-    ]
-
-
-def check_pin(bench: Bench, op: Op | ArrayOp) -> list[Result]:
-    def attempt() -> dict[str, Any]:
-        operands = pinned_arrays(op) if isinstance(op, ArrayOp) else pinned_operands(op.operands)
-        tally = ArrayTally(op) if isinstance(op, ArrayOp) else Tally(plain(op))
-        pinned = pinned_digests().get(op.id)
-        tally.add(operands, op(*operands), bench.evaluator.apply(op, *operands))
-        fields = tally.fields()
+        tally.add(operands, expected, context.implementation.apply(op, *operands))
+        outcome = tally.outcome()
+        counts: dict[str, Any] = {
+            "cases": tally.cases,
+            "mismatches": tally.mismatches,
+            "digest": outcome.digest,
+        }
         if pinned is None:
-            return fields | {"status": "error", "reason": "no-pin", "message": "the op has no pinned digest"}
-        if fields.get("expected_digest", fields["digest"]) != pinned:
+            return Errored(reason="no-pin", message="the op has no pinned digest", **counts)
+        if digest_of(expected) != pinned:
             message = "this release's reference no longer gives the bytes that were pinned for the op"
-            return fields | {
-                "status": "fail",
-                "diagnosis": "changed",
-                "message": message,
-                "expected_digest": pinned,
-            }
-        return fields
+            return Failed(diagnosis="changed", message=message, expected_digest=pinned, **counts)
+        return outcome
 
-    return [bench.judge("pinned", op.id, "pinned-digest", attempt)] if bench.corpus.built_in else []
+    return [context.judge("pinned", op.id, "pinned-digest", attempt)]
 
 
 def tally_of(case: StoredCase, output: Buffer, actual: Array) -> Tally:
@@ -119,22 +100,23 @@ def _as_formula(case: StoredCase) -> tuple[Formula, list[Array]] | None:
     return Formula(op, program.name, types, lambda *_: value), list(operands.values())
 
 
-def check_program(bench: Bench, case: StoredCase) -> list[Result]:
-    """One result for each output that is compared."""
+def check_program(context: CheckContext, origin: str) -> list[Result]:
+    """Replays a stored program. There is one result for each output that is compared."""
     outputs: dict[str, Array] = {}
+    (case,) = (case for case in context.corpus.programs if case.origin == origin)
 
-    def attempt(output: Buffer) -> dict[str, Any]:
+    def attempt(output: Buffer) -> Outcome:
         if not outputs:
             try:
-                outputs.update(bench.evaluator.backend._run(case.program, case.launch))
+                outputs.update(context.implementation.run(case.program, case.launch))
             except InvalidProgram as error:
-                if case.origin in bench.corpus.named:
+                if case.origin in context.corpus.named:
                     raise UsageError(f"{case.origin}: {error}") from None
                 raise DeviceError(_DAMAGED, f"{case.origin}: {error}") from None
-        return tally_of(case, output, outputs[output.name]).fields()
+        return tally_of(case, output, outputs[output.name]).outcome()
 
     return [
-        bench.judge(
+        context.judge(
             "replay",
             f"{case.program.name}:{output.name}",
             "file",

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import signature
-from typing import Any
 
-from conformance.checks.bench import Bench
+from conformance.checks.context import CheckContext
 from conformance.checks.tally import Tally
-from conformance.ops.formula import Formula
-from conformance.ops.inputs import operands_for
-from conformance.ops.ir import Apply, Op
-from conformance.ops.once import once
-from conformance.ops.types import F32, F64, FLOATS, INTEGERS
-from conformance.ops.values import Value, expr_of, to_bits, variable
-from conformance.results import Result
+from conformance.ops.inputs.scalars import operands_for
+from conformance.ops.ir.formula import Formula
+from conformance.ops.ir.nodes import Apply, Op
+from conformance.ops.ir.types import F32, F64, FLOATS, INTEGERS, Array
+from conformance.ops.ir.values import Value, expr_of, to_bits, variable
+from conformance.report.outcomes import Outcome
+from conformance.report.results import Result
+from conformance.support.once import once
 
 _FLOAT: dict[str, Callable[..., Value]] = {
     "x+0": lambda x: x + 0,
@@ -73,7 +73,7 @@ _CASES = 1 << 15
 
 @once
 def _formulas() -> dict[Op, list[Formula]]:
-    """Each is reported under its outermost op."""
+    """Sorts the expressions by their outermost op, under which each is reported."""
     tables = [(t, _INTEGER) for t in INTEGERS] + [(t, _FLOAT) for t in FLOATS] + [(F64, _F64)]
     by_op: dict[Op, list[Formula]] = {}
     for t, table in tables:
@@ -89,14 +89,16 @@ def rewrite_family(op: Op) -> Sequence[Formula]:
     return _formulas().get(op, ())
 
 
-def check_rewrites(bench: Bench, op: Op) -> list[Result]:
-    def attempt(formula: Formula) -> dict[str, Any]:
-        operands = operands_for(formula.operands, bench.seed, min(bench.cases, _CASES))
-        tally = Tally(formula)
-        tally.add(
-            operands, formula.compute(operands), bench.evaluator.compute(rewrite_family, formula, operands)
-        )
-        return tally.fields()
+def check_rewrites(context: CheckContext, op: Op) -> list[Result]:
+    expected = context.shared(("rewrites", op.id), dict[Formula, Array])
 
-    formulas = () if bench.is_reference else rewrite_family(op)  # the reference rewrites nothing
-    return [bench.judge("rewrites", op.id, "numpy", partial(attempt, f), subject=f.name) for f in formulas]
+    def attempt(formula: Formula) -> Outcome:
+        operands = operands_for(formula.operands, context.request.seed, min(context.request.cases, _CASES))
+        tally, actual = Tally(formula), context.implementation.compute(rewrite_family, formula, operands)
+        if formula not in expected:
+            expected[formula] = formula.compute(operands)
+        tally.add(operands, expected[formula], actual)
+        return tally.outcome()
+
+    formulas = rewrite_family(op)
+    return [context.judge("rewrites", op.id, "numpy", partial(attempt, f), subject=f.name) for f in formulas]

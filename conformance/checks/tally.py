@@ -3,27 +3,29 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from conformance.checks.examples import example_of, listed, shown
-from conformance.diagnosis import Elements, Mismatches, Output, diagnose
-from conformance.ops.arrays.op import ArrayOp
 from conformance.ops.digest import Digest
-from conformance.ops.errors import DeviceError
-from conformance.ops.formula import Formula
-from conformance.ops.types import Array, Type, bits_of
-from conformance.pictures.capture import picture_of_inputs, picture_of_output
-from conformance.pictures.stored import Picture
-from conformance.results import Example
+from conformance.ops.ir.formula import Formula, plain
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.types import Array, Type, bits_of
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.library.protocol import AnyOp
+from conformance.report.diagnosis import Elements, Mismatches, Output, diagnose
+from conformance.report.outcomes import Failed, Passed
+from conformance.report.pictures.capture import picture_of_inputs, picture_of_output
+from conformance.report.pictures.stored import Picture
+from conformance.report.results import Example
+from conformance.support.errors import DeviceError
 
 _EXAMINED = 4096
 _BATCHES_EXAMINED = 16
 _RERUNS = 2
 
-Where = Callable[[int], str]  # describes a case, given its position
+Where = Callable[[int], str | None]  # describes a case, given its position
 
 
 def _thinned(positions: Array) -> Array:
@@ -31,7 +33,7 @@ def _thinned(positions: Array) -> Array:
 
 
 class Tally:
-    """The one place where a device's outputs are compared with what was expected."""
+    """Compares outputs with what was expected, and gathers what explains a difference."""
 
     def __init__(self, subject: Formula | Type) -> None:
         self._formula = subject if isinstance(subject, Formula) else None
@@ -49,8 +51,9 @@ class Tally:
         expected: Array,
         actual: Array,
         where: Where | None = None,
+        rerun: Callable[[], Array] | None = None,
     ) -> None:
-        """With no formula, the cases are the elements of one output."""
+        """Compares some cases. With no formula, they are the elements of one output."""
         if len(self._count(operands, expected, actual, where)):
             if self._formula and len(operands):
                 types = self._formula.operands
@@ -59,7 +62,7 @@ class Tally:
                 self._keep(Output(self._type, expected, actual))
 
     def add_output(self, output: Output, where: Where | None = None, about: str = "") -> None:
-        """An output of any shape, with whatever else is known of it. Each element is a case."""
+        """Compares an output of any shape, with whatever else is known of it. Each element is a case."""
         if len(self._count((), output.expected.ravel(), output.actual.ravel(), where)):
             self._keep(output, about)
 
@@ -95,7 +98,7 @@ class Tally:
     def _examine(
         self, operands: Sequence[Array], expected: Array, actual: Array, wrong: Array, where: Where | None
     ) -> tuple[float, Example]:
-        """Keep a sample for the diagnosis, and give the simplest of the wrong cases with its cost."""
+        """Keeps a sample for the diagnosis, and gives the simplest of the wrong cases with its cost."""
         if not self._wrong:
             some = _thinned(wrong)
             picked = tuple(x[some] for x in operands)
@@ -104,22 +107,21 @@ class Tally:
         cost, at, example = example_of(operands, types, expected, actual, self._type, wrong)
         return cost, replace(example, where=where(at) if where else None)
 
-    def fields(self) -> dict[str, Any]:
-        """This tally's part of a Result."""
-        fields: dict[str, Any] = {"status": "pass", "cases": self.cases, "mismatches": self.mismatches}
-        fields["digest"] = self.digest.hex()
-        if self._wrong and self._simplest:
-            diagnosis = diagnose(self._wrong, self._outputs)
-            fields |= {
-                "status": "fail",
-                "diagnosis": diagnosis.name,
-                "message": diagnosis.evidence,
-                "next_step": diagnosis.next_step,
-                "example": self._simplest[1],
-                "picture": self._pictured[1]() if self._pictured else None,
-            }
-            fields["expected_digest"] = self._expected_digest.hex()
-        return fields
+    def outcome(self) -> Passed | Failed:
+        if not (self._wrong and self._simplest):
+            return Passed(cases=self.cases, digest=self.digest.hex())
+        diagnosis = diagnose(self._wrong, self._outputs)
+        return Failed(
+            cases=self.cases,
+            mismatches=self.mismatches,
+            digest=self.digest.hex(),
+            expected_digest=self._expected_digest.hex(),
+            diagnosis=diagnosis.name,
+            message=diagnosis.evidence,
+            next_step=diagnosis.next_step,
+            example=self._simplest[1],
+            picture=self._pictured[1]() if self._pictured else None,
+        )
 
 
 class ArrayTally(Tally):
@@ -137,7 +139,7 @@ class ArrayTally(Tally):
         where: Where | None = None,
         rerun: Callable[[], Array] | None = None,
     ) -> None:
-        """`rerun` repeats the dispatch. It is called only after a mismatch, to see whether that stays put."""
+        """Compares some rows. After a mismatch, `rerun` repeats the dispatch, to see if that stays."""
         if not len(wrong := self._count(operands, expected, actual, where)):
             return
         reruns: list[Array] = []
@@ -149,7 +151,7 @@ class ArrayTally(Tally):
         case = int(wrong[0]) if alone else slice(None)
         inputs = tuple(x[case] for x in operands if x.ndim)
         output = Output(self._type, expected[case], actual[case], inputs, tuple(run[case] for run in reruns))
-        self._keep(output, where(int(wrong[0])) if where and alone else "one result for each case")
+        self._keep(output, (where and alone and where(int(wrong[0]))) or "one result for each case")
 
     def _examine(
         self, operands: Sequence[Array], expected: Array, actual: Array, wrong: Array, where: Where | None
@@ -163,9 +165,14 @@ class ArrayTally(Tally):
             )
         row, *element = map(int, np.unravel_index(at := int(differing[0]), expected.shape))
         case = [np.asarray(x[row]) if x.ndim else x for x in operands]
-        places = [where(row)] if where else []
+        places = list(filter(None, [where and where(row)]))
         places += [f"element {element}"] if element else []
         example = Example(
             listed(case, self._op.type), shown(right, at, t), shown(given, at, t), ", ".join(places)
         )
         return sum(x.size for x in case), example
+
+
+def tally_for(op: AnyOp) -> Tally:
+    assert isinstance(op, Op | ArrayOp)
+    return Tally(plain(op)) if isinstance(op, Op) else ArrayTally(op)

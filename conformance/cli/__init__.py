@@ -2,28 +2,18 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from conformance import __version__
-from conformance.backends.interruption import Interrupted, interruption
-from conformance.cli import (
-    auditing,
-    certifying,
-    checking,
-    fuzzing,
-    importing,
-    kernel_checking,
-    listing,
-    showing,
-    soaking,
-    sweeping,
-)
 from conformance.cli.commands import Command
-from conformance.ops.errors import BackendUnavailable, ConformanceError, UsageError
-from conformance.views.text import printable
+from conformance.report.views.text import printable
+from conformance.support.errors import BackendUnavailable, ConformanceError, UsageError
+from conformance.support.interruption import Interrupted, interruption
 
 # By module, the packages that only some commands import, and that a small installation leaves out.
 _PACKAGES = {"PIL": "pillow", "z3": "z3-solver"}
@@ -39,28 +29,28 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _command in (
-    checking.run,
-    listing.backends,
-    listing.ops,
-    listing.lower,
-    checking.replay,
-    checking.laws,
-    checking.gauntlet,
-    auditing.audit,
-    sweeping.sweep,
-    certifying.certify,
-    certifying.keygen,
-    certifying.verify,
-    certifying.compare,
-    soaking.soak,
-    kernel_checking.check,
-    fuzzing.fuzz,
-    importing.import_testfloat,
-    showing.report,
-    showing.draw,
-):
-    app.command(cls=Command)(_command)
+# Each command with its module, in the order of --help. Only the module that is needed is imported.
+_COMMANDS = {
+    "run": "run",
+    "backends": "listing",
+    "ops": "listing",
+    "lower": "listing",
+    **dict.fromkeys(("replay", "laws", "gauntlet", "audit"), "run"),
+    "sweep": "sweep",
+    **dict.fromkeys(("certify", "keygen", "verify", "compare"), "certify"),
+    "soak": "soak",
+    "check": "check",
+    "fuzz": "fuzz",
+    "import-testfloat": "import_testfloat",
+    **dict.fromkeys(("report", "draw"), "report"),
+}
+
+
+def add_commands(names: Iterable[str] = _COMMANDS) -> None:
+    for name in names:
+        app.command(name, cls=Command)(
+            getattr(import_module(f"{__name__}.{_COMMANDS[name]}"), name.replace("-", "_"))
+        )
 
 
 def _print_version(asked: bool) -> None:
@@ -91,6 +81,7 @@ def main() -> None:
 def _run() -> int:
     """Runs the command, and gives its exit status."""
     try:
+        add_commands([name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS)
         app(prog_name="conformance")
     except SystemExit as ending:
         return int(ending.code or 0)

@@ -1,15 +1,43 @@
 """What every command does besides its job."""
 
 from copy import copy
+from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand
 
-from conformance.backends.interruption import interruptible
-from conformance.ops.errors import UsageError, quoted
+from conformance.engine.narrowing import load_earlier
+from conformance.support.errors import UsageError, quoted
+from conformance.support.interruption import interruptible
 
 # These only say how long or how hard to work, so a later one may replace an earlier one.
 _REPLACEABLE = {"--timeout", "--jobs", "--batch", "--cases"}
+
+# The settings that say what a report's work was, each with its option. None of them loads code.
+_INHERITED = {"backends": "--backend", "ops": "--op", "checks": "--check", "only_laws": "--only-law"}
+_INHERITED |= {"widths": "--width", "group_sizes": "--group-size", "no_optimise": "--no-optimise"}
+_INHERITED |= {
+    key: f"--{key}"
+    for key in [
+        "exclude",
+        "shard",
+        "seed",
+        "cases",
+        "require",
+        "level",
+        "range",
+        "prove",
+        "search",
+        "synthesize",
+        "redundant",
+        "programs",
+        "first",
+        "optimiser",
+        "batch",
+        "cycle",
+        "cycles",
+    ]
+}
 
 
 class Command(TyperCommand):
@@ -32,7 +60,26 @@ class Command(TyperCommand):
             if isinstance(values := given.get(option.name or ""), list) and len(set(values)) > 1:
                 both = " and ".join(map(quoted, dict.fromkeys(values)))
                 raise UsageError(f"{option.opts[0]} takes one value, and was given {both}; run once for each")
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, self._inherited(given, args) if given.get("rerun") else args)
+
+    def _inherited(self, given: dict[str, Any], args: list[str]) -> list[str]:
+        """For `--rerun`, adds what that report says of its work, wherever the command line says nothing."""
+        with interruptible():
+            settings = load_earlier(Path(given["rerun"][-1]), str(self.name)).settings
+        settings = settings | {"no_optimise": settings.get("optimise") is False}
+        options, words = {flag: option for option in self.params for flag in option.opts}, []
+        for key, flag in _INHERITED.items():
+            if flag in options and not given.get(options[flag].name or "") and (value := settings.get(key)):
+                values = value if isinstance(value, list) else [value]
+                words += [flag if each is True else f"{flag}={each}" for each in values]
+        paths = settings.get("paths") if "paths" in options and not given.get("paths") else None
+        if "\0" in f"{''.join(words)}{''.join(map(str, paths)) if isinstance(paths, list) else ''}":
+            raise UsageError(f"--rerun {given['rerun'][-1]}: its settings hold a NUL character")
+        return [
+            *words,
+            *args,
+            *(["--"] * ("--" not in args) + list(map(str, paths)) if isinstance(paths, list) else []),
+        ]
 
     def invoke(self, ctx: Any) -> Any:
         """A command with a report chooses where a signal may stop it. Any other stops at once."""

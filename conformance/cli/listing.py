@@ -9,33 +9,25 @@ import msgspec
 import typer
 from rich.console import Console
 
-from conformance.backends.interface import DEFAULT_TIMEOUT
-from conformance.backends.plugins import installed_plugins
+from conformance.backends.plugins.discovery import installed_plugins
 from conformance.backends.selection import FAMILIES, Defaults, open_backends, required
-from conformance.cli import options as o
+from conformance.cli.options import Shared, with_options
+from conformance.commands.lower import HEADER, lowered
 from conformance.corpus.stored import parse_program
-from conformance.laws.arrays.declared import array_laws
-from conformance.laws.declared import laws_of
-from conformance.lowering import HEADER, lowered
-from conformance.ops.errors import UsageError
-from conformance.ops.files import read_text
-from conformance.ops.registry import select_array_ops, select_ops
-from conformance.views.terminal import print_table, say
+from conformance.engine.library import BUILT_IN
+from conformance.report.views.terminal import print_table, say
+from conformance.support.errors import UsageError
+from conformance.support.files import read_text
 
 
-def backends(
-    selectors: o.Backends = None,
-    icds: o.Icds = None,
-    require: o.Require = None,
-    timeout: o.Timeout = DEFAULT_TIMEOUT,
-    as_json: o.Json = False,
-) -> None:
+@with_options("backends icds require timeout as_json")
+def backends(shared: Shared) -> None:
     """List each backend, or why it is unavailable."""
+    selectors, options = shared.backends, shared.options
     plugins, refused = ({}, []) if selectors else installed_plugins(FAMILIES)
-    options = o.backend_options(icds, None, timeout, require)
     with open_backends(selectors or Defaults([*FAMILIES, *plugins]), options) as found:
         devices, missing = {backend.id: backend.device for backend in found.backends}, found.missing + refused
-    if as_json:
+    if shared.as_json:
         print(json.dumps(msgspec.to_builtins({"backends": devices, "unavailable": missing}), indent=1))
     else:
         console = Console()
@@ -56,26 +48,18 @@ def backends(
     if any(absent.is_finding and absent.backend.partition(":")[0] not in plugins for absent in missing):
         raise typer.Exit(1)
     asked_for = required(missing, named=bool(selectors), icds=options.icds)
-    if asked_for or (require and not found.has_real_device):
+    if asked_for or (options.require and not found.has_real_device):
         raise typer.Exit(3)
 
 
-def ops(globs: o.Ops = None, as_json: o.Json = False) -> None:
+@with_options("ops as_json")
+def ops(shared: Shared) -> None:
     """List each op with its signature and laws."""
-    entries: list[dict[str, Any]] = [
-        {
-            "id": op.id,
-            "operands": [t.name for t in op.operands],
-            "result": op.result.name,
-            "laws": [law.name for law in laws_of(op)],
-        }
-        for op in select_ops(globs or ())
-    ]
-    for op in select_array_ops(globs or ()):
-        *operands, result = op.spelled_types
-        laws = [law.name for law in array_laws(op)]
+    entries: list[dict[str, Any]] = []
+    for op in BUILT_IN.select(shared.ops or ()):
+        (*operands, result), laws = op.spelled_types, [law.name for law in BUILT_IN.laws_of(op)]
         entries.append({"id": op.id, "operands": operands, "result": result, "laws": laws})
-    if as_json:
+    if shared.as_json:
         print(json.dumps({"ops": entries}, indent=1))
     else:
         rows = [
@@ -84,14 +68,15 @@ def ops(globs: o.Ops = None, as_json: o.Json = False) -> None:
         print_table(Console(), [["op", "signature", "laws"], *rows])
 
 
+@with_options("loosen")
 def lower(
+    shared: Shared,
     subject: Annotated[
         str | None, typer.Argument(metavar="OP", help="An op's id, or a stored program's .json file.")
     ] = None,
     target: Annotated[
         str, typer.Option("--target", metavar="opencl|cuda|ptx|wgsl", help="The language.")
     ] = "opencl",
-    loosen: o.Loosen = None,
     header: Annotated[
         bool, typer.Option("--header", help="In place of an op: the correctly rounded functions, to include.")
     ] = False,
@@ -102,4 +87,4 @@ def lower(
     subject = HEADER if subject is None else subject
     is_file = subject.lower().endswith(".json")
     program = parse_program(read_text(Path(subject)), subject) if is_file else subject
-    sys.stdout.write(lowered(program, target, loosen or ()))
+    sys.stdout.write(lowered(program, target, shared.loosen or ()))

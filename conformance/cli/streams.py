@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from conformance.ops.errors import UsageError
+from conformance.support.errors import UsageError
 
 _STDOUT = 1
 

@@ -8,16 +8,16 @@ from collections.abc import Callable
 import numpy as np
 
 from conformance.laws.arrays.law import ArrayLaw, Claim, State
-from conformance.ops.arrays.op import ArrayOp, steps_by, type_of
-from conformance.ops.arrays.oracles import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, settled
-from conformance.ops.evaluate import by_meaning
-from conformance.ops.once import once
-from conformance.ops.registry import ARRAY_OPS
-from conformance.ops.types import F32, Array, bits_of
+from conformance.ops.ir.evaluate import by_oracle
+from conformance.ops.ir.types import F32, Array, bits_of
+from conformance.ops.library.arrays.op import ArrayOp, steps_by, type_of
+from conformance.ops.library.arrays.table import ARRAY_OPS
+from conformance.ops.oracles.arrays import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, canonicalize_nans
+from conformance.support.once import once
 
 Subject = Callable[..., Array]
 
-_scalar = steps_by(by_meaning)
+_scalar = steps_by(by_oracle)
 
 
 def _trusted(name: str, *operands: Array) -> Array:
@@ -44,7 +44,7 @@ def _empty_is_zero(f: Subject, x: Array, *others: Array) -> Claim | None:
 
 
 def _singleton(f: Subject, x: Array) -> Claim | None:
-    return Claim(f(x).reshape(x.shape), settled(x)) if x.shape[1] == 1 else None
+    return Claim(f(x).reshape(x.shape), canonicalize_nans(x)) if x.shape[1] == 1 else None
 
 
 def _splits(name: str) -> State:
@@ -97,9 +97,9 @@ def _non_finite_decides(f: Subject, x: Array) -> Claim:
 def _first_greatest(f: Subject, x: Array) -> Claim:
     """What it points at beats all before it, and is beaten by nothing after it."""
     at = f(x)
-    chosen = settled(np.take_along_axis(x, np.minimum(at, x.shape[1] - 1)[:, None], axis=1))
+    chosen = canonicalize_nans(np.take_along_axis(x, np.minimum(at, x.shape[1] - 1)[:, None], axis=1))
     unbeaten = bits_of(_scalar("max", chosen, x)) == bits_of(chosen)
-    repeated = (bits_of(settled(x)) == bits_of(chosen)) & (np.arange(x.shape[1]) < at[:, None])
+    repeated = (bits_of(canonicalize_nans(x)) == bits_of(chosen)) & (np.arange(x.shape[1]) < at[:, None])
     return _holds(at, (at < x.shape[1]) & (unbeaten & ~repeated).all(axis=1))
 
 
@@ -190,7 +190,7 @@ def _epsilon_cancels(f: Subject, x: Array, epsilon: Array) -> Claim:
 
 
 def _odd(f: Subject, x: Array, epsilon: Array) -> Claim:
-    return Claim(f(-x, epsilon), settled(-f(x, epsilon)))
+    return Claim(f(-x, epsilon), canonicalize_nans(-f(x, epsilon)))
 
 
 def _one_hot(f: Subject, x: Array, bins: Array) -> Claim | None:

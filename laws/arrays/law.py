@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.laws.law import Law, Trial
-from conformance.ops.arrays.op import ArrayOp
-from conformance.ops.arrays.patterns import Batch, law_batches
-from conformance.ops.evaluate import ApplyOp
-from conformance.ops.types import Array, bits_of
+from conformance.laws.law import Law, LawEvaluation
+from conformance.ops.inputs.arrays import law_batches
+from conformance.ops.inputs.batch import Batch
+from conformance.ops.ir.evaluate import ApplyOp
+from conformance.ops.ir.types import Array, bits_of
+from conformance.ops.library.arrays.op import ArrayOp
 
 
 class Claim(NamedTuple):
@@ -70,7 +71,7 @@ class ArrayLaw:
     def inputs(self, seed: int) -> tuple[Array, ...]:
         return _sample(self.op, seed)
 
-    def try_on(self, apply: ApplyOp, inputs: tuple[Array, ...]) -> Trial:
+    def try_on(self, apply: ApplyOp, inputs: tuple[Array, ...]) -> LawEvaluation:
         """`apply(op, *arrays)` is the implementation under test. Every other op is computed by its oracle."""
         parts = []
         for batch in _batches_in(inputs[0]):
@@ -80,7 +81,7 @@ class ArrayLaw:
             left, right, given = claim or Claim(nothing, nothing, False)
             parts.append((np.broadcast_to(given, len(nothing)), *first_differences(left, right)))
         met, left, right = map(np.concatenate, zip(*parts, strict=True))
-        return Trial(met, met & (bits_of(left) != bits_of(right)), left, right)
+        return LawEvaluation(met, met & (bits_of(left) != bits_of(right)), left, right)
 
 
 AnyLaw = Law | ArrayLaw

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs and the PTX emulator, which both run what NVRTC compiles."""

@@ -1,0 +1,55 @@
+"""The emulator as a device. Imported only in a worker."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from conformance.backends.cuda.limits import most_shared_bytes
+from conformance.backends.cuda.nvrtc import compile_cuda, nvrtc_flags, nvrtc_version, require_architecture
+from conformance.backends.cuda.ptx.kernel import Kernel
+from conformance.backends.cuda.ptx.parse import parse
+from conformance.backends.cuda.sources import compile_source
+from conformance.backends.interface import ALL_FEATURES, Device
+from conformance.backends.source import Argument, Grid, Signature, Source, local_poison
+from conformance.ops.ir.types import Array
+from conformance.ops.oracles.host import require_ieee_host
+from conformance.support.errors import DeviceError, Unsupported
+
+
+class EmulatorDriver:
+    device_count = 1
+    language = "cuda"
+
+    def __init__(self, architecture: str, loosen: Sequence[str]) -> None:
+        require_ieee_host()  # the five basic operations are the host's
+        require_architecture(architecture)
+        # The virtual architecture gives the same PTX, and skips the assembler.
+        self._architecture, self._loosen = architecture.replace("sm", "compute"), loosen
+        self.device = Device(
+            name=f"PTX for {architecture}, emulated on the CPU",
+            driver="NVRTC {}.{}".format(*nvrtc_version()),
+            kind="emulated",
+            features=ALL_FEATURES,
+            max_group_size=1024,
+            flags=nvrtc_flags(self._architecture, loosen),
+        )
+
+    def build(self, source: Source) -> tuple[Any, Signature]:
+        """Compiles to PTX. A user's is read at its first launch, so that it is audited in any case."""
+        if source.path:
+            ptx, _, entry, signature = compile_source(source, self._architecture, self._loosen)
+            return cache(lambda: Kernel(parse(ptx), entry, most_shared_bytes(self._architecture))), signature
+        ptx = compile_cuda(source.text, self.device.flags, may_cache=source.may_cache).ptx
+        return (kernel := Kernel(parse(ptx), source.entry)), Signature(opcodes=kernel.opcodes)
+
+    def launch(self, kernel: Any, memory: Array, arguments: Sequence[Argument], grid: Grid) -> None:
+        if isinstance(kernel, Kernel):
+            kernel.launch(memory, arguments, grid)
+            return
+        try:
+            kernel().launch(memory, arguments, grid, local_poison(memory))
+        except DeviceError as error:
+            # In generated code this is our fault. A user's kernel may use anything.
+            if error.reason == "unknown-instruction":
+                raise Unsupported(error.reason, f"the kernel was not run: {error}") from None
+            raise

@@ -1,0 +1,1 @@
+"""OpenCL drivers, through PyOpenCL."""

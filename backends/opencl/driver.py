@@ -1,0 +1,335 @@
+"""One OpenCL device through PyOpenCL. Imported only in a worker, which sees a single driver."""
+
+import ctypes
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from functools import cached_property, lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from conformance.backends.codegen.dialects import OPENCL
+from conformance.backends.includes import LINK, include_folders
+from conformance.backends.interface import Device, DeviceClass, Span
+from conformance.backends.opencl.parameters import parameter_of, seen_through, set_value
+from conformance.backends.receipts import Provenance
+from conformance.backends.source import (
+    Argument,
+    Extent,
+    Grid,
+    Local,
+    Signature,
+    Source,
+    local_poison,
+    spell_extent,
+)
+from conformance.backends.worker.service import source_hash
+from conformance.ops.ir.types import Array
+from conformance.support.errors import BackendUnavailable, DeviceError, Unsupported
+
+_LOOSE_FLAGS = {"ftz": "-cl-denorms-are-zero", "fast-math": "-cl-fast-relaxed-math"}
+_CLASSES: dict[int, DeviceClass] = {
+    cl.device_type.CPU: "cpu",
+    cl.device_type.GPU: "gpu",
+    cl.device_type.ACCELERATOR: "accelerator",
+}
+_FEATURES = {
+    "f64": {"cl_khr_fp64"},
+    "atomics64": {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"},
+}
+_CLAIMS = {
+    "f32-subnormals": cl.device_fp_config.DENORM,
+    "f32-fma": cl.device_fp_config.FMA,
+    "f32-correctly-rounded-div-sqrt": cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT,
+}
+_REFUSED_GROUPS = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.INVALID_WORK_ITEM_SIZE)
+_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+_LONG = re.compile(r"\bu?long\d*\b|\b(0x[0-9a-f]+|\d+)u?l\b", re.IGNORECASE)
+_MIRRORS = [
+    f"static inline size_t conformance_{own}(uint d) {{ return get_{count}(d) - 1 - get_{own}(d); }}\n"
+    f"#undef get_{own}\n#define get_{own} conformance_{own}"
+    for own, count in (("global_id", "global_size"), ("local_id", "local_size"), ("group_id", "num_groups"))
+]
+_SOILER = """kernel void soil(volatile local uint *words, uint count, uint poison) {
+    for (uint n = 0; n < count; n++) words[n] = poison;
+}"""
+_BYTES_SOILED = 1 << 17
+_BYTES_OF_A_DRIVERS_FRAMES = 1 << 14
+_SOILINGS = 4  # on a busy CPU, one of a driver's threads may take all the groups of a launch
+
+
+class Built(NamedTuple):
+    kernel: Any
+    program: Any  # kept, since some drivers disown a program that only its kernel holds
+    is_users: bool = False
+
+
+class OpenCLDriver:
+    language = "opencl"
+
+    def __init__(
+        self,
+        index: int,
+        loosen: Sequence[str],
+        optimise: bool = True,
+        library: str = "",
+        buffers_apart: bool = False,
+    ) -> None:
+        """Opens a device. Oclgrind needs `buffers_apart`: it sees an overrun only between allocations."""
+        self._loosened, self._optimise, self._buffers_apart = tuple(loosen), optimise, buffers_apart
+        devices = _devices(library)
+        if index >= len(devices):
+            raise BackendUnavailable(
+                "no-device", "it loads no device" if not devices else "a device has gone"
+            )
+        self.device_count = len(devices)
+        self._device = devices[index]
+        self._context = cl.Context([self._device])
+        self._queue = cl.CommandQueue(self._context)
+        self.device = describe(self._device, loosen, optimise)
+
+    def build(self, source: Source) -> tuple[Built, Signature]:
+        if source.path:
+            return self._build_users(source)
+        self._require_long_for(source.text)
+        program = self._compile(source.text, self.device.flags)
+        try:
+            return Built(cl.Kernel(program, source.entry), program), Signature()
+        except cl.Error as error:
+            raise DeviceError("build-failed", f"the kernel did not build: {error}") from None
+
+    def _build_users(self, source: Source) -> tuple[Built, Signature]:
+        program = self._program_of(source)
+        names = [name for name in program.kernel_names.split(";") if name]
+        if source.entry not in names:
+            raise source.no_such_kernel(names)
+        kernel = cl.Kernel(program, source.entry)
+        group = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._device)
+        parameters = [parameter_of(kernel, n) for n in range(kernel.num_args)]
+        if not (source.loosen or source.mirrored):  # those follow a plain build, whose arguments fitted
+
+            def build(text: str) -> Any:
+                return self._program_of(source._replace(text=f"{source.text}\n\n{text}"))
+
+            parameters = seen_through(parameters, build, self._queue, "f64" in self.device.features)
+        return Built(kernel, program, True), Signature(
+            tuple(parameters), tuple(group) if any(group) else None
+        )
+
+    def _program_of(self, source: Source) -> Any:
+        loosen = (*self._loosened, *source.loosen)
+        flags = [*describe(self._device, loosen, self._optimise).flags, "-cl-kernel-arg-info"]
+        contraction = OPENCL.contraction_line.format("ON" if "fma" in loosen else "OFF")
+        text = source.after(contraction, *_MIRRORS * source.mirrored)
+        # New links would defeat a driver's cache, so a file that includes nothing gets none.
+        with include_folders(source, needed="include" in text) as found, chdir(found.scratch):
+            try:
+                return self._compile(text, [*flags, *(f"-I{link}" for link in (*found.links, *found.last))])
+            except DeviceError as error:
+                if "f64" not in self.device.features and re.search(r"fp64|\bdouble", error.message):
+                    raise Unsupported("missing-capability", "the device has no f64") from None
+                self._require_long_for(f"{source.text}\n{error.message}")  # the log may quote a header
+                raise DeviceError(error.reason, found.as_named(error.message)) from None
+
+    def _require_long_for(self, source: str) -> None:
+        """The embedded profile has 64-bit integers only as an extension."""
+        device = self._device
+        if (
+            "EMBEDDED" in device.profile
+            and "cles_khr_int64" not in device.extensions
+            and _LONG.search(source)
+        ):
+            raise Unsupported("missing-capability", "the device has no 64-bit integers")
+
+    def _compile(self, source: str, flags: Sequence[str]) -> Any:
+        # The plain binding: PyOpenCL's wrapper adds its own include folder, and words around the log.
+        program: Any = cl._cl._Program(self._context, source)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                program._build(" ".join(flags).encode())
+        except cl.Error as error:
+            log = program.get_build_info(self._device, cl.program_build_info.LOG).strip() or str(error)
+            raise DeviceError("build-failed", f"the kernel did not build:\n{log}") from None
+        return cl.Program(program)
+
+    def launch(self, built: Built, memory: Array, arguments: Sequence[Argument], grid: Grid) -> None:
+        kernel, device, spans = built.kernel, self._device, {a for a in arguments if isinstance(a, Span)}
+        local = [argument.size for argument in arguments if isinstance(argument, Local)]
+        if sum(local) > (limit := device.local_mem_size):
+            cause = f"the local buffers take {sum(local)} bytes, and it has {limit}"
+            raise Unsupported("unsupported-size", cause)
+        # A CPU may keep local buffers on a stack, whose top the driver's own calls overwrite after soiling.
+        padded = sum(local) + _BYTES_OF_A_DRIVERS_FRAMES * len(local)
+        has_room = self.device.kind == "cpu" and padded <= min(_BYTES_SOILED, limit // 2)
+        blocks = [memory[s.offset : s.offset + s.size] for s in spans] if self._buffers_apart else [memory]
+        with self._allocating(memory.nbytes) as cleanup:
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            wholes = [cl.Buffer(self._context, flags, hostbuf=block) for block in blocks]
+            regions = (wholes[0].get_sub_region(s.offset, max(s.size, 1)) for s in spans)  # 0 is an error
+            parts = dict(zip(spans, wholes if self._buffers_apart else regions, strict=True))
+            for buffer in wholes if self._buffers_apart else [*wholes, *parts.values()]:
+                cleanup.callback(buffer.release)
+            for position, argument in enumerate(arguments):
+                if isinstance(argument, Span):
+                    kernel.set_arg(position, parts[argument])
+                elif isinstance(argument, Local):
+                    kernel.set_arg(
+                        position, cl.LocalMemory(argument.size + _BYTES_OF_A_DRIVERS_FRAMES * has_room)
+                    )
+                else:
+                    (set_value if built.is_users else cl.Kernel.set_arg)(kernel, position, argument)
+            if built.is_users and not self._buffers_apart and (local or _local_bytes(kernel, device)):
+                self._soil_local_memory(local_poison(memory))
+            self._run(kernel, grid)
+            for block, whole in zip(blocks, wholes, strict=True):
+                cl.enqueue_copy(self._queue, block, whole)
+
+    @cached_property
+    def _soiler(self) -> Any:
+        return self.build(Source("opencl", "", _SOILER, "soil"))[0]
+
+    def _soil_local_memory(self, poison: int) -> None:
+        """Fills local memory, so that a kernel which reads it unset gives other bytes at each launch."""
+        kernel, size = self._soiler.kernel, min(_BYTES_SOILED, self._device.local_mem_size * 7 // 8)
+        kernel.set_args(cl.LocalMemory(size), np.uint32(size // 4), np.uint32(poison * 0x01010101))
+        for _ in range(_SOILINGS):
+            self._run(kernel, Grid((16 * self._device.max_compute_units,), (1,)))
+
+    def testify(self, built: Built) -> tuple[Provenance, str | None]:
+        return _testimony(built.program, self._queue.device)
+
+    @contextmanager
+    def _allocating(self, size: int) -> Iterator[ExitStack]:
+        """The block in which a dispatch's buffers live. A driver may put off allocating until the launch."""
+        if size > (limit := self._device.max_mem_alloc_size):
+            raise Unsupported("unsupported-size", f"the buffers take {size} bytes, and it has {limit}")
+        try:
+            with ExitStack() as cleanup:
+                yield cleanup
+        except cl.Error as error:
+            if error.code not in _OUT_OF_MEMORY:
+                raise
+            cause = f"the buffers take {size} bytes, and the driver is out of memory"
+            raise Unsupported("unsupported-size", cause) from None
+
+    def _run(self, kernel: Any, grid: Grid) -> None:
+        """Launches and waits. An error that shows only in waiting is the kernel's fault, and no refusal."""
+        try:
+            launched = self._enqueue(kernel, grid)
+        except cl.Error as error:
+            if cause := self._excuse(kernel, grid.group, error.code):
+                raise Unsupported("unsupported-size", cause) from None
+            raise
+        launched.wait()
+
+    def _enqueue(self, kernel: Any, grid: Grid) -> Any:
+        threads = tuple(count * size for count, size in zip(*grid, strict=True))
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, threads, grid.group)
+
+    def _excuse(self, kernel: Any, group: Extent, code: int) -> str | None:
+        """Why the specification lets the driver refuse this launch, if it does.
+
+        Asked only after a refusal: some drivers state a lower limit than they enforce.
+        """
+        device, info = self._device, cl.kernel_work_group_info
+        if code in _REFUSED_GROUPS:
+            if prod(group) > (limit := kernel.get_work_group_info(info.WORK_GROUP_SIZE, device)):
+                return f"this kernel runs in groups of up to {limit}, not {spell_extent(group)}"
+            if any(size > most for size, most in zip(group, device.max_work_item_sizes, strict=False)):
+                most = spell_extent(tuple(device.max_work_item_sizes))
+                return f"the device takes groups of up to {most}, not {spell_extent(group)}"
+        elif code == cl.status_code.OUT_OF_RESOURCES:
+            if (size := kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)) > device.local_mem_size:
+                return f"the local buffers take {size} bytes, and it has {device.local_mem_size}"
+            # NVIDIA and Mali say this of a group that needs more registers than there are.
+            if smaller := self._smaller_group_that_runs(kernel, group):
+                sizes = f"{spell_extent(smaller)}, and lacks the resources for {spell_extent(group)}"
+                return f"the device runs this kernel in groups of {sizes}"
+        return None
+
+    def _smaller_group_that_runs(self, kernel: Any, group: Extent) -> Extent | None:
+        """None also if one group of the same size runs, since the error then had another cause."""
+        smaller = group
+        while True:
+            with suppress(cl.Error):
+                self._enqueue(kernel, Grid((1,) * len(group), smaller)).wait()
+                return None if smaller == group else smaller
+            if prod(smaller) == 1:
+                return None
+            longest = smaller.index(max(smaller))
+            smaller = (*smaller[:longest], smaller[longest] // 2, *smaller[longest + 1 :])
+
+
+def _local_bytes(kernel: Any, device: cl.Device) -> int:
+    return int(kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device))
+
+
+@lru_cache(maxsize=16)
+def _testimony(program: Any, device: cl.Device) -> tuple[Provenance, str | None]:
+    """Asks how a program was built. That cannot change while it has a kernel, so it is asked once."""
+    described = describe(device, ())
+    flags = program.get_build_info(device, cl.program_build_info.OPTIONS)
+    provenance = Provenance(
+        backend="opencl",
+        kind=described.kind,
+        device=described.name,
+        driver=described.driver,
+        compiler=device.opencl_c_version.strip(),
+        flags=tuple(flag for flag in flags.split() if f"/{LINK}" not in flag),  # those change at each build
+    )
+    return provenance, source_hash(program.get_info(cl.program_info.SOURCE))
+
+
+def _devices(library: str) -> list[cl.Device]:
+    devices: list[cl.Device] = []
+    # Both calls report "none" as an error.
+    with suppress(cl.LogicError):
+        platforms = {platform.int_ptr: platform for platform in cl.get_platforms()}
+        # Some loaders ignore the variables that name a driver, and another must not answer in its place.
+        for handle in _platforms_of(library) if library else platforms:
+            with suppress(KeyError, cl.RuntimeError):
+                devices += platforms[handle].get_devices()
+    return devices
+
+
+def _platforms_of(library: str) -> list[int]:
+    """Asks a driver for its own platforms, as a loader does. There are none if the loader did not load it."""
+    try:
+        find = ctypes.CDLL(library, os.RTLD_NOLOAD).clGetExtensionFunctionAddress
+    except (OSError, AttributeError):
+        return []
+    find.restype = ctypes.c_void_p
+    if not (address := find(b"clIcdGetPlatformIDsKHR")):
+        return []
+    get = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint32, ctypes.c_void_p, ctypes.c_void_p)(address)
+    count = ctypes.c_uint32()
+    get(0, None, ctypes.byref(count))
+    get(count.value, handles := (ctypes.c_void_p * count.value)(), None)
+    return list(handles)
+
+
+def describe(device: cl.Device, loosen: Sequence[str], optimise: bool = True) -> Device:
+    extensions = set(device.extensions.split())
+    claims = tuple(name for name, bit in _CLAIMS.items() if device.single_fp_config & bit)
+    flags = [flag for name, flag in _LOOSE_FLAGS.items() if name in loosen]
+    # Without it a GPU may be 2.5 ulp off in division. Asking a device that lacks it fails the build.
+    if "f32-correctly-rounded-div-sqrt" in claims and "fast-math" not in loosen:
+        flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if not optimise:
+        flags.append("-cl-opt-disable")
+    classes = [name for bit, name in _CLASSES.items() if device.type & bit]
+    return Device(
+        name=device.name.strip(),
+        driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
+        # A simulator claims every class at once, and must not pass for a GPU.
+        kind=classes[0] if len(classes) == 1 else "emulated" if classes else "unknown",
+        features=tuple(name for name, needed in _FEATURES.items() if needed <= extensions),
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        flags=tuple(flags),
+        claims=claims,
+    )

@@ -1,0 +1,1 @@
+"""The reference: an interpreter of the IR, with a race detector."""

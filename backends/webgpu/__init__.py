@@ -1,0 +1,1 @@
+"""WebGPU, written as a plug-in."""

@@ -1,0 +1,1 @@
+"""Runs a driver in a process of its own, between guard bytes."""

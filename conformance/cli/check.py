@@ -1,0 +1,124 @@
+"""The `check` command."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from typer import Argument, Option
+
+from conformance.cli.delivery import check_destinations, run_command
+from conformance.cli.options import BACKEND_OPTIONS, REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
+from conformance.commands.check.arguments import parse_extent
+from conformance.commands.check.baseline import check_replaceable
+from conformance.commands.check.plan import CheckPlan
+from conformance.commands.check.request import DEFAULT_REPEATS, request_for_file
+from conformance.commands.check.scanning import files_of
+from conformance.commands.check.subjects import SourceSubject
+from conformance.report.results import Report
+from conformance.report.views.terminal import say
+from conformance.support.errors import UsageError
+from conformance.support.files import write_atomically
+
+File = Annotated[Path, Argument(metavar="FILE", help="A .cl or .cu file, or a .toml file of these settings.")]
+Kernel = Annotated[str | None, Option("--kernel", metavar="NAME", help="The kernel, as the source names it.")]
+Arguments = Annotated[
+    list[str] | None,
+    Option(
+        "--arg",
+        metavar="SPEC",
+        help="Each argument in order: in:f32[4096], in:f32[4096]=0..1, in:data.npy, out:f32[64], "
+        "inout:u32[16]=0, local:f32[256] or u32=4096.",
+    ),
+]
+Global = Annotated[str | None, Option("--global", metavar="N", help="Threads in all, as 4096 or 64x64.")]
+Locals = Annotated[
+    list[str] | None, Option("--local", metavar="N", help="A group size, as 64 or 8x8. Repeatable.")
+]
+Defines = Annotated[list[str] | None, Option("-D", "--define", metavar="NAME[=VALUE]", help="Repeatable.")]
+Includes = Annotated[
+    list[str] | None,
+    Option("-I", "--include", metavar="DIR", help="Searched after the file's own folder. Repeatable."),
+]
+Seed = Annotated[int | None, Option("--seed", metavar="N", help="Picks the generated inputs.")]
+Repeats = Annotated[
+    int | None, Option("--repeats", metavar="N", help=f"Runs at each group size. Default: {DEFAULT_REPEATS}.")
+]
+Baseline = Annotated[
+    Path | None, Option("--baseline", metavar="FILE", help="Hold the outputs to this saved report.")
+]
+Update = Annotated[bool, Option("--update-baseline", help="Save this run as the baseline, if it passes.")]
+Keep = Annotated[
+    bool,
+    Option("--keep-outputs", help="Save the outputs in the baseline or report, so that they can be drawn."),
+]
+Races = Annotated[
+    bool | None,
+    Option("--races/--no-races", help="Require the race detector, or leave it out. Default: if it can run."),
+]
+
+
+@with_options(BACKEND_OPTIONS, "no_optimise", TASK_OPTIONS, REPORT_OPTIONS)
+def check(
+    shared: Shared,
+    file: File,
+    kernel: Kernel = None,
+    arguments: Arguments = None,
+    threads: Global = None,
+    groups: Locals = None,
+    defines: Defines = None,
+    includes: Includes = None,
+    repeats: Repeats = None,
+    baseline: Baseline = None,
+    update: Update = False,
+    keep_outputs: Keep = False,
+    races: Races = None,
+    seed: Seed = None,
+) -> None:
+    """Check that your own kernel is reproducible. It is native code, and runs with your rights."""
+    request = request_for_file(
+        file,
+        kernel=kernel,
+        arguments=tuple(arguments or ()),
+        threads=None if threads is None else parse_extent(threads, "--global"),
+        groups=tuple(parse_extent(group, "--local") for group in groups or ()),
+        defines=tuple(defines or ()),
+        includes=tuple(includes or ()),
+        repeats=repeats,
+        baseline=baseline,
+        keep_outputs=keep_outputs or None,
+        races=races,
+        seed=seed,
+        **{
+            name: value
+            for name, value in shared.for_request("check").items()
+            if name not in ("command", "seed")
+        },
+    )
+    if update and (shared.checks or shared.exclude):
+        raise UsageError("a baseline holds every output, so --update-baseline takes no --check or --exclude")
+    if update and not request.baseline:
+        raise UsageError("--update-baseline needs --baseline FILE, or a baseline in the TOML file")
+    subject, saved = SourceSubject(request), request.baseline if update else None
+    read = [
+        file,
+        *files_of(subject.source),
+        *(argument.file for argument in subject.arguments if argument.file),
+    ]
+    read += [request.baseline] if request.baseline and not update else []
+    check_destinations(read, [*filter(None, [saved]), *shared.destinations])
+    if saved:
+        check_replaceable(saved)
+
+    def save(report: Report) -> None:
+        if saved and report:
+            write_atomically(saved, report.to_json().encode())
+        if saved:
+            say(
+                Console(stderr=True),
+                f"{saved}: {'saved' if report else 'not saved, since this did not pass'}",
+            )
+
+    plan = partial(CheckPlan, replace(request, baseline=None) if update else request, subject)
+    run_command(shared, request, plan, before_delivery=save)

@@ -1,0 +1,172 @@
+"""From results, receipts and controls to a grade for each track. `certify` and `verify` both work it out."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from conformance.backends.receipts import Receipt, discrepancies
+from conformance.backends.selection import absences
+from conformance.commands.certify.document import Control, Grade, Scope, Track
+from conformance.commands.certify.scope import TRACKS, label_of
+from conformance.ops.ir.formula import kernel_name
+from conformance.report.results import Report, Result, Verdict, is_finding
+from conformance.report.verdict import verdict_of
+
+_FLOAT_TRACKS: tuple[Track, ...] = ("f32", "f64", "elementary", "array")
+_F32_TRACKS: tuple[Track, ...] = ("f32", "elementary", "array")
+# The tracks that rest on a claim. Any other result that is about no one op counts in every track.
+_TRACKS_OF_A_CLAIM: dict[str, tuple[Track, ...]] = {
+    "f32-subnormals": _F32_TRACKS,
+    "f32-fma": _F32_TRACKS,
+    "f32-correctly-rounded-div-sqrt": _F32_TRACKS,
+    "f64": ("f64", "elementary", "array"),
+    "atomics64": ("array",),
+}
+_LOOSE_FLAGS = {
+    *("-cl-denorms-are-zero", "-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations"),
+    *("-cl-mad-enable", "-cl-finite-math-only", "-cl-no-signed-zeros"),
+    *("--fmad=true", "--ftz=true", "--prec-div=false", "--prec-sqrt=false", "--use_fast_math"),
+}
+
+Reservation = tuple[str, tuple[Track, ...]]  # a cause, and the tracks that it keeps from being certified
+
+
+@dataclass(frozen=True)
+class Assessment:
+    verdict: Verdict
+    certified: bool
+    grades: dict[str, dict[Track, Grade]]
+    unchecked: tuple[str, ...]
+
+
+def assess(scope: Scope, report: Report, controls: Sequence[Control]) -> Assessment:
+    """Reads neither the report's verdict nor any stored grade."""
+    unchecked = [*report.unchecked, *absent_devices(report)]
+    grades = {}
+    for backend in report.backends:
+        grader = BackendGrader(scope, report, backend)
+        reservations = [*grader.conditions(), *grader.gaps(), *grader.receipts(), *grader.controls(controls)]
+        unchecked += [cause for cause, _ in reservations]
+        held_back = {track for _, tracks in reservations for track in tracks}
+        grades[backend] = {track: grader.grade(track, track in held_back) for track in TRACKS}
+    causes = tuple(dict.fromkeys(unchecked))
+    verdict = verdict_of(report.results, causes)
+    every_grade = {grade for own in grades.values() for grade in own.values()}
+    return Assessment(verdict, verdict == "pass" and every_grade == {"certified"}, grades, causes)
+
+
+def absent_devices(report: Report) -> Iterator[str]:
+    settings = report.settings
+    if not report.backends:
+        yield f"no device of class {settings['require']} ran" if settings["require"] else "no real device ran"
+    yield from absences(report.unavailable, named=bool(settings["backends"]), icds=settings["icds"])
+
+
+class BackendGrader:
+    """One backend's part of a report."""
+
+    def __init__(self, scope: Scope, report: Report, backend: str) -> None:
+        self._scope, self._settings, self._backend = scope, report.settings, backend
+        self._device = report.backends[backend]
+        self._results = [result for result in report.results if result.backend == backend]
+        self._passed = [result for result in self._results if result.status == "pass"]
+        self._receipts = [receipt for receipt in report.receipts if receipt.asked == backend]
+        self._track = {op: track for track, ops in scope.tracks.items() for op in ops}
+
+    def _tracks_of(self, check: str, op: str) -> tuple[Track, ...]:
+        if check == "claim":
+            return _TRACKS_OF_A_CLAIM.get(op, TRACKS)
+        return (self._track[op],) if op in self._track else TRACKS
+
+    def grade(self, track: Track, held_back: bool) -> Grade:
+        results = [result for result in self._results if track in self._tracks_of(result.check, result.op)]
+        if any(map(is_finding, results)):
+            return "failed"
+        if any(result.status != "pass" for result in results):
+            return "unsupported"
+        if held_back or self._settings["ops"] or not self._scope.tracks.get(track):
+            return "incomplete"
+        return "held" if self._scope.level == "quick" else "certified"
+
+    def conditions(self) -> Iterator[Reservation]:
+        settings, kind = self._settings, self._device.kind
+        # A quick run claims no certification, so a narrow one still does all that was asked.
+        if settings["ops"] and self._scope.level != "quick":
+            yield "--op filtered the ops, so nothing is certified", TRACKS
+        if settings["loosen"]:
+            yield "the build was loosened, so nothing is certified", TRACKS
+        if kind not in ("cpu", "gpu", "accelerator"):
+            yield f"{self._backend} is of class {kind}, and only a real device can be certified", TRACKS
+        if settings["require"] not in (None, kind):
+            yield f"{self._backend} is of class {kind}, and --require asks for {settings['require']}", TRACKS
+
+    def _required(self) -> Counter[tuple[str, str]]:
+        globs, device = self._settings["ops"] or ["*"], self._device
+        required = Counter(
+            (op, label)
+            for ops in self._scope.tracks.values()
+            for op, labels in ops.items()
+            # --op leaves out the stored programs.
+            if not self._settings["ops"] or (":" not in op and any(fnmatchcase(op, glob) for glob in globs))
+            for label in labels
+        )
+        if "claim" in self._scope.device_checks:
+            required.update((claim, "claim") for claim in (*device.claims, *device.features, "group-sizes"))
+        return required
+
+    def _is_enough(self, result: Result) -> bool:
+        least = 1 if self._track.get(result.op) == "array" else self._scope.least_cases.get(result.check, 1)
+        return result.status != "pass" or result.cases >= least
+
+    def gaps(self) -> Iterator[Reservation]:
+        present = Counter(
+            (result.op, label_of(result)) for result in self._results if self._is_enough(result)
+        )
+        if missing := list(self._required() - present):
+            op, label = missing[0]
+            cause = (
+                f"{self._backend} lacks {len(missing):,} required result(s) in full, such as {op} [{label}]"
+            )
+            yield cause, tuple({track for op, label in missing for track in self._tracks_of(label, op)})
+
+    def _doubts(self, receipt: Receipt) -> Iterator[str]:
+        yield from discrepancies(receipt, self._device)
+        if lost := [flag for flag in self._device.flags if flag not in receipt.ran.flags]:
+            yield f"a kernel was built without {' '.join(lost)}"
+
+    def receipts(self) -> Iterator[Reservation]:
+        if self._device.kind == "reference":
+            return
+        causes = [cause for receipt in self._receipts for cause in self._doubts(receipt)]
+        builds = {receipt.ran.flags for receipt in self._receipts}
+        loose = _LOOSE_FLAGS & {flag for flags in builds for flag in flags}
+        if loose and not self._settings["loosen"]:
+            causes.append(f"a kernel was built with {' '.join(sorted(loose))}")
+        if len(builds) < 2 and any(result.check == "unoptimised" for result in self._passed):
+            causes.append("no receipt shows a build with the optimiser off")
+        kernels = [use for receipt in self._receipts for use in receipt.kernels if use.dispatches > 0]
+        # The outputs of a stored program share a dispatch, as an op's laws do.
+        compared = sum(1 for result in self._passed if result.digest and ":" not in result.op)
+        if (dispatches := sum(use.dispatches for use in kernels)) < compared:
+            causes.append(f"{dispatches:,} dispatches cannot have given {compared:,} results")
+        names = {use.name for use in kernels}
+        for result in self._passed if self._scope.alone else ():
+            is_scalar = self._track.get(result.op) != "array"
+            if result.check == "parity" and is_scalar and kernel_name(result.op) not in names:
+                causes.append(f"no receipt shows {result.op} built on its own")
+                break
+        yield from ((f"the receipts of {self._backend}: {cause}", TRACKS) for cause in causes)
+
+    def controls(self, controls: Sequence[Control]) -> Iterator[Reservation]:
+        own = {control.loosen: control for control in controls if control.backend == self._backend}
+        for loosen in () if self._device.kind == "reference" else self._scope.controls:
+            name = f"the control {loosen} on {self._backend}"
+            if loosen not in own:
+                yield f"{name} is not recorded", TRACKS
+            elif own[loosen].outcome == "not-run":
+                yield f"{name} could not be run", _FLOAT_TRACKS
+            elif not (receipts := own[loosen].receipts) or any(
+                any(discrepancies(receipt, self._device)) for receipt in receipts
+            ):
+                yield f"{name} has no receipt from that device", TRACKS

@@ -1,0 +1,112 @@
+"""Certificates, verifications and comparisons for a person."""
+
+from rich.console import Console
+
+from conformance.commands.certify.comparing import Comparison, Pair
+from conformance.commands.certify.document import Certificate, Grade, LevelName, Track
+from conformance.commands.certify.scope import TRACKS
+from conformance.commands.certify.verifying import Verification
+from conformance.report.results import Result, Verdict
+from conformance.report.views.terminal import Cell, print_findings, print_table, say
+
+_STYLES = {"certified": "green", "failed": "red", "held": ""}
+_VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow"}
+
+Grades = dict[str, dict[Track, Grade]]
+
+
+def _print_grades(console: Console, certificate: Certificate, grades: Grades) -> None:
+    rows: list[list[Cell]] = [["track", *grades]]
+    for track in TRACKS:
+        rows.append([track, *((own[track], _STYLES.get(own[track], "yellow")) for own in grades.values())])
+    if grades:
+        print_table(console, rows)
+    if grades and (globs := certificate.report.settings["ops"]):
+        say(console, f"only the ops that match {', '.join(globs)} ran, so no track is complete", "yellow")
+    for control in certificate.controls:
+        effect = {
+            "caught": f"caught, in {len(control.changed):,} result(s)",
+            "no-effect": "no effect on this driver",
+            "not-run": f"could not be run: {control.message}",
+        }[control.outcome]
+        say(console, f"control {control.loosen} on {control.backend}: {effect}")
+
+
+def _print_standing(
+    console: Console, verdict: Verdict, certified: bool, level: LevelName, grades: Grades
+) -> None:
+    earned = {name: [track for track in own if own[track] == "certified"] for name, own in grades.items()}
+    parts = [f"{', '.join(tracks)} on {name}" for name, tracks in earned.items() if tracks]
+    if certified:
+        line = f"CERTIFIED at level {level}, on every track"
+    elif level == "quick":
+        line = f"NO CERTIFICATION: level quick is a smoke test; its verdict is {verdict}"
+    else:
+        line = f"NOT CERTIFIED: the verdict at level {level} is {verdict}"
+        line += f"; tracks earned: {'; '.join(parts)}" if parts else ""
+    say(console, line, _VERDICT_STYLES["incomplete" if verdict == "pass" and not certified else verdict])
+
+
+def print_issued(console: Console, certificate: Certificate) -> None:
+    _print_grades(console, certificate, certificate.grades)
+    _print_standing(
+        console, certificate.verdict, certificate.certified, certificate.level, certificate.grades
+    )
+
+
+def print_verification(console: Console, certificate: Certificate, found: Verification) -> None:
+    for note in found.notes:
+        say(console, f"note: {note}")
+    if found.faults:
+        for fault in found.faults:
+            say(console, f"refused: {fault}", "red")
+        say(console, "DOES NOT VERIFY: nothing in it can be relied on", "bold red")
+        return
+    issued = f"issued {certificate.issued} by suite {certificate.suite.version}"
+    say(console, f"level {certificate.level}, seed {certificate.seed}, {issued}")
+    for name, device in certificate.report.backends.items():
+        say(console, f"{name}: {device.name} ({device.kind}), {device.driver}")
+    _print_grades(console, certificate, found.grades)
+    for cause in found.unchecked:
+        say(console, f"incomplete: {cause}", "yellow")
+    signer = {
+        "checked": f"signed with the given key, {certificate.signer}",
+        "unchecked": f"the signer is unchecked: give --public-key to learn whose key {certificate.signer} is",
+        "unsigned": "it is unsigned, so the signer is unchecked: anyone could have written it",
+    }[found.signer]
+    say(console, f"the content is intact; {signer}", "" if found.signer == "checked" else "yellow")
+    _print_standing(console, found.verdict, found.certified, found.level, found.grades)
+
+
+def _outcome(result: Result) -> str:
+    return f"{result.backend} {(result.digest or '')[:12]} {result.diagnosis or result.status}"
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    report = comparison.as_report()
+    for name, device in report.backends.items():
+        say(console, f"{name}: {device.name} ({device.kind}), {device.driver}")
+    differing: dict[tuple[str, str, str], list[Pair]] = {}
+    for pair in comparison.pairs:
+        if pair.differs:
+            differing.setdefault((pair.first.op, pair.first.backend, pair.second.backend), []).append(pair)
+    rows = [
+        [op, _outcome(pairs[0].first), _outcome(pairs[0].second), ", ".join(_checks(pairs))]
+        for (op, *_), pairs in differing.items()
+    ]
+    if rows:
+        say(console)
+        print_table(console, [["op", "A", "B", "differs in"], *rows])
+    print_findings(console, [r for r in report.results if r.picture and r.cases > 1])
+    count, total = len({op for op, *_ in differing}), len({pair.first.op for pair in comparison.pairs})
+    summary = f"{count:,} of {total:,} op(s) differ" if count else f"{total:,} op(s) have the same bytes"
+    say(console)
+    say(
+        console,
+        f"{report.verdict.upper()}: {'; '.join([summary, *report.unchecked])}",
+        _VERDICT_STYLES[report.verdict],
+    )
+
+
+def _checks(pairs: list[Pair]) -> list[str]:
+    return list(dict.fromkeys(pair.first.check for pair in pairs))

@@ -1,0 +1,66 @@
+"""A certificate's digests, computed again from the ops' oracles. No device takes part."""
+
+import secrets
+from collections.abc import Iterator
+from typing import cast
+
+import msgspec
+
+from conformance.backends.interface import Described
+from conformance.checks.context import CheckContext
+from conformance.commands.certify.document import Certificate
+from conformance.commands.certify.levels import LEVELS, StagePlan
+from conformance.commands.certify.scope import label_of
+from conformance.commands.sweep.folding import BLOCKS
+from conformance.commands.sweep.pins import derive_block, pinned_blocks, sweepable_ops
+from conformance.engine.implementation import Implementation
+from conformance.engine.request import Request
+from conformance.ops.ir.evaluate import by_oracle
+from conformance.report.results import Result, is_finding
+
+_SWEEPS_SAMPLED = 8  # one block of each
+
+
+def _faultless_results(certificate: Certificate) -> Iterator[tuple[str, Result]]:
+    """Gives what a perfect device would for the certificate's ops, each under its check's name there."""
+    # Of no known class, so that each check asks of it all that it asks of a device.
+    oracle, named = Implementation("oracle", by_oracle), {result.op for result in certificate.report.results}
+    for stage in LEVELS[certificate.level].stages:
+        plan = StagePlan(Request("certify", seed=certificate.seed), stage)
+        context = CheckContext(oracle, plan.request, plan.corpus)
+        for task in plan.tasks([cast(Described, oracle)]):
+            # A law's result has no digest.
+            if task.part == "programs" or (task.target in named and task.check not in ("law", "claim")):
+                yield from ((stage.check_name(task.check), result) for result in plan.check(task, context))
+
+
+def recompute(certificate: Certificate) -> tuple[int, list[str]]:
+    """Computes the digests again. Says how many there were, and which are not the reference's."""
+    right = {
+        (result.op, label_of(msgspec.structs.replace(result, check=check))): result
+        for check, result in _faultless_results(certificate)
+    }
+    failing = {(result.backend, result.op) for result in certificate.report.results if is_finding(result)}
+    count, wrong = 0, []
+    for result in certificate.report.results:
+        # A failure must have expected the right bytes, unless it expected those of the device's first run.
+        passed = result.status == "pass"
+        claimed = result.digest if passed else result.oracle != "first-run" and result.expected_digest
+        if not claimed or result.check in ("claim", "sweep"):
+            continue
+        # A wrong answer can be a steady one, and the reference makes fewer repeats.
+        excused = result.backend == "reference" or (result.backend, result.op) in failing
+        if result.oracle == "first-run" and excused:
+            continue
+        count += 1
+        truth = right.get((result.op, label_of(result)))
+        if truth is None or (truth.digest, truth.cases) != (claimed, result.cases):
+            wrong.append(f"{result.op} [{label_of(result)}] on {result.backend}")
+    # A sweep's digest has been held to the pins, and this holds a sample of the pins to the oracle.
+    swept = {result.op for result in certificate.report.results if result.check == "sweep"}
+    ops = [op for op in sweepable_ops() if op.id in swept]
+    for op in secrets.SystemRandom().sample(ops, min(len(ops), _SWEEPS_SAMPLED)):
+        count, block = count + 1, secrets.randbelow(BLOCKS)
+        if derive_block(op, block) != pinned_blocks(op)[block]:
+            wrong.append(f"{op.id} [sweep], block {block}")
+    return count, wrong

@@ -1,0 +1,121 @@
+"""What a level requires, derived from the ops, laws and corpus, and never from the plan that runs them."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from conformance import __version__, corpus, laws, ops
+from conformance.backends.option_table import OPTIONS
+from conformance.checks.rewrites import rewrite_family
+from conformance.commands.certify.document import LevelName, Scope, Suite, Track, read_json
+from conformance.commands.certify.seal import canonical
+from conformance.corpus.loading import Corpus, load_corpus
+from conformance.engine.library import BUILT_IN, Library
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.types import F64
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.library.elementary.definitions import DEFINITIONS
+from conformance.ops.library.protocol import AnyOp
+from conformance.report.results import Result
+from conformance.support.files import check_header, write_atomically
+
+TRACKS: tuple[Track, ...] = ("integer", "f32", "f64", "elementary", "array")
+
+FORMAT = 1
+KIND = "conformance-scopes"
+RELEASED = Path(__file__).parent / "scopes.json"
+
+_LEAST_CASES: dict[LevelName, dict[str, int]] = {
+    "quick": {"parity": 100_000},
+    "standard": {"parity": 1_000_000, "unoptimised": 100_000},
+    "exhaustive": {"parity": 1_000_000, "unoptimised": 100_000, "sweep": 1 << 32},
+}
+
+
+def track_of(op: AnyOp) -> Track:
+    if isinstance(op, ArrayOp):
+        return "array"
+    if op.name in DEFINITIONS:
+        return "elementary"
+    types = (*op.operands, op.result)
+    return (
+        "f64" if F64 in types else "f32" if any(t.is_float or t.kind == "half" for t in types) else "integer"
+    )
+
+
+def label_of(result: Result) -> str:
+    """Names a result as a scope lists it."""
+    detail = result.law or result.subject
+    return f"{result.check}: {detail}" if detail else result.check
+
+
+def _required(level: LevelName, op: AnyOp, library: Library, stored: Corpus) -> Iterator[str]:
+    scalar = isinstance(op, Op)
+    yield "parity"
+    for vectors in stored.vectors:
+        if vectors.op is op:
+            yield f"replay: {vectors.origin}"
+    if scalar or level != "quick":
+        yield "determinism"
+    if level == "quick":
+        return
+    yield from ("unoptimised", "pinned", *(f"law: {law.name}" for law in library.laws_of(op)))
+    if isinstance(op, Op):
+        yield from ("literals", *(f"rewrites: {formula.name}" for formula in rewrite_family(op)))
+        if level == "exhaustive" and [t.width for t in op.operands] == [32]:
+            yield "sweep"
+
+
+def scope_of(level: LevelName, library: Library = BUILT_IN) -> Scope:
+    stored = load_corpus([])
+    tracks: dict[Track, dict[str, tuple[str, ...]]] = {track: {} for track in TRACKS}
+    for op in library.select():
+        tracks[track_of(op)][op.id] = tuple(sorted(_required(level, op, library, stored)))
+    # Like the array ops, stored programs use groups, shared memory and every type.
+    for case in stored.programs:
+        for name in (f"{case.program.name}:{output.name}" for output in case.compared):
+            tracks["array"][name] = (*tracks["array"].get(name, ()), f"replay: {case.origin}")
+    return Scope(
+        level=level,
+        least_cases=_LEAST_CASES[level],
+        alone=level != "quick",
+        controls=OPTIONS["loosen"].choices,
+        device_checks=("claim",),
+        tracks=tracks,
+    )
+
+
+def hash_of(scope: Scope) -> str:
+    return hashlib.sha256(canonical(msgspec.to_builtins(scope))).hexdigest()
+
+
+def released_scopes() -> dict[str, str]:
+    """The hash of every scope that a release has had. A certificate cannot bring a smaller one of its own."""
+    return dict(check_header(read_json(RELEASED), KIND, FORMAT, str(RELEASED))["scopes"])
+
+
+def release_scopes() -> None:
+    """Add this release's scopes. None is ever removed."""
+    scopes = released_scopes()
+    for level in _LEAST_CASES:
+        scopes.setdefault(hash_of(scope_of(level)), f"{level}, since {__version__}")
+    document = {"kind": KIND, "format": FORMAT, "scopes": scopes}
+    write_atomically(RELEASED, json.dumps(document, indent=1).encode() + b"\n")
+
+
+@cache
+def this_suite() -> Suite:
+    """The hash is of `sha256sum`'s listing of the files, in order of their names, and with LF line ends."""
+    listing = {}
+    for package in (corpus, laws, ops):
+        folder = Path(package.__path__[0])
+        for file in folder.rglob("[!.]*"):
+            if file.suffix in (".py", ".json", ".vec"):
+                name = file.relative_to(folder.parent).as_posix()
+                listing[name] = hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    text = "".join(f"{listing[name]}  {name}\n" for name in sorted(listing))
+    return Suite(version=__version__, sha256=hashlib.sha256(text.encode()).hexdigest())

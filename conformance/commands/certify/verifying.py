@@ -1,0 +1,223 @@
+"""Checks a certificate with no device, trusting nothing that it says of itself."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from conformance.commands.certify.document import (
+    Certificate,
+    Grade,
+    LevelName,
+    Track,
+    certificate_from,
+    read_json,
+)
+from conformance.commands.certify.grading import Assessment, assess
+from conformance.commands.certify.recomputing import recompute
+from conformance.commands.certify.scope import hash_of, label_of, released_scopes, scope_of, this_suite
+from conformance.commands.certify.seal import is_intact
+from conformance.commands.sweep.pins import pinned_blocks, sweepable_ops
+from conformance.corpus.pins import pinned_digests
+from conformance.engine.request import MAX_SEED
+from conformance.ops.digest import digest_of_digests
+from conformance.ops.oracles.host import require_ieee_host
+from conformance.report.outcomes import Failed, Passed, result_of
+from conformance.report.results import Report, Result
+from conformance.report.verdict import Findings, build_report
+from conformance.support.errors import UsageError, quoted
+
+_RANKS = {"quick": 0, "standard": 1, "exhaustive": 2}
+
+
+class Verification(Report, frozen=True, kw_only=True):
+    """A report with a result for each step. With any fault, nothing of the certificate's own is in it."""
+
+    certified: bool
+    level: LevelName
+    grades: dict[str, dict[Track, Grade]]
+    signer: Literal["checked", "unchecked", "unsigned"]
+    faults: tuple[str, ...]  # of the document, and not of the device
+    notes: tuple[str, ...]
+
+
+class _Settings(msgspec.Struct):
+    """Those of a report's settings that grading reads."""
+
+    level: str
+    seed: int
+    backends: list[str]
+    icds: list[str]
+    ops: list[str]
+    loosen: list[str]
+    require: str | None
+    cases: int
+    paths: list[str]
+    optimise: bool
+
+
+def verify_file(
+    path: Path, public_key: str | None = None, *, recomputing: bool = False, level: LevelName = "quick"
+) -> tuple[Certificate, Verification]:
+    """`public_key` is in hex, and `level` is the least that will do."""
+    return verify_document(read_json(path), path, public_key, recomputing=recomputing, level=level)
+
+
+def verify_document(
+    document: Any,
+    path: Path,
+    public_key: str | None = None,
+    *,
+    recomputing: bool = False,
+    level: LevelName = "quick",
+) -> tuple[Certificate, Verification]:
+    certificate = certificate_from(document, str(path))
+    try:
+        settings = msgspec.convert(certificate.report.settings, _Settings)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(f"{path}: is not a certificate: in the report's settings, {error}") from None
+    earned = assess(certificate.scope, certificate.report, certificate.controls)
+    steps = {
+        "seal": list(_seal_faults(document, certificate, public_key)),
+        "scope": [*_scope_faults(certificate, settings), *_settings_faults(certificate, settings)],
+        "grades": list(_grade_faults(certificate, earned)),
+        "passes": list(_result_faults(certificate, document["report"]["results"])),
+    }
+    notes = list(_release_notes(certificate))
+    if recomputing and not any(steps.values()):
+        steps["recompute"] = list(_recomputed_faults(certificate, notes))
+    faults = tuple(fault for own in steps.values() for fault in own)
+    results = [_result_of(step, own) for step, own in steps.items()]
+    results += [result for result in certificate.report.results if result.status != "pass" and not faults]
+    unchecked = earned.unchecked
+    if _RANKS[certificate.level] < _RANKS[level]:
+        unchecked += (f"its level is {certificate.level}, and --level asks for {level}",)
+    asked = {"paths": [str(path)], "public_key": public_key, "recompute": recomputing, "level": level}
+    devices = {} if faults else certificate.report.backends
+    report = build_report("verify", asked, Findings(results, list(unchecked)), devices)
+    signer_checked = bool(public_key) and not faults
+    return certificate, Verification(
+        **msgspec.structs.asdict(report),
+        certified=earned.certified and report.verdict == "pass",
+        level=certificate.level,
+        grades={} if faults else earned.grades,
+        signer="checked" if signer_checked else "unchecked" if certificate.signer else "unsigned",
+        faults=faults,
+        notes=tuple(notes),
+    )
+
+
+def _result_of(step: str, faults: list[str]) -> Result:
+    outcome = Failed(cases=1, mismatches=1, message="; ".join(faults)) if faults else Passed(cases=1)
+    return result_of(outcome, "verify", "host", "", "certificate", subject=step)
+
+
+def _recomputed_faults(certificate: Certificate, notes: list[str]) -> Iterator[str]:
+    require_ieee_host()
+    count, wrong = recompute(certificate)
+    if wrong:
+        yield f"{len(wrong):,} of {count:,} digests are not the reference's, such as {wrong[0]}"
+    else:
+        notes.append(f"{count:,} digests were recomputed from the reference, and agree")
+
+
+def _seal_faults(document: dict[str, Any], certificate: Certificate, public_key: str | None) -> Iterator[str]:
+    signer = certificate.signer
+    if not is_intact(document):
+        yield "its content has been changed since it was sealed: the SHA-256 does not match"
+    if (signer, certificate.signature) != (None, None):
+        from conformance.commands.certify.keys import is_signed_by  # only a signature needs cryptography
+
+        if not is_signed_by(document, signer or ""):
+            yield "its signature is not that of its content"
+    if public_key and signer != public_key:
+        yield f"it names another key than the one given: {signer}" if signer else "it is not signed"
+
+
+def _scope_faults(certificate: Certificate, settings: _Settings) -> Iterator[str]:
+    scope, report = certificate.scope, certificate.report
+    if hash_of(scope) not in released_scopes() and scope != scope_of(scope.level):
+        yield f"its scope is not what {scope.level} has required in any release up to this one"
+    if len({certificate.level, scope.level, settings.level}) > 1:
+        yield "it names more than one level"
+    if certificate.seed != settings.seed or not 0 <= certificate.seed <= MAX_SEED:
+        yield "its seed is not one that its report ran with"
+    if certificate.suite.version != report.version:
+        yield "it names more than one version of the suite"
+
+
+def _settings_faults(certificate: Certificate, settings: _Settings) -> Iterator[str]:
+    """Settings that `certify` would have refused, or that cannot have given this report."""
+    report = certificate.report
+    if (
+        settings.paths
+        or not settings.optimise
+        or settings.cases < certificate.scope.least_cases.get("parity", 0)
+    ):
+        yield f"its paths, cases or optimiser are not those of level {certificate.scope.level}"
+    in_scope = {op for ops in certificate.scope.tracks.values() for op in ops}
+    chosen = set() if settings.ops else in_scope
+    for glob in settings.ops:
+        if not (matched := {op for op in in_scope if ":" not in op and fnmatchcase(op, glob)}):
+            yield f"its --op {quoted(glob)} matches no op"
+        chosen |= matched
+    if stray := sorted({result.op for result in report.results} & in_scope - chosen):
+        yield f"it has results that its --op leaves out, such as those of {stray[0]}"
+    names = [name.partition("#")[0] for name in (*report.backends, *(m.backend for m in report.unavailable))]
+    for selector in (*settings.backends, *["opencl"] * bool(settings.icds)):
+        is_answered = selector.partition(":")[0] in names or any(
+            selector in (name, name.partition(":")[0]) for name in names
+        )
+        if not is_answered and "cluster" not in names:
+            yield f"it was to try {quoted(selector)}, which is neither among its devices nor unavailable"
+
+
+def _grade_faults(certificate: Certificate, earned: Assessment) -> Iterator[str]:
+    report = certificate.report
+    because = "".join(f"; {cause}" for cause in earned.unchecked if cause not in report.unchecked)
+    for stated in {certificate.verdict, report.verdict} - {earned.verdict}:
+        yield f"its verdict is {stated}, and its content earns {earned.verdict}{because}"
+    if (certificate.grades, certificate.certified) != (earned.grades, earned.certified):
+        yield f"its grades are not those that its content earns{because}"
+    for control in certificate.controls:
+        if (control.outcome == "caught") != bool(control.changed):
+            yield f"the control {control.loosen} on {control.backend} contradicts itself"
+    passing = {result.backend for result in report.results if result.status == "pass"}
+    for backend in sorted((passing | {receipt.asked for receipt in report.receipts}) - set(report.backends)):
+        yield f"it has work by {backend}, and no such device"
+
+
+def _result_faults(certificate: Certificate, stored: list[dict[str, Any]]) -> Iterator[str]:
+    """Finds passes that cannot be, even without recomputing. An op's pins hold in every release."""
+    pairs = zip(certificate.report.results, stored, strict=True)
+    passed = [result for result, as_stored in pairs if as_stored["status"] == "pass"]
+    swept = {result.op for result in passed if result.check == "sweep"}
+    pins = {("pinned", op_id): digest for op_id, digest in pinned_digests().items()}
+    pins |= {
+        ("sweep", op.id): digest_of_digests(pinned_blocks(op)) for op in sweepable_ops() if op.id in swept
+    }
+
+    def is_impossible(result: Result) -> bool:
+        if result.check in ("pinned", "sweep") and result.digest != pins.get((result.check, result.op)):
+            return True
+        wrong_bytes = result.mismatches or result.expected_digest or result.example or result.diagnosis
+        return bool(wrong_bytes) or (result.check != "law" and not result.digest)
+
+    if wrong := list(filter(is_impossible, passed)):
+        first = f"{wrong[0].op} [{label_of(wrong[0])}]"
+        yield f"{len(wrong):,} result(s) pass without the digest or counts of a pass, such as {first}"
+
+
+def _release_notes(certificate: Certificate) -> Iterator[str]:
+    if certificate.suite.sha256 != this_suite().sha256:
+        yield (
+            f"it was issued with other ops, laws or corpus than this release's (suite "
+            f"{certificate.suite.version}); --recompute may need that release"
+        )
+    covered = {op for ops in certificate.scope.tracks.values() for op in ops}
+    if newer := [
+        op for ops in scope_of(certificate.level).tracks.values() for op in ops if op not in covered
+    ]:
+        yield f"it does not cover {len(newer):,} op(s) of this release, such as {newer[0]}"

@@ -1,0 +1,220 @@
+"""A kernel's arguments, from the words of `--arg` or from arrays."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conformance.ops.inputs.randomness import Stream
+from conformance.ops.inputs.scalars import operands_for
+from conformance.ops.ir.launch import MAX_ELEMENTS
+from conformance.ops.ir.numbers import integer_of, parse_bits
+from conformance.ops.ir.types import BF16, BOOL, TYPES, Array, Type, bits_of
+from conformance.report.pictures.scales import numbers_of
+from conformance.support.errors import UsageError, did_you_mean, quoted
+
+MAX_ARGUMENTS = 256
+MAX_BYTES = 1 << 30  # of all the buffers together
+
+_DRAWN_AT_ONCE = 1 << 18
+_ROLES = ("in", "out", "inout", "local")
+_FORMS = "in:f32[4096], in:data.npy, out:f32[64], inout:u32[16]=0, local:f32[256] or u32=4096"
+_BUFFER = re.compile(r"(?P<type>\w+)\s*\[(?P<shape>[^\]]*)\]\s*(?:=(?P<contents>.*))?", re.DOTALL)
+_NPY_FAULTS = {
+    "Python objects": "it holds pickled objects, which are never loaded",
+    "greater than file size": "it is cut short",
+    "EOF": "it is empty or cut short",
+    "magic string": "it was not written by numpy.save",
+}
+
+
+class _Narrow(Type):
+    """An integer that kernels take and the IR does not have. A type is pickled by its name in its module."""
+
+
+I8, U8 = _Narrow("i8", "signed", 8, np.dtype(np.int8)), _Narrow("u8", "unsigned", 8, np.dtype(np.uint8))
+I16 = _Narrow("i16", "signed", 16, np.dtype(np.int16))
+U16 = _Narrow("u16", "unsigned", 16, np.dtype(np.uint16))
+TYPES_BY_NAME = {t.name: t for t in (I8, U8, I16, U16, *TYPES.values()) if t is not BOOL}
+BY_DTYPE = {t.dtype: t for t in TYPES_BY_NAME.values() if t is not BF16} | {BOOL.dtype: U8}
+
+Given = str | Array | np.generic | tuple[str, Array]
+
+
+class Argument(NamedTuple):
+    role: str  # one of _ROLES, or "value"
+    type: Type  # of a struct, its first member's
+    length: int
+    values: Array | None  # of a value, its bytes
+    spec: str
+    file: Path | None = None
+    shape: tuple[int, ...] = ()  # as it was given; only pictures and diagnoses use it
+
+    @property
+    def size(self) -> int:
+        return self.length * self.type.dtype.itemsize if self.role != "value" else self.length
+
+
+_Declared = tuple[Argument, Callable[[], Array] | None]  # with what makes a buffer's contents
+
+
+def parse_extent(text: str, what: str) -> tuple[int, ...]:
+    words = [word.strip() for word in re.split(r"[x,]", text.lower())]
+    if len(words) > 3 or not all(re.fullmatch(r"[0-9]{1,12}", word) and int(word) for word in words):
+        raise UsageError(f"{what} takes one to three sizes above 0, as in 4096 or 64x64, not {quoted(text)}")
+    if prod(extent := tuple(map(int, words))) > MAX_ELEMENTS:
+        raise UsageError(f"{what} {quoted(text)} is more than the limit of {MAX_ELEMENTS}")
+    return extent
+
+
+def read_arguments(given: Sequence[Given], seed: int) -> list[Argument]:
+    """Holds the sizes of all to the limit before it makes the contents of any."""
+    if len(given) > MAX_ARGUMENTS:
+        raise UsageError(f"there are {len(given)} arguments, and the limit is {MAX_ARGUMENTS}")
+    declared: list[_Declared] = []
+    for position, item in enumerate(given):
+        with _naming(position, item):
+            declared.append(_parsed(item, seed, position) if isinstance(item, str) else _of_object(item))
+            if (size := sum(argument.size for argument, _ in declared)) > MAX_BYTES:
+                raise ValueError(f"the buffers take {size} bytes, and the limit is {MAX_BYTES}")
+    arguments = []
+    for position, (argument, contents) in enumerate(declared):
+        with _naming(position, given[position]):
+            arguments.append(argument._replace(values=contents()) if contents else argument)
+    return arguments
+
+
+@contextmanager
+def _naming(position: int, item: Given) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, UsageError) as error:
+        spelled = f" ({quoted(item, 200)})" if isinstance(item, str) else ""
+        raise UsageError(f"argument {position + 1}{spelled}: {error}") from None
+
+
+def with_folder(spec: str, folder: Path) -> str:
+    """The same argument, with the file that it names, if any, looked for in that folder."""
+    role, _, rest = spec.partition(":")
+    return f"{role}:{folder / rest.strip()}" if rest.strip().lower().endswith(".npy") else spec
+
+
+def _type_named(name: str) -> Type:
+    if name not in TYPES_BY_NAME:
+        raise ValueError(f"{quoted(name)} is not one of the types {', '.join(TYPES_BY_NAME)}")
+    return TYPES_BY_NAME[name]
+
+
+def _parsed(spec: str, seed: int, position: int) -> _Declared:
+    role, colon, rest = (part.strip() for part in spec.partition(":"))
+    if not colon and "=" in spec:
+        return _value(spec), None
+    if role not in _ROLES:
+        raise ValueError(f"write it as one of {_FORMS}{did_you_mean(role, _ROLES) if colon else ''}")
+    if rest.lower().endswith(".npy"):
+        argument, contents = _of_array(role, load_array(Path(rest)))
+        return argument._replace(spec=spec, file=Path(rest)), contents
+    if not (found := _BUFFER.fullmatch(rest)):
+        raise ValueError(f"a buffer is a type and a length, as in {role}:f32[4096], or an .npy file")
+    t, shape = _type_named(found["type"]), parse_extent(found["shape"], "a length")
+    argument = Argument(role, t, prod(shape), None, spec, shape=shape)
+    if role in ("in", "inout"):
+        return argument, partial(_generated, t, argument.length, found["contents"], seed, position)
+    if found["contents"] is not None:
+        raise ValueError(f"an {role} buffer has no contents; for one that starts with some, write inout")
+    return argument, None
+
+
+def _value(spec: str) -> Argument:
+    """Several numbers make a vector or a struct, with C's padding."""
+    types: list[Type] = []
+    packed = b""
+    for member in spec.split(","):
+        name, _, number = member.rpartition("=")
+        types.append(t := _type_named(name.strip()) if name or not types else types[-1])
+        packed += (
+            bytes(-len(packed) % t.dtype.itemsize) + t.from_bits(parse_bits(number.strip(), t)).tobytes()
+        )
+    packed += bytes(-len(packed) % max(t.dtype.itemsize for t in types))
+    return Argument("value", types[0], len(packed), np.frombuffer(packed, np.uint8), spec)
+
+
+def _generated(t: Type, length: int, contents: str | None, seed: int, position: int) -> Array:
+    """By default no NaN or infinity, which would swallow the differences, and integers that are indices."""
+    stream = Stream("check", seed, position)
+    usual = "-1..1" if t.is_float else f"0..{min(length - 1, t.max)}"
+    contents = usual if contents is None else contents.strip()
+    if contents == "edges" and t.name in TYPES:
+        values = operands_for((t,), seed, length, position)[0]
+        return values[np.argsort(stream.bits(length), kind="stable")]  # or every input would start alike
+    if contents in ("bits", "edges"):
+        return _in_pieces(t, length, lambda count: t.from_bits(stream.bits(count, t.width)))
+    bounds = [parse_bits(word.strip(), t) for word in contents.split("..", 1)]
+    if len(bounds) == 1:
+        return t.from_bits(bounds).repeat(length)
+    low, high = (
+        numbers_of(t.from_bits(bounds), t).tolist() if t.is_float else (integer_of(b, t) for b in bounds)
+    )
+    if not (low <= high and high - low < np.inf):
+        raise ValueError(f"a range is LOW..HIGH, finite and in that order, not {quoted(contents)}")
+    return _in_pieces(t, length, partial(_between, t, low, high, stream))
+
+
+def _in_pieces(t: Type, length: int, draw: Callable[[int], Array]) -> Array:
+    """Drawing takes several 64-bit temporaries for each element."""
+    values = np.empty(length, t.dtype)
+    for start in range(0, length, _DRAWN_AT_ONCE):
+        values[start : start + _DRAWN_AT_ONCE] = draw(min(_DRAWN_AT_ONCE, length - start))
+    return values
+
+
+def _between(t: Type, low: Any, high: Any, stream: Stream, count: int) -> Array:
+    if t.is_integer:
+        steps = (
+            stream.bits(count) % np.uint64(high - low + 1) if high - low < 2**64 - 1 else stream.bits(count)
+        )
+        return t.from_bits((steps + np.uint64(low % 2**64)).astype(t.bits_dtype))
+    numbers: Array = low + (high - low) * (stream.bits(count, 53) / 2.0**53)
+    return t.from_bits(bits_of(numbers.astype(np.float32)) >> 16) if t is BF16 else numbers.astype(t.dtype)
+
+
+def load_array(path: Path) -> Array:
+    try:
+        # Mapped, so that a header's claim is held to the file's size before any memory is taken.
+        with warnings.catch_warnings(action="ignore"):
+            mapped: Array = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+    except Exception as error:  # NumPy lets through whatever parsing a damaged header raises
+        cause = next((plain for words, plain in _NPY_FAULTS.items() if words in str(error)), error)
+        raise ValueError(f"{path} is not an .npy file of numbers: {cause}") from None
+    return mapped
+
+
+def _of_array(role: str, array: Array) -> _Declared:
+    if role not in ("in", "inout"):
+        raise ValueError("only an in or inout buffer has contents")
+    if (t := BY_DTYPE.get(array.dtype.newbyteorder("="))) is None:
+        raise ValueError(f"the array is of {array.dtype}; make it, or view it as, plain floats or integers")
+    if not array.size:
+        raise ValueError("the array is empty")
+    argument = Argument(role, t, array.size, None, f"{role}:{t}[{array.size}]", shape=array.shape)
+    return argument, lambda: np.array(array, t.dtype, order="C").ravel()
+
+
+def _of_object(item: object) -> _Declared:
+    match item:
+        case np.ndarray():
+            return _of_array("in", item)
+        case (str(role), np.ndarray() as array):
+            return _of_array(role, array)
+        case np.generic() if t := BY_DTYPE.get(item.dtype):
+            return _value(f"{t}={int(bits_of(np.array([item]))[0]):#x}"), None
+    kinds = 'a word such as "out:f32[64]", an array, ("inout", array) or a NumPy scalar'
+    raise ValueError(f"{quoted(item)} is not {kinds}")

@@ -1,0 +1,164 @@
+"""What `check` was asked for, and the TOML file that can say it."""
+
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from conformance.backends.source import Extent, spell_extent
+from conformance.commands.check.arguments import Given, parse_extent, with_folder
+from conformance.engine.request import DEFAULT_SEED, Request, shell_word
+from conformance.ops.ir.validate import is_count
+from conformance.support.errors import UsageError, quoted
+from conformance.support.files import check_format, read_text
+
+FORMAT = 1
+DEFAULT_REPEATS = 3
+MAX_REPEATS = 10_000
+MAX_GROUP_SIZES = 64
+
+_KERNEL = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>,* -]*>)?", re.ASCII)
+_DEFINE = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?(=.*(?<!\\))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class CheckRequest(Request):
+    """`paths` holds the source file. A program from Python has none."""
+
+    kernel: str = ""
+    arguments: tuple[Given, ...] = field(default=(), compare=False)
+    threads: Extent = ()
+    groups: tuple[Extent, ...] = ()  # none: the one that the kernel requires, or a usual one
+    defines: tuple[str, ...] = ()
+    includes: tuple[str, ...] = ()
+    repeats: int = DEFAULT_REPEATS
+    baseline: Path | None = None
+    keep_outputs: bool = False
+    races: bool | None = None  # None: wherever a detector is able to
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not is_count(self.repeats, 2, MAX_REPEATS):
+            raise UsageError(f"--repeats takes a number from 2 to {MAX_REPEATS}, not {quoted(self.repeats)}")
+        if not isinstance(self.races, bool | None):
+            raise UsageError(f"races is True, False or None, not {quoted(self.races)}")
+        if len(self.groups) > MAX_GROUP_SIZES:
+            raise UsageError(f"there are {len(self.groups)} group sizes, and the limit is {MAX_GROUP_SIZES}")
+        if self.paths:
+            self._check_source()
+
+    def _check_source(self) -> None:
+        if not self.kernel or not self.threads:
+            missing = "--global N, the number of threads" if self.kernel else "--kernel NAME"
+            raise UsageError(f"{self.paths[0]}: check needs {missing}")
+        if not _KERNEL.fullmatch(self.kernel):
+            raise UsageError(f"--kernel takes a function's name, not {quoted(self.kernel)}")
+        for define in self.defines:
+            if not (_DEFINE.fullmatch(define) and define.isprintable()):
+                raise UsageError(f"-D takes NAME or NAME=VALUE on one line, not {quoted(define)}")
+        for group in self.groups:
+            self.check_group(group, "--local")
+
+    def check_group(self, group: Extent, origin: str) -> None:
+        local, whole = f"{origin} {spell_extent(group)}", f"--global {spell_extent(self.threads)}"
+        if len(group) != len(self.threads):
+            raise UsageError(f"{local} and {whole} must have as many dimensions")
+        rounded = tuple(count + -count % size for count, size in zip(self.threads, group, strict=True))
+        if rounded != self.threads:
+            remedy = f"if the kernel checks its bounds, round up to {spell_extent(rounded)}"
+            raise UsageError(f"{whole} counts threads, and is not a multiple of {local}; {remedy}")
+
+    def settings(self) -> dict[str, Any]:
+        shared = {name: value for name, value in super().settings().items() if name not in ("ops", "cases")}
+        return shared | {
+            "kernel": self.kernel,
+            "global": list(self.threads),
+            "local": list(map(list, self.groups)),
+            "defines": list(self.defines),
+            "includes": list(self.includes),
+            "repeats": self.repeats,
+            "baseline": self.baseline and str(self.baseline),
+        }
+
+    def command_line(self) -> str:
+        """Spells the command. It is empty if the kernel or an argument exists only in Python."""
+        if not self.paths or not all(isinstance(argument, str) for argument in self.arguments):
+            return ""
+        flags: dict[str, Any] = {
+            "--kernel": [self.kernel],
+            "--arg": self.arguments,
+            "--global": [spell_extent(self.threads)],
+            "--local": map(spell_extent, self.groups),
+            "-D": self.defines,
+            "-I": self.includes,
+            "--repeats": [self.repeats] * (self.repeats != DEFAULT_REPEATS),
+            "--baseline": filter(None, [self.baseline]),
+        }
+        words = [word for flag, values in flags.items() for value in values for word in (flag, str(value))]
+        words += {True: ["--races"], False: ["--no-races"], None: []}[self.races]
+        return " ".join([super().command_line(), *map(shell_word, words)])
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    source: str
+    kernel: str = ""
+    args: tuple[str, ...] = ()
+    threads: int | str | list[int] | None = msgspec.field(default=None, name="global")
+    local: int | str | list[int | str | list[int]] = []
+    defines: tuple[str, ...] = ()
+    includes: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    seed: int = DEFAULT_SEED
+    repeats: int = DEFAULT_REPEATS
+    baseline: str | None = None
+    keep_outputs: bool = False
+    races: bool | None = None
+    format: int = FORMAT
+
+
+def extent_of(size: object, what: str) -> Extent:
+    return parse_extent("x".join(map(str, size)) if isinstance(size, list | tuple) else str(size), what)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Reads the fields of a CheckRequest that a TOML file gives. Its paths are from its own folder."""
+    try:
+        document = tomllib.loads(read_text(path))
+        check_format({"format": FORMAT} | document, FORMAT, str(path))
+        file = msgspec.convert(document, _File)
+    except RecursionError:
+        raise UsageError(f"{path}: is nested too deeply") from None
+    except msgspec.ValidationError as error:
+        keys = ", ".join(_File.__struct_encode_fields__)
+        raise UsageError(f"{path}: {error}; the keys are {keys}") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: is not TOML: {error}") from None
+    if "\0" in "".join([file.source, *file.args, *file.includes, file.baseline or ""]):
+        raise UsageError(f"{path}: a path holds a NUL character")
+    folder, groups = path.parent, file.local if isinstance(file.local, list) else [file.local]
+    return {
+        "paths": (folder / file.source,),
+        "kernel": file.kernel,
+        "arguments": tuple(with_folder(spec, folder) for spec in file.args),
+        "threads": () if file.threads is None else extent_of(file.threads, f"{path}: global"),
+        "groups": tuple(extent_of(group, f"{path}: local") for group in groups),
+        "defines": file.defines,
+        "includes": tuple(str(folder / name) for name in file.includes),
+        "backends": file.backends,
+        "seed": file.seed,
+        "repeats": file.repeats,
+        "baseline": None if file.baseline is None else folder / file.baseline,
+        "keep_outputs": file.keep_outputs,
+        "races": file.races,
+    }
+
+
+def request_for_file(path: Path, **given: Any) -> CheckRequest:
+    """Makes the request for a source or a TOML file. What is given replaces what the TOML file says."""
+    fields: dict[str, Any] = read_settings(path) if path.suffix.lower() == ".toml" else {"paths": (path,)}
+    fields |= {name: value for name, value in given.items() if value is not None and value != ()}
+    fields["groups"] = tuple(dict.fromkeys(fields.get("groups", ())))
+    return CheckRequest("check", **fields)

@@ -1,0 +1,48 @@
+"""The generated code of an op or a program, for people to read."""
+
+from collections.abc import Sequence
+
+from conformance.backends.codegen.header import render_header
+from conformance.backends.codegen.languages import DIALECTS, LANGUAGES
+from conformance.backends.cuda.nvrtc import DEFAULT_ARCHITECTURE, compile_cuda, nvrtc_flags
+from conformance.backends.interface import Options, check_choice
+from conformance.ops.ir.nodes import Program
+from conformance.ops.ir.validate import validate
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.library.table import op_named
+from conformance.support.errors import Unsupported, UsageError
+
+HEADER = "header"  # in place of an op: the correctly rounded functions, for users to include
+
+
+def lowered(subject: str | Program, target: str, loosen: Sequence[str] = ()) -> str:
+    check_choice("--target", target, [*LANGUAGES, "ptx"])
+    options = Options(loosen=tuple(loosen))
+    if isinstance(subject, str) and subject == HEADER:
+        check_choice("for the header, --target", target, list(DIALECTS))
+        if loosen:
+            raise UsageError("the header has no loosened form; give --loosen to `check` instead")
+        return render_header(target)
+    if isinstance(subject, Program):
+        validate(program := subject)
+    else:
+        op = op_named(subject)
+        if isinstance(op, ArrayOp):
+            # Each kernel is a source file of its own.
+            return "\n".join(
+                f"// {op.id}: kernel {n} of {len(op.programs)}\n{lowered(each, target, loosen)}"
+                for n, each in enumerate(op.programs, 1)
+            )
+        (program,) = op.programs
+    language = LANGUAGES["cuda" if target == "ptx" else target]
+    if options.loosen and not language.dialect:
+        raise UsageError(f"--loosen cannot change {language.title}, which has no pragma for it")
+    try:
+        source = language.render(program, contract="fma" in options.loosen)
+    except Unsupported as error:
+        raise UsageError(f"--target {target} cannot express {program.name}: {error}") from None
+    return (
+        compile_cuda(source, nvrtc_flags(DEFAULT_ARCHITECTURE, options.loosen)).ptx
+        if target == "ptx"
+        else source
+    )

@@ -1,0 +1,1 @@
+"""Requests become tasks, an executor runs them, and their results become a report."""

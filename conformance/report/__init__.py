@@ -1,0 +1,1 @@
+"""Outcomes, results and the verdict, and the ways to explain and show them."""

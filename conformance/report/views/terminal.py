@@ -1,0 +1,211 @@
+"""A report for a person: the ops, the first findings, and a summary."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from conformance.ops.digest import digest_of_digests
+from conformance.report.results import Report, Result, is_finding
+from conformance.report.views.fuzzing import fuzz_notes
+from conformance.report.views.laws import law_notes
+from conformance.report.views.soak import soak_notes
+from conformance.report.views.sweeps import sweep_rows
+from conformance.report.views.text import (
+    by_cause,
+    caveats,
+    details,
+    grouped,
+    headline,
+    kind_of_finding,
+    one_line,
+    printable,
+    title,
+)
+
+_FINDINGS_IN_FULL = 2
+_GROUPS_OF_FINDINGS = 5
+_LINES_OF_A_MESSAGE = 6
+_OPS_ALWAYS_LISTED = 12
+_WIDTH_OF_A_LIST = 100
+_STYLES = {"pass": "green", "fail": "red", "incomplete": "yellow"}
+
+Cell = str | tuple[str, str]  # text, or text and its style
+
+
+def say(console: Console, text: str = "", style: str = "") -> None:
+    """Further lines are indented, so that no name or log can pass for a line of ours, such as a verdict."""
+    console.print(Text(printable(text).replace("\n", "\n  "), style), soft_wrap=True)
+
+
+def print_table(console: Console, rows: Sequence[Sequence[Cell]]) -> None:
+    """Plain columns under a heading. Nothing is cut or wrapped, so a digest or a command can be copied."""
+    table = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = [max(len(one_line(text)) for text, _ in column) for column in zip(*table, strict=True)]
+    for number, row in enumerate(table):
+        cells = [
+            (one_line(text).ljust(width + 2), style) for (text, style), width in zip(row, widths, strict=True)
+        ]
+        line = Text.assemble(*cells, style="" if number else "bold")
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+
+
+def print_report(console: Console, report: Report, *, verbose: bool = False) -> None:
+    by_op = grouped([r for r in report.results if r.check != "startup"], lambda result: result.op)
+    if by_op and report.command == "sweep":
+        print_table(console, list(sweep_rows(report)))
+        say(console)
+    elif by_op and report.command != "fuzz" and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
+        _print_ops(console, report, by_op)
+    print_findings(console, report.results, verbose)
+    for caution in report.warnings:
+        where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
+        say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
+    for note in (
+        *_check_notes(report),
+        *law_notes(report, verbose),
+        *soak_notes(report),
+        *fuzz_notes(report, verbose),
+    ):
+        say(console, note)
+    for name, device in report.backends.items():
+        flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""
+        say(console, f"{name}: {device.name} ({device.kind}), {device.driver}{flags}")
+    for missing in report.unavailable:
+        say(console, f"{missing.backend}: unavailable: {missing.summary}", "yellow")
+    if report.results:
+        say(console)
+        _print_summary(console, report)
+    say(console)
+    say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
+
+
+def _check_notes(report: Report) -> Iterator[str]:
+    """What was varied, so that a pass is not taken for more than it is."""
+    ran = report.measures.get("group_sizes", {}) if report and report.command == "check" else {}
+    for name, sizes in ran.items():
+        yield f"{name} ran it in groups of {' and '.join(sizes)}{' only' * (len(sizes) == 1)}"
+    if len(ran) == 1 and not report.settings.get("baseline"):
+        yield "one backend ran it, so no devices were compared; --baseline does that across machines"
+
+
+def _style_of(results: Sequence[Result]) -> str:
+    return (
+        "red"
+        if any(map(is_finding, results))
+        else ""
+        if all(r.status == "pass" for r in results)
+        else "yellow"
+    )
+
+
+def _score(results: Sequence[Result]) -> Cell:
+    counts = Counter(result.status for result in results)
+    others = "".join(f", {count:,} {status}" for status, count in counts.items() if status != "pass")
+    return (f"{counts['pass']:,}/{len(results):,}{others}" if results else "-"), _style_of(results)
+
+
+def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]]) -> None:
+    checks = {result.check for result in report.results}
+    rows: list[list[Cell]] = []
+    for op, results in by_op.items():
+        row: dict[str, Cell] = {"op": op}
+        for name in (
+            *report.backends,
+            *dict.fromkeys(r.backend for r in report.results if r.check == "races"),
+        ):
+            own = [r for r in results if r.backend == name and r.check != "gauntlet"]
+            hashed = "determinism" if report.command == "check" else "parity"
+            digests = [r.digest[:12] for r in own if r.check == hashed and r.digest]
+            worst = min(
+                (r.status for r in own), key=("fail", "error", "unsupported", "pass").index, default="-"
+            )
+            row[name] = " ".join([*digests, worst]), _style_of(own)
+        if "law" in checks:
+            row["laws held"] = _score([r for r in results if r.check == "law"])
+        if "gauntlet" in checks:
+            tried = [r for r in results if r.outcome in ("caught", "escaped")]
+            row["defendants caught"] = _score(tried)
+        rows += [list(row.values())] if rows else [list(row), list(row.values())]
+    print_table(console, rows)
+    say(console)
+
+
+def print_findings(console: Console, results: Sequence[Result], verbose: bool = False) -> None:
+    """Prints each cause once: its first finding in full, and which others share it."""
+    findings = [result for result in results if is_finding(result)]
+    causes = by_cause(findings)
+    kinds = grouped(findings, lambda r: f"{r.backend}, {kind_of_finding(r)}")
+    if not verbose:
+        # A broken device, and then one of each kind before a second of any.
+        firsts = {id(group[0]) for group in kinds.values()}
+        broken = sum(result.check == "startup" for result in findings)
+        causes = sorted(causes, key=lambda group: id(group[0]) not in firsts)[
+            : max(_FINDINGS_IN_FULL, broken)
+        ]
+    for first, *others in causes:
+        say(
+            console,
+            f"{first.status.upper()} {title(first)} on {first.backend}: {headline(first)}",
+            "bold red",
+        )
+        in_full = verbose or first.check == "startup"
+        for label, text in (*details(first), *_sharers(others if verbose else [])):
+            lines = text.splitlines()[: None if in_full else _LINES_OF_A_MESSAGE]
+            say(console, f"  {label:<10} " + f"\n{'':11}".join(lines))
+        say(console)
+    if not verbose and len(findings) > len(causes):
+        say(
+            console, f"{len(findings):,} findings in all; --verbose lists them, and --report FILE saves each:"
+        )
+        for label, group in sorted(kinds.items(), key=lambda item: -len(item[1]))[:_GROUPS_OF_FINDINGS]:
+            ops = list(dict.fromkeys(result.op for result in group))
+            more = f" and {len(ops) - 4} more ops" if len(ops) > 4 else ""
+            say(console, f"  {len(group):>5,} {label}: {', '.join(ops[:4])}{more}")
+        say(console)
+
+
+def _sharers(others: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    """Names the further findings of one cause: for each check, its ops."""
+    lines = []
+    for check, own in grouped(others, lambda result: result.check).items():
+        ops = [op + f" ({n})" * (n > 1) for op, n in Counter(one_line(r.op) or "-" for r in own).items()]
+        lines += textwrap.wrap(f"{check}: {', '.join(ops)}", _WIDTH_OF_A_LIST, subsequent_indent="  ")
+    if lines:
+        yield "also", "\n".join([f"{len(others):,} more result(s) have this cause", *lines])
+
+
+def _summary_row(result: Result) -> str:
+    """Laws that rest on computed numbers, not on algebra, are counted apart."""
+    apart = result.check == "law" and result.law in ("enclosure", "known-answer")
+    return f"{result.law} law" if apart else result.check
+
+
+def _print_summary(console: Console, report: Report) -> None:
+    by_check = grouped(report.results, _summary_row)
+    outcomes = Counter(result.outcome for result in by_check.pop("gauntlet", []))
+    names = list(dict.fromkeys(result.backend for results in by_check.values() for result in results))
+    rows: list[list[Cell]] = [["passed", *names]]
+    for check, results in by_check.items():
+        rows.append([check, *(_score([r for r in results if r.backend == name]) for name in names)])
+    if report.command != "check" and (parity := by_check.get("parity")):
+        digests = [[r.digest or "" for r in parity if r.backend == name] for name in names]
+        rows.append(
+            ["parity hash", *(digest_of_digests(each)[:16] if any(each) else "-" for each in digests)]
+        )
+    if by_check:
+        print_table(console, rows)
+    if outcomes:
+        counts = ", ".join(
+            f"{outcomes[outcome]:,} {outcome}" for outcome in ("caught", "escaped", "equivalent")
+        )
+        say(console, f"gauntlet: {counts}", "red" if outcomes["escaped"] else "")
+
+
+def _verdict_line(report: Report) -> str:
+    statuses = Counter(result.status for result in report.results)
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+    return f"{report.verdict.upper()}: {'; '.join(filter(None, [counts, *caveats(report)]))}"

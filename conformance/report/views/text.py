@@ -1,0 +1,137 @@
+"""The wording that the views share."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from conformance.report.results import Number, Report, Result
+from conformance.report.views.soak import soak_flags
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so a driver's log cannot steer a terminal or break XML."""
+    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+
+
+def one_line(text: str) -> str:
+    """For a name, which must not be able to start a line of its own, such as a verdict."""
+    return printable(text).replace("\n", "\\n")
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def kind_of_finding(result: Result) -> str:
+    otherwise = "broken law" if result.check == "law" else result.check
+    return result.diagnosis or result.reason or result.outcome or otherwise
+
+
+def by_cause(findings: Sequence[Result]) -> list[list[Result]]:
+    """Groups findings by their cause. A broken law follows from a named fault of its op."""
+    named = {(r.backend, r.op): r for r in reversed(findings) if r.diagnosis not in (None, "unknown")}
+
+    def cause(result: Result) -> str:
+        is_a_symptom = result.check == "law" and result.status == "fail"
+        return _cause_of(named.get((result.backend, result.op), result) if is_a_symptom else result)
+
+    return list(grouped(findings, cause).values())
+
+
+def _cause_of(result: Result) -> str:
+    """A key that findings share if one fault of one backend explains them."""
+    message = result.message or ""
+    if result.reason in ("build-failed", "crash", "driver-error", "hang", "overrun", "unwritten"):
+        # Kernels differ in their names and line numbers, and drivers name scratch files and addresses.
+        first, *log = message.partition("; it passed when built alone")[0].splitlines() or [""]
+        complaint = next((line[at:] for line in log if (at := line.lower().find("error")) >= 0), "")
+        detail = re.sub(r"\S*[/\d]\S*", "", f"{first} {complaint}")
+    elif result.status == "error":
+        detail = message
+    else:
+        # Wrong bytes that no known fault explains may have a cause for each op.
+        detail = result.op if result.diagnosis in (None, "unknown") else ""
+    return repr((result.backend, kind_of_finding(result), detail))
+
+
+_NARROWINGS = {
+    "range": "only a part of the inputs, {}",
+    "checks": "only --check {}",
+    "exclude": "without {}",
+    "shard": "only shard {}",
+    "rerun": "only what did not pass in {}",
+}
+
+
+def caveats(report: Report) -> list[str]:
+    """What a reader must know beside the verdict."""
+    notes = list(report.unchecked)
+    notes += [
+        f"{m.backend} is broken, and was left out" for m in report.unavailable if m.broken and m.optional
+    ]
+    if report.warnings:
+        notes.append(f"{len(report.warnings):,} warning(s)")
+    if flags := soak_flags(report):
+        notes.append(f"flagged: {', '.join(flags)}")
+    for key, words in _NARROWINGS.items():
+        if given := report.settings.get(key):
+            notes.append(words.format(", ".join(map(str, given)) if isinstance(given, list) else given))
+    if list(report.backends) == ["reference"]:
+        notes.append("only the reference ran")
+    elif report.backends and not any(device.is_real for device in report.backends.values()):
+        notes.append("no real device ran")
+    notes += dict.fromkeys(f"{r.backend}: {r.message}" for r in report.results if r.status == "unsupported")
+    if report.results and (loosen := report.settings.get("loosen")):
+        effect = ", with no effect on these checks" if report.verdict == "pass" else ""
+        names = map(str, loosen if isinstance(loosen, list | tuple) else [loosen])
+        notes.append(f"built with --loosen {', '.join(names)}{effect}")
+    return notes
+
+
+def title(result: Result) -> str:
+    detail = result.defendant or result.law or result.subject
+    return f"{result.check} {result.op}".strip() + (f" [{detail}]" if detail else "")
+
+
+def headline(result: Result) -> str:
+    if result.status == "fail" and result.check == "audit":
+        return f"{result.mismatches:,} kind(s) of instruction are not allowed"
+    if result.status == "fail" and result.check == "fuzz":
+        return f"{result.mismatches:,} of {result.cases:,} programs differ in this way"
+    if result.status == "fail" and result.check == "races":
+        return "its accesses are not safe"
+    if result.status == "fail" and result.check in ("baseline", "compare") and result.cases == 1:
+        return "the digest differs"
+    if result.status == "fail" and result.mismatches:
+        verb = "break the law" if result.check == "law" else "differ"
+        return (
+            f"{result.mismatches:,} of {result.cases:,} {'elements' if ':' in result.op else 'inputs'} {verb}"
+        )
+    return result.reason or result.status
+
+
+def _spelled(number: Number) -> str:
+    return f"{number.hex} ({number.decimal})"
+
+
+def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, str]]:
+    """Labelled lines that explain a result which did not pass."""
+    if example := result.example:
+        if example.where:
+            yield "where", example.where
+        if example.operands:
+            yield "input", ", ".join(map(_spelled, example.operands))
+        yield "expected", _spelled(example.expected)
+        yield "actual", _spelled(example.actual)
+    if result.diagnosis:
+        yield "diagnosis", ": ".join(filter(None, [result.diagnosis, result.message]))
+    elif result.message:
+        yield "cause", result.message
+    if result.picture and result.picture.regions:
+        yield "region", "\n".join(result.picture.regions[: None if every_region else 1])
+    if result.next_step:
+        yield "next step", result.next_step
+    if result.reproduce:
+        yield "reproduce", result.reproduce

@@ -1,0 +1,1 @@
+"""Errors, files, signals and caches. Every other package may import these."""

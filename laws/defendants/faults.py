@@ -1,0 +1,216 @@
+"""Known ways to get an op wrong. Each is written once, and gives a wrong function for every op that it fits.
+
+The gauntlet tries them against the laws, and the diagnosis matches them against a device's wrong bytes.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from conformance.laws.defendants.misrounding import (
+    MODES,
+    misrounded,
+    overflows_before_rounding,
+    rounded_first,
+    rounds_subnormals_twice,
+    sticky_bit_missed,
+    through_other_format,
+    wide_reciprocal,
+)
+from conformance.laws.defendants.mutants import mutants_of
+from conformance.ops.ir.nodes import Op
+from conformance.ops.ir.types import F32, F64, I32, U32, Array, Type, bits_of, is_nan
+from conformance.ops.ir.vocabulary import OPS
+
+Defendant = Callable[..., Array]
+Fault = Callable[[Op], Defendant | None]  # None where the fault does not fit the op
+
+
+def flush(values: Array, t: Type) -> Array:
+    if not t.is_float:
+        return values
+    bits = bits_of(values)
+    return t.from_bits(np.where(bits & t.infinity_bits == 0, bits & t.sign_bit, bits))
+
+
+def flushed_inputs(op: Op) -> Defendant | None:
+    return (lambda *xs: op(*map(flush, xs, op.operands))) if op.type.is_float else None
+
+
+def flushed_output(op: Op) -> Defendant | None:
+    return (lambda *xs: flush(op(*xs), op.result)) if op.result.is_float else None
+
+
+def _sibling(names: dict[str, str]) -> Fault:
+    return lambda op: OPS.get(f"{names.get(op.name)}.{op.type}")
+
+
+fused = _sibling({"mul_add": "fma"})
+unfused = _sibling({"fma": "mul_add"})
+wraps = _sibling({"add_sat": "add", "sub_sat": "sub"})
+
+
+def nan_payload_kept(op: Op) -> Defendant | None:
+    t = op.result
+    if not (t.is_float and op.type.is_float):
+        return None
+
+    def function(*operands: Array) -> Array:
+        result = op(*operands)
+        payload = (bits_of(operands[-1]) & 1).astype(t.bits_dtype) * is_nan(operands[-1], op.type)
+        return t.from_bits(bits_of(result) | payload * is_nan(result, t))
+
+    return function
+
+
+def zero_sign_lost(op: Op) -> Defendant | None:
+    t = op.result
+
+    def function(*operands: Array) -> Array:
+        bits = bits_of(op(*operands))
+        return t.from_bits(bits * (bits != t.sign_bit))
+
+    return function if t.is_float else None
+
+
+def signedness_confused(op: Op) -> Defendant | None:
+    t = op.type
+    twin = OPS.get(f"{op.name}.{t.unsigned if t.is_signed else t.signed}")
+    if not t.is_integer or twin is None:
+        return None
+    return lambda *xs: twin(*[x.view(u.dtype) for x, u in zip(xs, twin.operands, strict=True)]).view(
+        op.result.dtype
+    )
+
+
+def shift_unmasked(op: Op) -> Defendant | None:
+    top = op.type.width - 1
+
+    def function(a: Array, b: Array) -> Array:
+        one = np.ones_like(b)
+        return np.where(bits_of(b) > top, op(op(a, one * top), one), op(a, b))
+
+    return function if op.name in ("shl", "shr") else None
+
+
+def operands_swapped(op: Op) -> Defendant | None:
+    fits = len(op.operands) > 1 and op.name not in _SYMMETRIC
+    return (lambda *xs: op(*xs[:-2], xs[-1], xs[-2])) if fits else None
+
+
+def approximate_reciprocal(op: Op) -> Defendant | None:
+    """A division as a product with the reciprocal, and a root as one with the reciprocal root."""
+    if not (op.type.is_float and op.name in ("div", "sqrt")):
+        return None
+    multiply = OPS[f"mul.{op.type}"]
+    return lambda *xs: multiply(xs[0], 1 / (xs[1] if op.name == "div" else op(*xs)))
+
+
+def carry_dropped(op: Op) -> Defendant | None:
+    """Worked in two halves, with nothing carried from the low one."""
+    t, half = op.type, op.type.width // 2
+    low = (1 << half) - 1
+    if not t.is_integer:
+        return None
+    if op.name == "mul_hi":
+        return lambda a, b: op(a, b >> half << half) + op(a, b & low)
+    if op.name not in ("add", "sub", "neg"):
+        return None
+    return lambda *xs: op(*[x >> half << half for x in xs]) | op(*xs) & low
+
+
+def done_in_32_bits(op: Op) -> Defendant | None:
+    def narrow(t: Type) -> Type:
+        return t if t.width < 64 else F32 if t is F64 else I32 if t.is_signed else U32
+
+    def resized(values: Array, source: Type, target: Type) -> Array:
+        return values if source is target else OPS[f"to_{target}.{source}"](values)
+
+    if op.name.startswith("to_"):
+        t = op.type if op.type.width == 64 else op.result
+        if t.width < 64 or narrow(t) in (op.type, op.result):
+            return None
+        if t is op.type:
+            return lambda a: resized(resized(a, t, narrow(t)), narrow(t), op.result)
+        return lambda a: resized(resized(a, op.type, narrow(t)), narrow(t), t)
+    twin = OPS.get(f"{op.name}.{narrow(op.type)}")
+    if twin is None or twin is op:
+        return None
+    return lambda *xs: resized(twin(*map(resized, xs, op.operands, twin.operands)), twin.result, op.result)
+
+
+def conversion_wraps(op: Op) -> Defendant | None:
+    """Out of range, the low bits are kept."""
+    if not (op.name.startswith("to_") and op.type.is_float and op.result.is_integer):
+        return None
+    modulus, whole = 2.0**op.result.width, OPS[f"to_u64.{op.type}"]
+
+    def function(a: Array) -> Array:
+        size = whole(np.fmod(np.abs(a), modulus))
+        return np.where(a < 0, -size, size).astype(op.result.dtype)
+
+    return function
+
+
+_SYMMETRIC = {
+    "add",
+    "mul",
+    "mul_hi",
+    "add_sat",
+    "min",
+    "max",
+    "min_num",
+    "max_num",
+    "and",
+    "or",
+    "xor",
+    "eq",
+    "ne",
+}
+
+# Ops that a slip of a table's row, or a driver's own idea of the op, would put in each other's place.
+_SIBLINGS = (
+    ("add", "sub", "xor"),
+    ("add_sat", "sub_sat"),
+    ("mul", "mul_hi"),
+    ("div", "rem"),
+    ("and", "or", "xor"),
+    ("neg", "not", "abs"),
+    ("min", "max", "min_num", "max_num"),
+    ("clz", "ctz", "popcount"),
+    ("shl", "shr", "rotl", "rotr"),
+    ("floor", "ceil", "trunc", "rint", "round"),
+    ("eq", "ne"),
+    ("lt", "le", "gt", "ge"),
+)
+
+FAULTS: dict[str, Fault] = {
+    "flushed-inputs": flushed_inputs,
+    "flushed-output": flushed_output,
+    "fused": fused,
+    "unfused": unfused,
+    **{name: partial(misrounded, moves) for name, moves in MODES.items()},
+    **{f"converts-by-{name}": partial(rounded_first, name) for name in ("floor", "ceil", "rint", "round")},
+    "rounds-through-another-format": through_other_format,
+    "rounds-subnormals-twice": rounds_subnormals_twice,
+    "overflows-before-rounding": overflows_before_rounding,
+    "sticky-bit-missed": sticky_bit_missed,
+    "reciprocal-in-f64": wide_reciprocal,
+    "approximate-reciprocal": approximate_reciprocal,
+    "nan-payload-kept": nan_payload_kept,
+    "zero-sign-lost": zero_sign_lost,
+    "signedness-confused": signedness_confused,
+    "shift-unmasked": shift_unmasked,
+    "carry-dropped": carry_dropped,
+    "done-in-32-bits": done_in_32_bits,
+    "wraps": lambda op: wraps(op) or conversion_wraps(op),
+    "operands-swapped": operands_swapped,
+}
+
+
+def defendants_of(op: Op) -> dict[str, Defendant]:
+    faults = {name: function for name, fault in FAULTS.items() if (function := fault(op))}
+    names = [name for family in _SIBLINGS if op.name in family for name in family if name != op.name]
+    siblings = {f"is-{name}": sibling for name in names if (sibling := OPS.get(f"{name}.{op.type}"))}
+    return {**faults, **siblings, **mutants_of(op)}

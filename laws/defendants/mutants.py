@@ -1,0 +1,100 @@
+"""Defendants made by rule from any op: damaged results, everywhere or on a few inputs only."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformance.ops.inputs.randomness import Stream
+from conformance.ops.inputs.scalars import boundaries
+from conformance.ops.ir.nodes import OPERAND_NAMES, Op
+from conformance.ops.ir.numbers import format_hex
+from conformance.ops.ir.types import BOOL, Array, Type, bits_of
+
+Damage = Callable[[Array], Array]  # of a result's bits
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """The inputs on which an operand's bits under `mask` are `bits`."""
+
+    position: int
+    mask: int
+    bits: int
+
+
+@dataclass(frozen=True)
+class Mutant:
+    op: Op
+    damage: Damage
+    triggers: tuple[Trigger, ...] = ()  # it is wrong only where they all hold
+
+    def __call__(self, *operands: Array) -> Array:
+        bits = bits_of(self.op(*operands))
+        fires = np.ones(bits.shape, np.bool_)
+        for trigger in self.triggers:
+            fires &= bits_of(operands[trigger.position]) & trigger.mask == trigger.bits
+        return self.op.result.from_bits(np.where(fires, self.damage(bits), bits))
+
+    def triggered(self, operands: tuple[Array, ...]) -> tuple[Array, ...]:
+        """The operands, changed just enough to set it off."""
+        columns = list(operands)
+        for trigger in self.triggers:
+            t = self.op.operands[trigger.position]
+            kept = bits_of(columns[trigger.position]) & (t.all_ones ^ trigger.mask)
+            columns[trigger.position] = t.from_bits(kept | trigger.bits)
+        return tuple(columns)
+
+
+def _flip(position: int) -> Damage:
+    return lambda bits: bits ^ 1 << position
+
+
+def _stick(position: int, value: int) -> Damage:
+    return lambda bits: bits ^ (bits ^ value << position) & 1 << position
+
+
+def _damages(t: Type, draw: Callable[[int], int]) -> Iterator[tuple[str, Damage]]:
+    positions = [0] if t is BOOL else [0, 1 + draw(t.width - 2), t.width - 1]
+    for position in positions:
+        yield f"bit-{position}-flipped", _flip(position)
+    for value in (0, 1):
+        position = positions[draw(len(positions))]
+        yield f"bit-{position}-stuck-at-{value}", _stick(position, value)
+    if t is not BOOL:
+        yield "one-too-high", lambda bits: bits + 1
+        yield "one-too-low", lambda bits: bits - 1
+
+
+def _triggers(op: Op, draw: Callable[[int], int]) -> Iterator[tuple[str, tuple[Trigger, ...]]]:
+    def on_boundary(position: int) -> tuple[str, Trigger]:
+        t = op.operands[position]
+        bits = boundaries(t)[draw(len(boundaries(t)))]
+        return f"{OPERAND_NAMES[position]}-is-{format_hex(bits, t)}", Trigger(position, t.all_ones, bits)
+
+    positions = range(len(op.operands))
+    for chosen in (*([position] for position in positions), positions, positions):
+        names, triggers = zip(*map(on_boundary, chosen), strict=True)
+        yield "-and-".join(names), triggers
+    for position, t in enumerate(op.operands):
+        name = OPERAND_NAMES[position]
+        if t.is_float:
+            for field in (0, 1 + draw(2 * t.bias - 1), 2 * t.bias):
+                trigger = Trigger(position, t.infinity_bits, field << t.fraction_bits)
+                yield f"{name}-has-exponent-field-{field}", (trigger,)
+        elif t.is_integer:
+            top = draw(t.width)
+            yield f"{name}-has-{top + 1}-bits", (Trigger(position, t.all_ones >> top << top, 1 << top),)
+
+
+def mutants_of(op: Op) -> dict[str, Mutant]:
+    """The op's id picks the bits and the values, so that ops differ and each is the same in every run."""
+    stream = Stream("mutants", op.id)
+
+    def draw(limit: int) -> int:
+        return int(stream.below(1, limit)[0])
+
+    everywhere = {name: Mutant(op, damage) for name, damage in _damages(op.result, draw)}
+    return everywhere | {
+        f"wrong-when-{name}": Mutant(op, _flip(0), triggers) for name, triggers in _triggers(op, draw)
+    }

@@ -1,0 +1,1 @@
+"""Ways to try a law beyond its sample: an SMT solver, and a search with Hypothesis."""

@@ -1,0 +1,1 @@
+"""Test inputs, which depend on a seed alone."""

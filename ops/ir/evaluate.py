@@ -1,0 +1,51 @@
+"""Evaluation of pure expressions over arrays, with the caller's choice of what computes each op."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from conformance.ops.ir.nodes import Apply, Const, Expr, Lookup, Op, Var, postorder
+from conformance.ops.ir.types import Array
+
+ApplyOp = Callable[..., Array]  # (op, *operands) -> result
+
+
+def by_oracle(op: Op, *operands: Array) -> Array:
+    return op(*operands)
+
+
+def by_definition(op: Op, *operands: Array, primitive: ApplyOp = by_oracle) -> Array:
+    """Follow a composed op's IR down to primitives, as a device does."""
+    if op.body is None:
+        return primitive(op, *operands)
+    variables = {parameter.name: x for parameter, x in zip(op.parameters, operands, strict=True)}
+    return evaluate(op.body, variables, lambda inner, *xs: by_definition(inner, *xs, primitive=primitive))
+
+
+def evaluate(expr: Expr, variables: Mapping[str, Array], apply: ApplyOp = by_oracle) -> Array:
+    """A part that depends on no variable has length 1, and broadcasts."""
+    return evaluate_all((expr,), variables, apply)[0]
+
+
+def evaluate_all(roots: tuple[Expr, ...], variables: Mapping[str, Array], apply: ApplyOp) -> list[Array]:
+    """Several expressions at once, computing what they share only once."""
+    values: dict[int, Array] = {}
+    for node in postorder(*roots):
+        match node:
+            case Apply(op, operands):
+                value = apply(op, *[values[id(operand)] for operand in operands])
+            case Var(name):
+                value = variables[name]
+            case Const(t, bits):
+                value = t.from_bits(bits)
+            case Lookup(index=index):
+                value = look_up(node, values[id(index)])
+            case _:
+                raise TypeError(f"{type(node).__name__} has a value only inside a kernel")
+        values[id(node)] = value
+    return [values[id(root)] for root in roots]
+
+
+def look_up(node: Lookup, index: Array) -> Array:
+    entries: Array = node.type.from_bits((*node.table, 0))[np.minimum(index, len(node.table))]
+    return entries

@@ -1,0 +1,300 @@
+"""The nodes of the IR, and the ways to walk them. docs/specification.md gives their meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from conformance.ops.ir.types import F64, U32, Array, Type
+
+OPERAND_NAMES = "abcd"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """A function of scalars. A primitive has no `definition`: each backend spells it by itself."""
+
+    id: str
+    operands: tuple[Type, ...]
+    result: Type
+    oracle: Callable[..., Array]  # in NumPy, elementwise, and independent of `definition`
+    definition: Callable[[], Expr] | None = None
+    moves_bits: bool = False  # NaN bits pass through it; every other op gives the canonical NaN
+
+    def __repr__(self) -> str:
+        return self.id
+
+    @cached_property
+    def name(self) -> str:
+        return self.id.partition(".")[0]
+
+    @property
+    def type(self) -> Type:
+        """The type in the op's id."""
+        return self.operands[-1]
+
+    @cached_property
+    def parameters(self) -> tuple[Var, ...]:
+        return tuple(Var(name, t) for name, t in zip(OPERAND_NAMES, self.operands, strict=False))
+
+    @cached_property
+    def body(self) -> Expr | None:
+        """The definition, as an expression over `parameters`."""
+        return self.definition() if self.definition else None
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        own = frozenset({"f64"} if F64 in (*self.operands, self.result) else ())
+        return own | features_of(self.body) if self.body else own
+
+    def __call__(self, *operands: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.oracle(*operands)
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    type: Type
+    bits: int
+
+
+@dataclass(frozen=True, slots=True)
+class Var:
+    """A scalar parameter, a local or a loop counter."""
+
+    name: str
+    type: Type
+
+
+IndexKind = Literal["global_id", "local_id", "group_id", "group_size", "group_count"]
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    kind: IndexKind
+
+    @property
+    def type(self) -> Type:
+        return U32
+
+
+@dataclass(frozen=True, slots=True)
+class Length:
+    buffer: str
+
+    @property
+    def type(self) -> Type:
+        return U32
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    buffer: str
+    type: Type
+    index: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """An entry of a constant table, or zero past its end."""
+
+    type: Type
+    table: tuple[int, ...]
+    index: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    op: Op
+    operands: tuple[Expr, ...]
+
+    @property
+    def type(self) -> Type:
+        return self.op.result
+
+
+Expr = Const | Var | Index | Length | Load | Lookup | Apply
+
+
+@dataclass(frozen=True, slots=True)
+class Let:
+    name: str
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    name: str
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    buffer: str
+    index: Expr
+    value: Expr
+
+
+AtomicKind = Literal["add", "min", "max", "and", "or", "xor"]
+
+
+@dataclass(frozen=True, slots=True)
+class Atomic:
+    kind: AtomicKind
+    buffer: str
+    index: Expr
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """Runs min(count, bound) times. A missing bound can be written down, but does not validate."""
+
+    counter: str
+    count: Expr
+    bound: int | None
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    pass
+
+
+Statement = Let | Assign | Store | Atomic | If | Loop | Barrier
+Block = tuple[Statement, ...]
+Role = Literal["input", "written", "accumulated", "shared"]
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    name: str
+    type: Type
+    role: Role
+    length: int | None = None  # of shared memory only; the others get theirs at dispatch
+
+
+@dataclass(frozen=True, repr=False)
+class Program:
+    """A kernel. Make one with `Kernel` or `loads`; its fields are not part of the public API."""
+
+    name: str
+    buffers: tuple[Buffer, ...]
+    scalars: tuple[Var, ...]
+    body: Block
+    group_size: int | None = None  # set if the program is right at just this size
+
+    def __repr__(self) -> str:
+        return f"<Program {self.name}>"
+
+    @cached_property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return tuple(b for b in self.buffers if b.role in ("written", "accumulated"))
+
+    @cached_property
+    def elementwise_buffers(self) -> frozenset[str]:
+        """Those of which each thread only loads and stores the element at its own `global_id`."""
+        names = {buffer.name for buffer in self.buffers if buffer.role != "shared"}
+        for statement in statements(self.body):
+            for node in (statement, *postorder(*expressions(statement))):
+                if isinstance(node, Atomic) or (
+                    isinstance(node, Load | Store) and node.index != Index("global_id")
+                ):
+                    names.discard(node.buffer)
+        return frozenset(names)
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        """The optional capabilities that a device needs for this program."""
+        needed = {"f64" for t in [b.type for b in self.buffers] + [s.type for s in self.scalars] if t is F64}
+        everything = list(statements(self.body))
+        needed |= features_of(*(root for statement in everything for root in expressions(statement)))
+        if any(isinstance(s, Atomic) and s.value.type.width == 64 for s in everything):
+            needed.add("atomics64")
+        return frozenset(needed)
+
+
+def children(node: Expr) -> tuple[Expr, ...]:
+    if isinstance(node, Apply):
+        return node.operands
+    return (node.index,) if isinstance(node, Load | Lookup) else ()
+
+
+def with_children(node: Expr, new: Iterable[Expr]) -> Expr:
+    match node:
+        case Apply(op):
+            return Apply(op, tuple(new))
+        case Load(buffer, t):
+            return Load(buffer, t, *new)
+        case Lookup(t, table):
+            return Lookup(t, table, *new)
+    return node
+
+
+def postorder(*roots: Expr) -> list[Expr]:
+    """Each distinct node once, operands first. Not recursive: Python code can build very deep chains."""
+    order: list[Expr] = []
+    seen: set[int] = set()
+    pending = [(root, False) for root in reversed(roots)]
+    while pending:
+        node, expanded = pending.pop()
+        if expanded:
+            order.append(node)
+        elif id(node) not in seen:
+            seen.add(id(node))
+            pending.append((node, True))
+            pending.extend([(child, False) for child in reversed(children(node))])
+    return order
+
+
+def features_of(*roots: Expr) -> frozenset[str]:
+    needed: set[str] = set()
+    for node in postorder(*roots):
+        if isinstance(node, Apply):
+            needed |= node.op.features
+        elif node.type is F64:
+            needed.add("f64")
+    return frozenset(needed)
+
+
+def expressions(statement: Statement) -> tuple[Expr, ...]:
+    """A statement's own expressions, without those of the blocks inside it."""
+    match statement:
+        case Let(value=value) | Assign(value=value) | If(condition=value) | Loop(count=value):
+            return (value,)
+        case Store(index=index, value=value) | Atomic(index=index, value=value):
+            return (index, value)
+    return ()
+
+
+def blocks(statement: Statement) -> dict[str, Block]:
+    if isinstance(statement, If):
+        return {"then": statement.then, "else": statement.otherwise}
+    return {"body": statement.body} if isinstance(statement, Loop) else {}
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        for inner in blocks(statement).values():
+            yield from statements(inner)
+
+
+def has_barrier(block: Block) -> bool:
+    return any(isinstance(statement, Barrier) for statement in statements(block))
+
+
+def nodes_in(block: Block) -> list[Expr]:
+    """Every expression node of a block and of the blocks inside it."""
+    return postorder(*(root for statement in statements(block) for root in expressions(statement)))

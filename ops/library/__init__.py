@@ -1,0 +1,1 @@
+"""The built-in ops, each with its oracle and its definition."""

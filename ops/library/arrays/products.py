@@ -1,0 +1,96 @@
+"""`gemm` and `conv2d`: each cell takes its products in order. A long chain goes on in a later pass."""
+
+from functools import cache
+from math import isqrt
+
+import numpy as np
+
+from conformance.ops.ir.builder import Kernel
+from conformance.ops.ir.nodes import Program
+from conformance.ops.ir.types import F32, U32, Array, Type
+from conformance.ops.ir.values import call
+from conformance.ops.library.arrays.passes import MAX_TILE, MIN_TILE, Passes, shared_out
+
+# Mesa ends loops silently after 65,535 turns, and a GPU that drives a display ends long kernels.
+_TILES_IN_A_PASS = 256
+_TAPS_IN_A_PASS = 4096
+
+
+def side_of(tile: int) -> int:
+    """Of a matrix's square tile: 1 to 16, and not always a power of two."""
+    return isqrt(tile // MIN_TILE)
+
+
+@cache
+def _gemm_kernel(t: Type) -> Program:
+    """A group makes one tile of the result. An empty `start` reads as +0."""
+    k = Kernel(f"gemm_{t}")
+    a, b, start, out = k.input("a", t), k.input("b", t), k.input("start", t), k.output("out", t)
+    m, depth, n, side = (k.scalar(name, U32) for name in ("m", "depth", "n", "side"))
+    longest = side_of(MAX_TILE)
+    a_tile, b_tile, cells = (k.shared(name, t, longest**2) for name in ("a_tile", "b_tile", "cells"))
+    down, across = k.let((m + side - 1) / side), k.let((n + side - 1) / side)
+    matrix = k.let(k.group_id / across / down)
+    top, left = k.let(k.group_id / across % down * side), k.let(k.group_id % across * side)
+
+    with shared_out(k, side * side, longest**2) as cell:
+        cells[cell] = start[(matrix * m + top + cell / side) * n + left + cell % side]
+    with k.loop((depth + side - 1) / side, bound=_TILES_IN_A_PASS) as turn:
+        # Past a matrix's edge these load its neighbours, which reach only cells that are never stored.
+        with shared_out(k, side * side, longest**2) as cell:
+            i, j = k.let(cell / side), k.let(cell % side)
+            a_tile[cell] = a[(matrix * m + top + i) * depth + turn * side + j]
+            b_tile[cell] = b[(matrix * depth + turn * side + i) * n + left + j]
+        k.barrier()
+        with shared_out(k, side * side, longest**2) as cell:
+            j, total = k.let(cell % side), k.local(t, cells[cell])
+            with k.loop((depth - turn * side).min(side), bound=longest) as step:
+                total.value = call("mul_add", a_tile[cell - j + step], b_tile[step * side + j], total.value)
+            cells[cell] = total.value
+        k.barrier()
+    with shared_out(k, side * side, longest**2) as cell:
+        i, j = k.let(top + cell / side), k.let(left + cell % side)
+        with k.when((i < m) & (j < n)):
+            out[(matrix * m + i) * n + j] = cells[cell]
+    return k.build()
+
+
+def gemm(t: Type, p: Passes, a: Array, b: Array) -> Array:
+    (count, m, depth), n, side = a.shape, b.shape[2], side_of(p.geometry.tile)
+    groups, reach = count * -(-m // side) * -(-n // side), side * _TILES_IN_A_PASS
+    out = np.zeros(0, t.dtype)
+    for first in range(0, max(depth, 1), reach):
+        inputs = {"a": a[:, :, first : first + reach], "b": b[:, first : first + reach], "start": out}
+        sizes = {"m": m, "depth": min(reach, depth - first), "n": n, "side": side}
+        out = p.on_groups(_gemm_kernel(t), groups, {"out": count * m * n}, **inputs, **sizes)["out"]
+    return out
+
+
+@cache
+def _conv2d_kernel() -> Program:
+    """A thread makes one cell. An empty `start` reads as +0."""
+    k = Kernel("conv2d_f32")
+    image, weights, start = (k.input(name, F32) for name in ("image", "weights", "start"))
+    out = k.output("out", F32)
+    h, w, p, q, first = (k.scalar(name, U32) for name in ("h", "w", "p", "q", "first"))
+    line, x = k.let(k.global_id / (w - q + 1)), k.global_id % (w - q + 1)
+    item = k.let(line / (h - p + 1))
+    corner = k.let((item * h + line % (h - p + 1)) * w + x)
+    total = k.local(F32, start[k.global_id])
+    with k.loop(p * q - first, bound=_TAPS_IN_A_PASS) as turn:
+        tap = k.let(first + turn)
+        pixel = image[corner + tap / q * w + tap % q]
+        total.value = call("mul_add", pixel, weights[item * p * q + tap], total.value)
+    out[k.global_id] = total.value
+    return k.build()
+
+
+def conv2d(passes: Passes, image: Array, weights: Array) -> Array:
+    (count, h, w), (_, p, q) = image.shape, weights.shape
+    cells = count * max(h - p + 1, 0) * max(w - q + 1, 0)
+    out = np.zeros(0, np.float32)
+    for first in range(0, p * q, _TAPS_IN_A_PASS):
+        inputs = {"image": image, "weights": weights, "start": out}
+        sizes = {"h": h, "w": w, "p": p, "q": q, "first": first}
+        out = passes.on_threads(_conv2d_kernel(), cells, {"out": cells}, **inputs, **sizes)["out"]
+    return out

@@ -1,0 +1,65 @@
+"""The array ops: each one's shapes, oracle and kernels."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from conformance.ops.ir.types import F32, FLOATS, INTEGERS, U32, Array, Type
+from conformance.ops.library.arrays import counting, exact_sum, normalising, products, trees
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.oracles import arrays as oracles
+
+# The name, its types, its signature, the oracle, the passes, and what else its shapes must keep to.
+_Entry = tuple[
+    str,
+    tuple[Type, ...],
+    str,
+    Callable[..., Array],
+    Callable[..., Array],
+    Callable[..., dict[str, int]] | None,
+]
+
+
+def _not_empty(x: Array) -> dict[str, int]:
+    if not x.shape[-1]:
+        raise ValueError("an empty row has no least or greatest element")
+    return {}
+
+
+def _windows(image: Array, weights: Array) -> dict[str, int]:
+    (h, w), (p, q) = image.shape[-2:], weights.shape[-2:]
+    if not p * q:
+        raise ValueError("the filter is empty")
+    return {"h-p+1": max(h - p + 1, 0), "w-q+1": max(w - q + 1, 0)}
+
+
+def _bins(x: Array, bins: Array) -> dict[str, int]:
+    if bins.ndim:
+        raise ValueError("the number of bins is one number for the whole batch")
+    return {"bins": int(bins)}
+
+
+def _array_ops() -> Iterator[ArrayOp]:
+    every, single = (*INTEGERS, *FLOATS), (F32,)
+    table: list[_Entry] = [
+        ("sum", every, "n ->", oracles.sum_rows, trees.sum_rows, None),
+        ("prefix_sum", every, "n -> n", oracles.prefix_sum, trees.prefix_sum, None),
+        ("dot", FLOATS, "n, n ->", oracles.dot, trees.dot, None),
+        ("sum_exact", single, "n ->", oracles.sum_exact, exact_sum.sum_exact, None),
+        ("reduce_min", every, "n ->", oracles.reduce_min, trees.reduce_min, _not_empty),
+        ("reduce_max", every, "n ->", oracles.reduce_max, trees.reduce_max, _not_empty),
+        ("argmax", every, "n ->", oracles.argmax, trees.argmax, _not_empty),
+        ("gemm", FLOATS, "m k, k n -> m n", oracles.gemm, products.gemm, None),
+        ("conv2d", single, "h w, p q -> h-p+1 w-q+1", oracles.conv2d, products.conv2d, _windows),
+        ("softmax", single, "n -> n", oracles.softmax, normalising.softmax, None),
+        ("rms_norm", single, "n, -> n", oracles.rms_norm, normalising.rms_norm, None),
+        ("histogram", (U32,), "n, -> bins", oracles.histogram, counting.histogram, _bins),
+        ("philox4x32_10", (U32,), "4, 2 -> 4", oracles.philox, counting.philox, None),
+    ]
+    for name, types, signature, oracle, passes, derived in table:
+        for t in types:
+            operands, result = (t,) * (signature.count(",") + 1), U32 if name == "argmax" else t
+            typed = partial(passes, t) if len(types) > 1 else passes
+            yield ArrayOp(f"{name}.{t}", operands, result, signature, oracle, typed, derived)
+
+
+ARRAY_OPS = {op.id: op for op in _array_ops()}

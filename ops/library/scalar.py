@@ -1,0 +1,53 @@
+"""An op on single elements, as the checks see it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from conformance.ops.inputs.batch import Batch
+from conformance.ops.inputs.randomness import Stream
+from conformance.ops.inputs.scalars import operands_for
+from conformance.ops.ir.evaluate import ApplyOp
+from conformance.ops.ir.formula import Pack, kernel_name, plain
+from conformance.ops.ir.nodes import Op, Program
+from conformance.ops.ir.types import Array
+from conformance.ops.library.arrays.passes import Geometry
+from conformance.ops.library.protocol import DEFAULT_CASES, Variation
+
+_BLOCK = DEFAULT_CASES  # cases in memory at once
+_VARIED_CASES = 4099  # a prime, so the last group is partly idle
+_GROUP_SIZES = (1, 24, 256)  # beside the default; drivers compile the kernel again for each
+_SHORTER_LENGTHS = (1, 63, 1024)
+
+
+class ScalarOp(Op):
+    """An op of the IR, with the methods of `AnyOp`."""
+
+    @property
+    def spelled_types(self) -> list[str]:
+        return [t.name for t in (*self.operands, self.result)]
+
+    @cached_property
+    def programs(self) -> tuple[Program, ...]:
+        return (Pack([plain(self)], kernel_name(self.id)).program,)
+
+    def compute(self, operands: Sequence[Array], apply: ApplyOp) -> Array:
+        return apply(self, *operands)
+
+    def parity_batches(self, seed: int, cases: int) -> Iterator[Batch]:
+        for block, start in enumerate(range(0, cases, _BLOCK)):
+            yield Batch(operands_for(self.operands, seed, min(_BLOCK, cases - start), block))
+
+    def soak_batch(self, seed: int, cycle: int, cases: int) -> Batch:
+        count = 1 + int(Stream("soak", seed, cycle).below(1, cases)[0])
+        return Batch(operands_for(self.operands, seed, count, cycle))
+
+    def variations(
+        self, seed: int, cases: int, usual: Geometry, is_steady: bool
+    ) -> tuple[Batch, list[Variation]]:
+        return Batch(operands_for(self.operands, seed, min(cases, _VARIED_CASES))), [
+            *[Variation("repeat", usual)] * 2,
+            *(Variation("group-size", replace(usual, group_size=size)) for size in _GROUP_SIZES),
+            # From the end, so that each case also falls to another thread.
+            *(Variation("length", usual, slice(-length, None)) for length in _SHORTER_LENGTHS),
+        ]

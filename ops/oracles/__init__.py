@@ -1,0 +1,1 @@
+"""Ways to compute an op that share nothing with its definition."""

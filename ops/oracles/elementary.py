@@ -1,0 +1,109 @@
+"""The right answers, sharing no constant and no step with the definitions.
+
+NumPy's f64 function gives an estimate. Where all that lies within `ERROR_BOUND` of it rounds to one
+f32, that is the answer. MPFR decides the rest.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf, nan
+from typing import Any
+
+import numpy as np
+
+from conformance.ops.ir.types import Array, bits_of
+
+# Relative, and at least 4,096 places of an f64. Math libraries stay within a few.
+ERROR_BOUND = 2.0**-40
+
+# Both exponentials are monotonic, and round to 0 or infinity well inside this. Past it NumPy is slow.
+_SATURATED = 200.0
+_AT_ONCE = 1 << 13  # larger temporaries leave the cache, and the allocator maps each one afresh
+
+_ROW = 64
+
+
+def _by_angle_sums(wave: Callable[[Array], Array], slope: Callable[[Array], Array], x: Array) -> Array:
+    """`wave(x)`. Huge arguments are slow, so evenly spaced ones go by the formula for a sum of angles."""
+    low, high = x.min(), x.max()
+    differences_are_exact = high < 2 * low or low > 2 * high
+    if len(x) % _ROW or not differences_are_exact:
+        return wave(x)
+    starts = x[::_ROW, np.newaxis]
+    steps = x.reshape(-1, _ROW) - starts
+    if (steps != steps[0]).any():
+        return wave(x)
+    estimate: Array = (wave(starts) * np.cos(steps[0]) + slope(starts) * np.sin(steps[0])).ravel()
+    small = np.abs(estimate) < 2.0**-7  # the sum is off by up to 2^-48, however small it is
+    estimate[small] = wave(x[small])
+    return estimate
+
+
+ESTIMATES: dict[str, Callable[[Array], Array]] = {
+    "exp": lambda x: np.exp(x.clip(-_SATURATED, _SATURATED)),
+    "exp2": lambda x: np.exp2(x.clip(-_SATURATED, _SATURATED)),
+    "log": np.log,
+    "log2": np.log2,
+    "sin": partial(_by_angle_sums, np.sin, np.cos),
+    "cos": partial(_by_angle_sums, np.cos, lambda x: -np.sin(x)),
+    "tanh": np.tanh,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+}
+
+
+Shortcut = tuple[float, float, float | None]  # from, to, and the answer between them; None is the input
+
+# An f32's nearest rounding boundary is at least 2^-25 of it away. Up to 2^-26, e^x and 2^x are nearer than
+# that to 1. Up to 2^-13, sin x and tanh x are within x^2/3 of x, and cos x within x^2/2 of 1.
+_EXPONENTIAL: list[Shortcut] = [(-inf, -150, 0), (-(2.0**-26), 2.0**-26, 1), (128, inf, inf)]
+_NEGATIVE: list[Shortcut] = [(-inf, -(2.0**-149), nan)]
+_TINY = (-(2.0**-13), 2.0**-13)
+SHORTCUTS: dict[str, list[Shortcut]] = {
+    "exp": _EXPONENTIAL,
+    "exp2": _EXPONENTIAL,
+    "log": _NEGATIVE,
+    "log2": _NEGATIVE,
+    "sin": [(*_TINY, None)],
+    "cos": [(*_TINY, 1)],
+    "tanh": [(-inf, -10, -1), (*_TINY, None), (10, inf, 1)],  # 1 - tanh 10 is under 2^-27
+    "rsqrt": _NEGATIVE,
+}
+
+
+def correctly_rounded(name: str, x: Array) -> Array:
+    least, greatest = x.min(initial=inf), x.max(initial=-inf)
+    for low, high, answer in SHORTCUTS[name]:
+        if low <= least and greatest <= high:  # as in most blocks of consecutive inputs
+            return x.copy() if answer is None else np.full_like(x, answer)
+    result, doubtful = rounded_estimate(name, x.ravel())
+    if doubtful.any():
+        result[doubtful] = by_mpfr(name, x.ravel()[doubtful])
+    return result.reshape(x.shape)
+
+
+def rounded_estimate(name: str, x: Array) -> tuple[Array, Array]:
+    """The estimate as an f32, and where its error could have changed that."""
+    inner, outer = np.empty_like(x), np.empty_like(x)
+    for start in range(0, len(x), _AT_ONCE):
+        part = slice(start, start + _AT_ONCE)
+        estimate = ESTIMATES[name](x[part].astype(np.float64))
+        inner[part], outer[part] = estimate * (1 - ERROR_BOUND), estimate * (1 + ERROR_BOUND)
+    return inner, bits_of(inner) != bits_of(outer)
+
+
+def by_mpfr(name: str, x: Array) -> Array:
+    """Rounded once, by MPFR, to f32's precision and range. Slow."""
+    import gmpy2
+
+    with gmpy2.ieee(32):
+        return np.array([float(mpfr_value(name, value)) for value in x.tolist()], np.float32)
+
+
+def mpfr_value(name: str, value: float) -> Any:
+    """Rounded as gmpy2's current context says."""
+    import gmpy2
+
+    x = gmpy2.mpfr(value)
+    if name == "rsqrt":
+        return gmpy2.rec_sqrt(x) if value else 1 / x  # at -0 MPFR has +inf, and IEEE 754 has -inf
+    return getattr(gmpy2, name)(x)
