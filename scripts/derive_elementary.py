@@ -82,8 +82,9 @@ def interpolate(fit: Fit, stretch: float) -> tuple[float, ...]:
 
 def misrounded(polynomial: tuple[float, ...], cases: Vectors) -> int:
     body = expr_of(DEFINITIONS[cases.op.name](variable("a", F32), polynomial))
-    actual = evaluate(body, {"a": cases.operands[0]})
-    return int(np.count_nonzero(bits_of(actual) != bits_of(cases.expected)))
+    ((_, (x,), expected),) = cases.batches
+    actual = evaluate(body, {"a": x})
+    return int(np.count_nonzero(bits_of(actual) != bits_of(expected)))
 
 
 def first_right_polynomial(fit: Fit, cases: Vectors) -> tuple[float, ...]:

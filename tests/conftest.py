@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import distributions
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from hypothesis import HealthCheck, settings
 import conformance
 
 ROOT = Path(__file__).parent.parent
+STANDIN = ROOT / "tests/support/standin_libcuda.c"
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -26,6 +29,23 @@ def one_driver(tmp_path_factory):
         if any(distributions(name="intel-opencl-rt")):
             patch.setenv("OPENCL_VENDOR_PATH", str(tmp_path_factory.mktemp("vendors")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps kernels and journals out of the user's cache. PoCL's own stays shared, for speed."""
+    shared = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", f"{shared}/pocl/kcache"))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def journals(tmp_path, monkeypatch):
+    """The folder of this test's own journals."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return tmp_path / "conformance" / "sweeps"
 
 
 @pytest.fixture(scope="session")
@@ -93,6 +113,49 @@ def double(default_library, tmp_path):
         return str(library)
 
     return built
+
+
+@pytest.fixture(scope="session")
+def standin(tmp_path_factory):
+    """PyCUDA links against many more names than it will call. Each of those aborts."""
+    folder, names = tmp_path_factory.mktemp("standin"), set()
+    if spec := find_spec("pycuda"):
+        (extension,) = Path(spec.origin).parent.glob("_driver*.so")
+        names = {name.decode() for name in re.findall(rb"(?<=\0)cu[A-Z]\w+(?=\0)", extension.read_bytes())}
+    unused = sorted(names - set(re.findall(r"int (cu\w+)\(", STANDIN.read_text())))
+    (folder / "rest.c").write_text("".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in unused))
+    command = [
+        "cc",
+        "-shared",
+        "-fPIC",
+        "-Wl,-soname,libcuda.so.1",
+        "-o",
+        "libcuda.so.1",
+        STANDIN,
+        "rest.c",
+        "-ldl",
+    ]
+    subprocess.run(command, cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def log(standin, tmp_path, monkeypatch):
+    """Puts the stand-in before any real driver, for the workers of this test, and reads its log."""
+    path = tmp_path / "standin.log"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(standin), prepend=":")
+    for name, value in {"LOG": path, "DEVICES": "90", "VERSION": 99000}.items():
+        monkeypatch.setenv(f"STANDIN_{name}", str(value))
+    return lambda: path.read_text().splitlines()
+
+
+@pytest.fixture(scope="session")
+def app():
+    """The command line in this process, with every command."""
+    from conformance import cli
+
+    cli.add_commands()
+    return cli.app
 
 
 class Outcome(subprocess.CompletedProcess):

@@ -74,7 +74,7 @@ class RunPlan(Plan):
             request.laws.check_against(
                 self.ops, (law.name for op in self.ops for law in request.library.laws_of(op))
             )
-            self.corpus = load_corpus(request.paths) if "vectors" in self._rows else Corpus()
+            self.corpus = load_corpus(request.paths) if {*REPLAY} & {*self._rows} else Corpus()
         super().__init__(request)
         self.check_names = list(dict.fromkeys(CHECKS[row].name for row in self._rows))
         self.needs_a_device = request.command == "run"
@@ -129,7 +129,9 @@ class RunPlan(Plan):
         bundles: dict[Hashable, Bundle] = {}
         counts, ops = Counter[tuple[str, str]](), self.request.library.ops
         # Ops with the same operand types share their inputs, which are kept only for a while.
-        for (row, target), tasks in sorted(by_target.items(), key=lambda item: self._types_of(*item[0])):
+        kinds = list(dict.fromkeys(self._types_of(*key) for key in by_target))
+        for row, target in sorted(by_target, key=lambda key: kinds.index(self._types_of(*key))):
+            tasks = by_target[row, target]
             group, is_packed = self._group_of(row, target)
             key = (row, group, counts[row, group] // _OPS_IN_A_BUNDLE) if is_packed else (row, target)
             counts[row, group] += 1

@@ -118,13 +118,17 @@ def report_of(
     results = [*_broken_drivers(plan, selection), *findings.results]
     unchecked = [*_unchecked(plan, selection, results), *findings.unchecked]
     devices = {backend.id: backend.device for backend in selection.backends}
+    places = {name: place for place, name in enumerate(devices)}
     return build_report(
         plan.request.command,
         plan.settings(),
         replace(findings, results=results, unchecked=unchecked),
         devices,
         selection.missing,
-        sorted(receipts, key=lambda receipt: ([*devices].index(receipt.asked), repr(receipt.ran))),
+        sorted(
+            receipts,
+            key=lambda receipt: (places.get(receipt.asked, len(places)), receipt.asked, repr(receipt.ran)),
+        ),
     )
 
 

@@ -1,13 +1,7 @@
 """Both real bindings against a stand-in for NVIDIA's driver. This tests the launchers, and no arithmetic."""
 
-import re
-import subprocess
-from importlib.util import find_spec
-from pathlib import Path
-
 import numpy as np
 import pytest
-from conftest import ROOT
 
 import conformance
 from conformance import BackendUnavailable, DeviceError, Kernel, bf16, boolean, execute, u32, u64
@@ -15,46 +9,10 @@ from conformance.backends.cuda.nvrtc import nvrtc_version
 from conformance.backends.interface import Options
 from conformance.backends.selection import open_backends
 
-STANDIN = ROOT / "tests/support/standin_libcuda.c"
-
 
 @pytest.fixture(params=["cuda", pytest.param("pycuda", marks=pytest.mark.pycuda)])
 def binding(request):
     return request.param
-
-
-@pytest.fixture(scope="session")
-def library(tmp_path_factory):
-    """PyCUDA links against many more names than it will call. Each of those aborts."""
-    folder, names = tmp_path_factory.mktemp("standin"), set()
-    if spec := find_spec("pycuda"):
-        (extension,) = Path(spec.origin).parent.glob("_driver*.so")
-        names = {name.decode() for name in re.findall(rb"(?<=\0)cu[A-Z]\w+(?=\0)", extension.read_bytes())}
-    unused = sorted(names - set(re.findall(r"int (cu\w+)\(", STANDIN.read_text())))
-    (folder / "rest.c").write_text("".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in unused))
-    command = [
-        "cc",
-        "-shared",
-        "-fPIC",
-        "-Wl,-soname,libcuda.so.1",
-        "-o",
-        "libcuda.so.1",
-        STANDIN,
-        "rest.c",
-        "-ldl",
-    ]
-    subprocess.run(command, cwd=folder, check=True)
-    return folder
-
-
-@pytest.fixture
-def log(library, tmp_path, monkeypatch):
-    """Puts the stand-in before any real driver, for the workers of this test, and reads its log."""
-    path = tmp_path / "standin.log"
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(library), prepend=":")
-    for name, value in {"LOG": path, "DEVICES": "90", "VERSION": 99000}.items():
-        monkeypatch.setenv(f"STANDIN_{name}", str(value))
-    return lambda: path.read_text().splitlines()
 
 
 def add(backend, count=100):

@@ -180,7 +180,8 @@ def test_one_cause_is_one_message_even_when_verbose(cli, double):
 
 
 def test_a_log_gets_a_line_now_and_then():
-    script = "from conformance import cli, views; views.progress.SECONDS_BETWEEN_LINES = 0.05; cli.main()"
+    script = "from conformance import cli; from conformance.report.views import progress\n"
+    script += "progress.SECONDS_BETWEEN_LINES = 0.05; cli.main()"
     command = [sys.executable, "-c", script, "run", "--backend", "opencl:0", "--op", "add.*", "--json"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (json.loads(done.stdout)["verdict"], " s: opencl:0 " in done.stderr) == ("pass", True)

@@ -10,17 +10,12 @@ from xml.etree import ElementTree
 
 import pytest
 from conftest import ROOT
-from lying_driver import lying_backend, report_from
+from lying_driver import lying_backend
+from plans import report_from
 from rich.console import Console
 
 import conformance
 from conformance.backends.opencl import discovery as opencl
-from conformance.checks.determinism import check_determinism
-from conformance.checks.laws import check_laws
-from conformance.checks.literals import check_literals
-from conformance.checks.parity import check_parity
-from conformance.checks.replay import check_pin
-from conformance.checks.rewrites import check_rewrites
 from conformance.ops.ir.vocabulary import OPS
 from conformance.report.views.junit import to_junit
 from conformance.report.views.terminal import print_report
@@ -47,7 +42,7 @@ def results_of(check, *ops, cases=2048, **behaviour):
     ],
 )
 def test_a_driver_that_gives_no_answer_gets_an_error(lie, reason, words):
-    (result,) = results_of(check_parity, "add.u32", lie=lie)
+    (result,) = results_of("parity", "add.u32", lie=lie)
     assert (result.status, result.reason, result.cases) == ("error", reason, 0)
     assert words in result.message
     assert result.reproduce.endswith("run --backend opencl:0 --op add.u32 --cases 2048")
@@ -55,12 +50,12 @@ def test_a_driver_that_gives_no_answer_gets_an_error(lie, reason, words):
 
 @pytest.mark.parametrize("lie", ["crash", "no-build"])
 def test_one_bad_op_does_not_take_its_neighbours_with_it(lie):
-    results = results_of(check_parity, "popcount.u32", "clz.u32", "shl.u32", lie=lie, when=["popcount"])
+    results = results_of("parity", "popcount.u32", "clz.u32", "shl.u32", lie=lie, when=["popcount"])
     assert [result.status for result in results] == ["error", "pass", "pass"]
 
 
 def test_a_fault_of_the_shared_kernel_alone_still_fails_and_reproduces_with_all_its_ops():
-    first, second = results_of(check_parity, "popcount.u32", "clz.u32", lie="no-build", when=["which"])
+    first, second = results_of("parity", "popcount.u32", "clz.u32", lie="no-build", when=["which"])
     assert (first.status, second.status) == ("error", "pass")
     assert "passed when built alone" in first.message
     assert "--op popcount.u32 --op clz.u32" in first.reproduce
@@ -72,14 +67,14 @@ def test_a_hang_is_cut_off_and_the_next_op_runs():
             conformance.apply("clz.u32", 1, backend=backend) == 31
         )  # so that the limit need not cover a build
         object.__setattr__(backend._options, "timeout", 3)
-        (result,) = report_from(backend, "popcount.u32", checks=(check_parity,)).results
+        (result,) = report_from(backend, "popcount.u32", checks=("parity",)).results
         object.__setattr__(backend._options, "timeout", 60)
         assert (result.status, result.reason) == ("error", "hang")
         assert conformance.apply("clz.u32", 2, backend=backend) == 30
 
 
 def test_a_driver_that_dies_on_everything_is_not_started_for_every_op():
-    results = results_of(check_parity, "*.u32", lie="crash")
+    results = results_of("parity", "*.u32", lie="crash")
     assert {(result.status, result.reason) for result in results} == {("error", "crash")}
     assert "even on a trivial kernel" in results[-1].message
 
@@ -89,7 +84,7 @@ def test_a_driver_that_crashes_as_it_starts_is_a_finding(monkeypatch):
 
     def crashing_spec(*arguments):
         spec = real_spec(*arguments)
-        return type(spec)("lying_driver:LyingDriver", spec.dialect, {"lie": "crash-at-start"})
+        return type(spec)("lying_driver:LyingDriver", {"lie": "crash-at-start"})
 
     monkeypatch.setattr(opencl, "driver_spec", crashing_spec)
     report = conformance.run(backends=["opencl:0"], ops="not.bool")
@@ -110,14 +105,14 @@ def test_a_device_without_f64_is_unsupported_there_and_judged_elsewhere():
     assert ElementTree.fromstring(to_junit(report)).get("errors") == "1"
 
 
-@pytest.mark.parametrize("check", [check_parity, check_literals, check_rewrites, check_laws, check_pin])
+@pytest.mark.parametrize("check", ["parity", "literals", "rewrites", "law", "pinned"])
 def test_one_flipped_bit_fails_each_check(check):
     assert {result.status for result in results_of(check, "div.u32")} == {"pass"}
     assert "fail" in {result.status for result in results_of(check, "div.u32", lie="flip")}
 
 
 def test_every_block_of_a_long_run_is_compared():
-    (result,) = results_of(check_parity, "not.u32", cases=300_000, lie="flip-last")
+    (result,) = results_of("parity", "not.u32", cases=300_000, lie="flip-last")
     assert (result.cases, result.mismatches) == (300_000, 3)
     assert result.digest != result.expected_digest
 
@@ -127,14 +122,14 @@ def test_every_block_of_a_long_run_is_compared():
     [("flip-second-run", "repeat"), ("flip-in-groups-of-24", "group-size"), ("flip-short", "length")],
 )
 def test_determinism_names_what_changed_the_bytes(lie, diagnosis):
-    (result,) = results_of(check_determinism, "add.u32", lie=lie)
+    (result,) = results_of("determinism", "add.u32", lie=lie)
     assert (result.status, result.diagnosis, result.mismatches) == ("fail", diagnosis, 1)
 
 
 def test_a_wrong_constant_is_seen_by_the_literals_alone():
     folds_wrongly = {"edit": ("as_float(0x80000000u)", "0.0f")}
-    assert results_of(check_parity, "add.f32", **folds_wrongly)[0].status == "pass"
-    (result,) = results_of(check_literals, "add.f32", **folds_wrongly)
+    assert results_of("parity", "add.f32", **folds_wrongly)[0].status == "pass"
+    (result,) = results_of("literals", "add.f32", **folds_wrongly)
     assert (result.status, result.diagnosis) == ("fail", "sign-of-zero")
     assert "literal" in result.example.where
 
@@ -153,12 +148,12 @@ def test_a_wrong_constant_is_seen_by_the_literals_alone():
     ],
 )
 def test_a_fault_planted_in_the_kernel_is_named(op, edit, diagnosis):
-    (result,) = results_of(check_parity, op, cases=20_000, edit=edit)
+    (result,) = results_of("parity", op, cases=20_000, edit=edit)
     assert (result.status, result.diagnosis) == ("fail", diagnosis)
 
 
 def test_the_simplest_wrong_input_is_shown():
-    (result,) = results_of(check_parity, "add.u32", cases=20_000, edit=("v_0 + v_1", "v_0 | v_1"))
+    (result,) = results_of("parity", "add.u32", cases=20_000, edit=("v_0 + v_1", "v_0 | v_1"))
     example = result.example
     assert [number.decimal for number in example.operands] == ["1", "1"]
     assert (example.expected.hex, example.actual.hex) == ("0x00000002", "0x00000001")
@@ -172,7 +167,7 @@ def test_the_reference_is_checked_too(monkeypatch):
 
 def test_a_drivers_text_stays_text():
     with lying_backend(lie="no-build", claims={"name": "\x1b]0;x\x07[red]<b>"}) as backend:
-        report = report_from(backend, "add.u32", checks=(check_parity,))
+        report = report_from(backend, "add.u32", checks=("parity",))
     console = Console(record=True, quiet=False, color_system=None)
     print_report(console, report, verbose=True)
     printed = console.export_text()
@@ -192,7 +187,8 @@ def is_running(pid):
 def test_a_hung_worker_does_not_outlive_the_harness(ending):
     script = """
 import signal
-from lying_driver import lying_backend, report_from
+from lying_driver import lying_backend
+from plans import report_from
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with lying_backend(lie="hang", timeout=3000) as backend:
     print(backend._process._process.pid, flush=True)

@@ -27,12 +27,14 @@ def run(kernel, *arguments, groups=2):
     """The outputs, and the arguments of each launch."""
     launches = []
 
-    def launch(built, memory, given, group_count, group_size):
-        assert (group_count, group_size) == (groups, 7)
+    def launch(built, memory, given, grid):
+        assert grid.counts == (groups, 7)
         launches.append(given)
         built(memory, *given)
 
-    outputs = guards.run_guarded(SimpleNamespace(launch=launch), kernel, Dispatch(arguments, groups, 7))
+    outputs = guards.run_guarded(
+        SimpleNamespace(launch=launch), kernel, Dispatch(arguments, Grid((groups,), (7,)))
+    )
     return {name: (values.dtype, values.tolist()) for name, values in outputs.items()}, launches
 
 
@@ -121,10 +123,10 @@ def test_a_true_value_that_equals_the_poison_is_kept(monkeypatch):
 def test_a_users_kernel_keeps_the_poison_that_its_caller_chose():
     grid, seen = Grid((3,), (1,)), []
 
-    def launch_grid(kernel, memory, arguments, grid):
+    def launch(kernel, memory, arguments, grid):
         seen.append((kernel, grid))
         words(memory, arguments[0])[0] = 4
 
-    driver = SimpleNamespace(launch_grid=launch_grid)
-    outputs = guards.run_on_grid(driver, "built", GridDispatch([OUT], grid, 0x11))
+    driver = SimpleNamespace(launch=launch)
+    outputs = guards.run_guarded(driver, "built", Dispatch([OUT], grid, 0x11))
     assert (outputs["out"].tolist(), seen) == ([4, 0x11111111, 0x11111111], [("built", grid)])

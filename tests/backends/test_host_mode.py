@@ -55,8 +55,8 @@ def test_no_ops_code_depends_on_the_hosts_mode(tmp_path):
     """With no cached bytecode, so that Python folds the constants in that mode too."""
     script = """
 import conformance, xxhash
-from conformance.ops.ir.vocabulary import ARRAY_OPS, OPS
-for op in [*OPS, *ARRAY_OPS]:
+from conformance.ops.library.table import ALL_OPS
+for op in ALL_OPS:
     print(op, xxhash.xxh3_64_hexdigest(conformance.lower(op, "opencl").encode()))
 """
     setting = "import numpy" + SETTING.format(WORD, FLUSH | UPWARD)

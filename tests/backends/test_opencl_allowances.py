@@ -1,6 +1,7 @@
 """Drivers that do what OpenCL allows and CPU drivers never do, as played by driver_double.c."""
 
 import pytest
+from plans import reported
 
 import conformance
 from conformance.backends.interface import Options
@@ -30,7 +31,7 @@ def test_kernels_may_take_smaller_groups_than_their_device(double, behaviour):
     notes = [r.message for r in report.results if (r.check, r.op) == ("determinism", "not.u32")]
     assert (report.verdict, "in place of 256" in notes[0]) == ("pass", True)
     options = Options(icds=(library,))
-    assert conduct_sweep(SweepRequest("sweep", ops=("not.u32",), inputs=range(5, 999), options=options), None)
+    assert reported(SweepRequest("sweep", ops=("not.u32",), inputs=range(5, 999), options=options))
 
 
 def test_such_a_device_earns_a_certificate_beside_a_broken_driver(cli, double, tmp_path):

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 from conftest import ROOT
-from test_packaging import pip
+from installing import pip
+from plans import reported
 
 import conformance
 from conformance.backends.interface import Options
@@ -64,7 +65,7 @@ def test_the_example_fails_when_loosened_and_refuses_a_switch_that_it_lacks(decl
 @pytest.mark.parametrize("asked", [{"loosen": ("fma",)}, {"optimise": False}])
 def test_a_plug_in_that_takes_a_switch_and_builds_strictly_does_not_run(declare, asked):
     declare("broken", "deaf = plugin_drivers:IgnoresItsSwitches")
-    report = conduct(Request("replay", ("deaf",), ("add.u32",), options=Options(**asked)))
+    report = reported(Request("replay", ("deaf",), ("add.u32",), options=Options(**asked)))
     assert (report.verdict, report.backends) == ("fail", {})
     assert "its device's flags lack" in report.results[0].message
 

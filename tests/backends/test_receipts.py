@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 import pytest
 import typer.main
-from lying_driver import lying_backend, report_from
+from lying_driver import lying_backend
+from plans import report_from, reported
 
 import conformance
 from conformance.backends.interface import Options
@@ -16,19 +17,15 @@ from conformance.backends.option_table import OPTIONS
 from conformance.backends.receipts import discrepancies
 from conformance.backends.selection import open_backends
 from conformance.backends.worker.backend import WorkerBackend
-from conformance.checks.parity import check_parity
-from conformance.cli import app
-from conformance.cli.commands import Command
-from conformance.engine.plan import Plan
 from conformance.engine.request import Request
 from conformance.support.errors import DeviceError, UsageError
 
-PARITY = (check_parity,)
+PARITY = ("parity",)
 
 
 def parity(selector, options, op="add.u32"):
     request = Request("run", (selector,), (op,), cases=64, options=options)
-    return conduct(request, plan=Plan(request, Command(PARITY)))
+    return reported(request, *PARITY)
 
 
 def relabelled(opencl, **behaviour):
@@ -84,9 +81,9 @@ def test_a_receipt_is_held_to_what_was_asked(opencl, labels, asked_kind, cause):
 @pytest.mark.parametrize(("after", "statuses"), [(0, ["error"] * 3), (1, ["pass", "error", "error"])])
 def test_right_bytes_from_another_device_do_not_pass(opencl, after, statuses):
     with relabelled(opencl, labels={"kind": "emulated"}, after=after) as backend:
-        report = report_from(backend, "add.u32", checks=PARITY * 3, cases=64)
-    assert [result.status for result in report.results] == statuses
-    assert (report.verdict, report.results[-1].reason) == ("fail", "device-mismatch")
+        reports = [report_from(backend, "add.u32", checks=PARITY, cases=64) for _ in statuses]
+    assert [result.status for report in reports for result in report.results] == statuses
+    assert (reports[-1].verdict, reports[-1].results[-1].reason) == ("fail", "device-mismatch")
 
 
 def test_each_refusal_has_its_reason(tmp_path, monkeypatch):
@@ -112,7 +109,7 @@ def test_each_refusal_has_its_reason(tmp_path, monkeypatch):
     assert reasons("opencl:0") == ["no-driver"]
 
 
-def test_the_table_is_the_options_and_every_command_spells_them_alike():
+def test_the_table_is_the_options_and_every_command_spells_them_alike(app):
     assert {field.name: field.default for field in fields(Options)} == {
         n: r.default for n, r in OPTIONS.items()
     }

@@ -4,26 +4,18 @@ from dataclasses import replace
 
 import pytest
 from lying_driver import lying_backend
+from plans import reported, results_of
 
 import conformance
 from conformance import UsageError
-from conformance.backends.selection import Selection
-from conformance.checks.laws import check_laws, try_law
-from conformance.checks.replay import check_pin
+from conformance.checks.laws import try_law
 from conformance.corpus.vectors import parse_vectors
-from conformance.engine.plan import Plan
 from conformance.engine.request import Request
 from conformance.laws.arrays.declared import array_laws
 from conformance.laws.defendants.array_faults import FAULTS, array_defendants
 from conformance.ops.library.arrays.table import ARRAY_OPS
 
 ALL = tuple(ARRAY_OPS)
-
-
-def results_of(backend, check, *ops):
-    plan = Plan(Request("run", (backend.id,), ops, cases=2048))
-    plan.command = replace(plan.command, arrays_on_each_backend=(check,), on_the_host=())
-    return conduct_on(plan, Selection([backend], named=True)).results
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +43,7 @@ def test_each_fault_is_caught_and_each_op_has_several(report):
 )
 def test_each_law_can_fail(op):
     def fails(law, defendant):
-        return try_law(law, lambda _, *xs: defendant(*xs), law.inputs(0))["status"] == "fail"
+        return try_law(law, lambda _, *xs: defendant(*xs), law.inputs(0)).status == "fail"
 
     def counts_up(*operands):
         result = op(*operands)
@@ -70,12 +62,12 @@ def test_each_law_can_fail(op):
 )
 def test_a_loosened_build_is_named(loosen, ops):
     with conformance.open_backend("opencl:0", loosen=loosen) as backend:
-        results = results_of(backend, check_array_parity, *ops)
+        results = results_of(backend, "parity", *ops)
     assert [(r.status, r.diagnosis) for r in results] == [("fail", loosen)] * len(ops)
     assert all(f"--op {r.op}" in r.reproduce and "the pattern" in r.example.where for r in results)
 
 
-def test_fusing_the_other_product_is_named_too():
+def test_fusing_the_other_product_is_named_too(tmp_path):
     with lying_backend(edit=("FP_CONTRACT OFF", "FP_CONTRACT ON")) as backend:
         dispatch = backend._dispatch
 
@@ -84,16 +76,12 @@ def test_fusing_the_other_product_is_named_too():
             return dispatch(program, replace(launch, inputs={**launch.inputs, **pairs}))
 
         backend._dispatch = swapped
-        plan = Plan(Request("replay", ops=("dot.f32",)))
-        line = "dot.f32 [1 0xbeaaaaab] [0.25 0.75] -> 0"
-        plan.corpus = replace(
-            plan.corpus, array_vectors=parse_vectors(line, "x"), programs=[], built_in=False
-        )
-        (result,) = conduct_on(plan, Selection([backend], named=True)).results
+        (path := tmp_path / "x.vec").write_text("dot.f32 [1 0xbeaaaaab] [0.25 0.75] -> 0")
+        (result,) = reported(Request("replay", paths=(path,)), on=backend).results
     assert (result.diagnosis, result.example.actual.hex) == ("fma", "0xb2000000")
 
 
-@pytest.mark.parametrize("check", [check_array_parity, check_laws, check_pin])
+@pytest.mark.parametrize("check", ["parity", "law", "pinned"])
 def test_a_wrong_byte_is_found(check):
     with lying_backend(lie="flip") as backend:
         assert "fail" in {result.status for result in results_of(backend, check, "conv2d.f32")}
@@ -110,7 +98,7 @@ def test_a_wrong_byte_is_found(check):
 )
 def test_determinism_names_what_changed_the_bytes(behaviour, diagnosis):
     with lying_backend(**behaviour) as backend:
-        (result,) = results_of(backend, check_array_determinism, "histogram.u32")
+        (result,) = results_of(backend, "determinism", "histogram.u32")
     assert (result.status, result.diagnosis) == ("fail", diagnosis)
 
 
@@ -118,7 +106,7 @@ def test_a_kernel_that_crashes_is_tried_once_and_spares_the_others():
     with lying_backend(lie="crash", when=["k_sum_u32"]) as backend:
         tried, dispatch = [], backend._dispatch
         backend._dispatch = lambda program, launch: tried.append(program.name) or dispatch(program, launch)
-        results = results_of(backend, check_pin, "sum.?32", "philox*")
+        results = results_of(backend, "pinned", "sum.?32", "philox*")
     assert tried.count("sum_u32") == 1
     assert [r.reason for r in results] == ["crash", "crash", None, None]
     assert results[1].reproduce.endswith("run --backend opencl:0 --op sum.u32 --cases 2048")
@@ -126,7 +114,7 @@ def test_a_kernel_that_crashes_is_tried_once_and_spares_the_others():
 
 def test_a_device_without_f64_does_not_pass():
     with lying_backend(claims={"features": ()}) as backend:
-        assert [r.status for r in results_of(backend, check_pin, "gemm.f64")] == ["unsupported"]
+        assert [r.status for r in results_of(backend, "pinned", "gemm.f64")] == ["unsupported"]
 
 
 def test_a_weak_law_set_lets_a_reordered_sum_escape(cli):
@@ -168,7 +156,7 @@ def test_each_line_of_a_vector_file_is_one_case(tmp_path):
         "sum.f32 [ ] -> 0",
     ]
     (tmp_path / "a.vec").write_text("\n".join(lines))
-    _, result = conduct(Request("replay", ("reference",), paths=(tmp_path / "a.vec",))).results
+    _, result = reported(Request("replay", ("reference",), paths=(tmp_path / "a.vec",))).results
     assert (result.op, result.status, result.cases, result.mismatches) == ("sum.f32", "fail", 3, 1)
     assert result.example.where == f"{tmp_path / 'a.vec'}:3, element [1]"
     assert (result.example.expected.decimal, result.example.actual.decimal) == ("8.0", "7.0")

@@ -7,7 +7,7 @@ from conformance.ops.ir.vocabulary import OPS
 
 
 def program(op):
-    return next(programs_of(OPS[op]))
+    return next(iter(OPS[op].programs))
 
 
 @pytest.mark.parametrize(

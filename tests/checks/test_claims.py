@@ -1,22 +1,23 @@
 """Each thing that a device advertises is probed, and a driver that breaks one promise fails that probe."""
 
 import pytest
+from bent import context_on
 from lying_driver import lying_backend
+from plans import results_of
 
 from conformance import open_backend
 from conformance.checks.claims import PROBES, check_claim
-from conformance.checks.context import CheckContext
-from conformance.corpus.loading import Corpus
 
 DIVISION = "f32-correctly-rounded-div-sqrt"
 
 
-def context_on(backend):
-    return CheckContext(Evaluator(backend, ()), 0, 1, Corpus())
+def probed(backend, claim):
+    (result,) = check_claim(context_on(backend, seed=0), claim)
+    return result
 
 
 def test_an_honest_device_keeps_every_claim(opencl):
-    results = [check_claim(context_on(opencl), claim) for claim in PROBES]
+    results = [probed(opencl, claim) for claim in PROBES]
     assert [(r.check, r.op, r.status) for r in results] == [("claim", claim, "pass") for claim in PROBES]
     assert all(result.cases > 300 for result in results)
 
@@ -36,7 +37,7 @@ def test_an_honest_device_keeps_every_claim(opencl):
 )
 def test_a_broken_promise_fails(lie, claim, words):
     with lying_backend(lie=lie) as backend:
-        result = check_claim(context_on(backend), claim)
+        result = probed(backend, claim)
     assert result.status == "fail"
     assert f"advertises {claim}" in result.message
     assert words in result.message
@@ -44,7 +45,7 @@ def test_a_broken_promise_fails(lie, claim, words):
 
 def test_a_refusal_is_no_limit_if_a_larger_group_runs():
     with lying_backend(lie="refuse-middling-groups", claims={"max_group_size": 1000}) as backend:
-        result = check_claim(context_on(backend), "group-sizes")
+        result = probed(backend, "group-sizes")
     assert (result.status, "refuses groups of 100, and runs 256" in result.message) == ("fail", True)
 
 
@@ -55,7 +56,7 @@ def test_just_what_is_advertised_is_probed_and_one_lie_fails_one_claim():
         "max_group_size": 4,
     }
     with lying_backend(lie="flush", claims=advertised) as backend:
-        statuses = {result.op: result.status for result in check_claims(context_on(backend))}
+        statuses = {result.op: result.status for result in results_of(backend, "claim")}
     passed = dict.fromkeys(["f32-fma", DIVISION, "group-sizes"], "pass")
     assert statuses == passed | {"f32-subnormals": "fail", "magic": "unsupported"}
 
@@ -72,5 +73,5 @@ def test_groups_are_tried_up_to_the_kernels_own_limit_and_must_run_within_it(
     double, behaviour, status, words
 ):
     with open_backend("opencl:0", icds=double(**behaviour)) as backend:
-        result = check_claim(context_on(backend), "group-sizes")
+        result = probed(backend, "group-sizes")
     assert (result.status, words in result.message) == (status, True)

@@ -1,9 +1,11 @@
 """Each check on a backend that is wrong in one bit: what it counts, and what it says."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from bent import Bent, context_on, flipping, raising
-from msgspec.structs import asdict
+from plans import reported
 
 from conformance import DeviceError, Kernel, Unsupported, digest, f32, save_case, u32
 from conformance.checks import parity, replay
@@ -12,6 +14,8 @@ from conformance.checks.laws import check_laws, try_law, with_proof
 from conformance.checks.tally import ArrayTally, Tally
 from conformance.corpus.loading import Corpus, load_corpus
 from conformance.corpus.pins import pinned_digests
+from conformance.engine.library import BUILT_IN
+from conformance.engine.request import Request
 from conformance.laws.choices import LawChoices
 from conformance.laws.law import Rule, holds, same
 from conformance.laws.proofs.prover import Proof
@@ -21,13 +25,13 @@ from conformance.ops.ir.formula import plain
 from conformance.ops.ir.vocabulary import OPS
 from conformance.ops.library.arrays.table import ARRAY_OPS
 from conformance.report.diagnosis import Output
+from conformance.report.outcomes import Failed, Passed
 
 NOT, SUM = OPS["not.u32"], ARRAY_OPS["sum.f32"]
 
 
 def assert_has(result, **expected):
-    fields = result if isinstance(result, dict) else asdict(result)
-    assert {name: fields[name] for name in expected} == expected
+    assert {name: getattr(result, name) for name in expected} == expected
 
 
 def numbers(example):
@@ -44,13 +48,13 @@ def test_floats_are_compared_as_bits(right, given):
     expected, actual = (f32.from_bits(np.array([0x7FC00000, bits], np.uint32)) for bits in (right, given))
     tally = Tally(f32)
     tally.add((), expected, expected)
-    assert tally.fields() == {"status": "pass", "cases": 2, "mismatches": 0, "digest": digest(expected)}
+    assert tally.outcome() == Passed(cases=2, digest=digest(expected))
     tally.add((), expected, actual)
     digests = {
         "digest": digest(np.r_[expected, actual]),
         "expected_digest": digest(np.r_[expected, expected]),
     }
-    assert_has(tally.fields(), status="fail", cases=4, mismatches=1, **digests)
+    assert_has(tally.outcome(), status="fail", cases=4, mismatches=1, **digests)
 
 
 @pytest.mark.parametrize(
@@ -66,17 +70,17 @@ def test_the_simplest_wrong_case_of_any_batch_is_the_example_and_the_worst_batch
     for batch in ([900, 800], [70, 5, 60], [400]):
         x = np.array(batch, np.uint32)
         tally.add([x], ~x, x, lambda n: f"case {n}")
-    fields = tally.fields()
-    assert (numbers(fields["example"]), fields["example"].where) == (["5", "4294967290", "5"], "case 1")
-    assert fields["mismatches"] == 6 and fields["picture"].caption.startswith("3 inputs")
+    outcome = tally.outcome()
+    assert (numbers(outcome.example), outcome.example.where) == (["5", "4294967290", "5"], "case 1")
+    assert outcome.mismatches == 6 and outcome.picture.caption.startswith("3 inputs")
 
 
 def test_a_failure_has_its_diagnosis_evidence_and_next_step():
     x, tally = f32.from_bits(np.arange(1, 9, dtype=np.uint32)), Tally(plain(OPS["add.f32"]))
     tally.add([x, x], x + x, x * 0)
-    fields = tally.fields()
-    assert fields["diagnosis"] == "ftz"
-    assert "subnormal" in fields["message"] and fields["next_step"]
+    outcome = tally.outcome()
+    assert outcome.diagnosis == "ftz"
+    assert "subnormal" in outcome.message and outcome.next_step
 
 
 def test_each_element_of_a_whole_output_is_a_case():
@@ -84,9 +88,9 @@ def test_each_element_of_a_whole_output_is_a_case():
     actual = expected.copy()
     actual[1, 1:3] = np.nan
     tally.add_output(Output(f32, expected, actual), lambda n: f"at {n}", "the grid")
-    fields = tally.fields()
-    assert_has(fields, status="fail", cases=12, mismatches=2, diagnosis="nan-propagation")
-    assert fields["example"].where == "at 5" and "the grid" in fields["picture"].caption
+    outcome = tally.outcome()
+    assert_has(outcome, status="fail", cases=12, mismatches=2, diagnosis="nan-propagation")
+    assert outcome.example.where == "at 5" and "the grid" in outcome.picture.caption
 
 
 def test_a_row_is_one_case_and_a_lost_rerun_does_not_lose_the_mismatch():
@@ -95,10 +99,10 @@ def test_a_row_is_one_case_and_a_lost_rerun_does_not_lose_the_mismatch():
     actual[1, 1:] += 1
     tally.add([x], op(x), op(x), rerun=raising(AssertionError("a right answer needs no rerun")))
     tally.add([x], op(x), actual, lambda n: f"row {n}", raising(DeviceError("crash", "it died")))
-    fields = tally.fields()
-    assert_has(fields, status="fail", cases=4, mismatches=1)
-    assert numbers(fields["example"]) == ["3", "4", "5", "7", "8"]
-    assert fields["example"].where == "row 1, element [1]" and "row 1" in fields["picture"].caption
+    outcome = tally.outcome()
+    assert_has(outcome, status="fail", cases=4, mismatches=1)
+    assert numbers(outcome.example) == ["3", "4", "5", "7", "8"]
+    assert outcome.example.where == "row 1, element [1]" and "row 1" in outcome.picture.caption
 
 
 @pytest.mark.parametrize(("error", "status"), [(DeviceError, "error"), (Unsupported, "unsupported")])
@@ -108,7 +112,7 @@ def test_no_answer_is_no_pass(error, status):
 
 
 def test_parity_compares_every_case_of_every_block(monkeypatch):
-    monkeypatch.setattr(parity, "_BLOCK", 40)
+    monkeypatch.setattr("conformance.ops.library.scalar._BLOCK", 40)
     blocks = [operands_for(NOT.operands, 3, count, block)[0] for block, count in enumerate((40, 40, 20))]
     (right,) = parity.check_parity(context_on(Bent(), 100), NOT)
     assert_has(right, check="parity", backend="opencl:0", op="not.u32", oracle="numpy")
@@ -174,28 +178,28 @@ def test_a_proof_says_nothing_about_a_device(kind, strength):
 
 def test_a_law_that_no_input_met_is_an_error_even_if_it_is_proved():
     law = Rule("never", lambda f, a: same(f(a), a, a < 0)).about(NOT)
-    fields = try_law(law, by_oracle, law.inputs(0))
-    assert_has(fields, status="error", reason="vacuous-law", message="no input met the law's precondition")
-    assert with_proof(fields, law) == fields
+    outcome = try_law(law, by_oracle, law.inputs(0))
+    assert_has(outcome, status="error", reason="vacuous-law", message="no input met the law's precondition")
+    assert with_proof(outcome, law) == outcome
 
 
 def test_the_solver_finds_what_the_sample_missed_and_is_itself_checked(monkeypatch):
     law = Rule("rare", lambda f, a: holds(f(a) != 0x12345678)).about(NOT)
     sampled = try_law(law, by_oracle, law.inputs(0))
-    assert sampled == {"status": "pass", "cases": 8192, "mismatches": 0}
-    fields = with_proof(sampled, law)
-    assert_has(fields, status="fail", cases=8193, mismatches=1)
-    assert fields["example"].operands[0].hex == "0xedcba987"
-    assert_has(with_proof(sampled | {"mismatches": 4}, law), status="fail", cases=8192, mismatches=4)
+    assert sampled == Passed(cases=8192)
+    outcome = with_proof(sampled, law)
+    assert_has(outcome, status="fail", cases=8193, mismatches=1)
+    assert outcome.example.operands[0].hex == "0xedcba987"
+    assert_has(with_proof(Failed(cases=8192, mismatches=4), law), status="fail", cases=8192, mismatches=4)
 
     wrongly_refuted = Proof("refuted", (np.zeros(1, np.uint32),))
     monkeypatch.setattr("conformance.laws.proofs.prover.prove", lambda _: wrongly_refuted)
-    fields = with_proof(sampled, law)
-    assert_has(fields, status="error", reason="solver-disagrees")
-    assert fields["message"].startswith("the solver refuted the law, but")
+    outcome = with_proof(sampled, law)
+    assert_has(outcome, status="error", reason="solver-disagrees")
+    assert outcome.message.startswith("the solver refuted the law, but")
     undecided = {"reason": "solver-timeout", "message": "it gave up", "width": 8}
     monkeypatch.setattr("conformance.laws.proofs.prover.prove", lambda _: Proof("unknown", **undecided))
-    assert with_proof(sampled, law) == sampled | undecided
+    assert with_proof(sampled, law) == replace(sampled, **undecided)
 
 
 @pytest.mark.parametrize(("lying", "counts"), [(False, ("pass", 8192, 0)), (True, ("fail", 8193, 1))])
@@ -215,16 +219,16 @@ def test_a_proof_does_not_overrule_a_finding():
 
 
 @pytest.mark.parametrize(
-    ("check", "op", "lines", "example", "where"),
+    ("op", "lines", "example", "where"),
     [
-        (replay.check_vectors, NOT, ["0xffffffff -> 0", "0xfffffffd -> 3"], ["4294967293", "3", "2"], ":3"),
-        (replay.check_array_vectors, SUM, ["[1 2] -> 3", "[1 4] -> 6"], ["1.0", "4.0", "6.0", "5.0"], ":3"),
+        (NOT, ["0xffffffff -> 0", "0xfffffffd -> 3"], ["4294967293", "3", "2"], ":3"),
+        (SUM, ["[1 2] -> 3", "[1 4] -> 6"], ["1.0", "4.0", "6.0", "5.0"], ":3"),
     ],
 )
-def test_a_replay_names_the_line_that_differs(tmp_path, check, op, lines, example, where):
+def test_a_replay_names_the_line_that_differs(tmp_path, op, lines, example, where):
     text = "\n".join(["add.u32 1 1 -> 3", *[f"{op.id} {line}" for line in lines], "sum.f64 [1] -> 2"])
     corpus, path = corpus_of(tmp_path, text)
-    (result,) = check(context_on(Bent(), corpus=corpus), op)
+    (result,) = replay.check_vectors(context_on(Bent(), corpus=corpus), op)
     assert_has(result, check="replay", op=op.id, oracle="file", subject=path)
     assert_has(result, status="fail", cases=2, mismatches=1)
     assert (numbers(result.example), result.example.where) == (example, path + where)
@@ -240,25 +244,27 @@ def test_a_stored_program_is_judged_and_if_elementwise_shows_its_operands(tmp_pa
         k.input("a", u32)[index(k.global_id)] - k.input("b", u32)[k.global_id] * 2
     )
     save_case(path, k.build(), {"a": [5, 6, 7], "b": [1, 2, 3]}, lengths={"y": length})
-    (case,) = (corpus := load_corpus([path])).programs
-    (right,) = replay.check_program(context_on(Bent(), corpus=corpus), case)
+    corpus = load_corpus([path])
+    (right,) = replay.check_program(context_on(Bent(), corpus=corpus), str(path))
     assert_has(
         right, check="replay", op="less:y", oracle="file", subject=str(path), status="pass", cases=length
     )
-    (wrong,) = replay.check_program(context_on(Bent(flipping(1)), corpus=corpus), case)
+    (wrong,) = replay.check_program(context_on(Bent(flipping(1)), corpus=corpus), str(path))
     assert (wrong.status, wrong.mismatches, wrong.example.where) == ("fail", 1, "y[1]")
     assert numbers(wrong.example) == [*operands, "2", "3"]
 
 
 def test_a_damaged_entry_is_an_error():
-    (result,) = replay.damaged_entries(Corpus(damaged={"a.vec": "a.vec:1: bad"}))
+    (result,) = replay.check_damaged(
+        context_on(Bent(), corpus=Corpus(damaged={"a.vec": "a.vec:1: bad"})), "a.vec"
+    )
     assert_has(result, check="replay", backend="host", op="", oracle="file", subject="a.vec")
     assert_has(result, status="error", reason="damaged-entry", message="a.vec:1: bad", cases=0, mismatches=0)
 
 
-def test_a_pin_holds_the_backend_and_the_reference_to_the_released_bytes(monkeypatch):
-    def pinned(bend=None):
-        (result,) = replay.check_pin(context_on(Bent(bend), corpus=Corpus(built_in=True)), NOT)
+def test_a_pin_holds_the_backend_and_the_reference_to_the_released_bytes(tmp_path):
+    def pinned(bend=None, **changes):
+        (result,) = replay.check_pin(context_on(Bent(bend), library=replace(BUILT_IN, **changes)), NOT)
         assert_has(result, check="pinned", op="not.u32", oracle="pinned-digest")
         return result
 
@@ -266,8 +272,9 @@ def test_a_pin_holds_the_backend_and_the_reference_to_the_released_bytes(monkeyp
     assert_has(pinned(), status="pass", digest=pin)
     assert_has(wrong := pinned(flipping()), status="fail", mismatches=1, expected_digest=pin)
     assert wrong.diagnosis != "changed"
-    assert replay.check_pin(context_on(Bent()), NOT) == []
-    monkeypatch.setattr(replay, "pinned_digests", lambda: {"not.u32": "0" * 32})
-    assert_has(pinned(), status="fail", diagnosis="changed", expected_digest="0" * 32)
-    monkeypatch.setattr(replay, "pinned_digests", dict)
-    assert_has(pinned(), status="error", reason="no-pin")
+    (path := tmp_path / "own.vec").write_text("not.u32 0 -> 1")
+    assert [r.check for r in reported(Request("replay", paths=(path,)), on=Bent()).results] == ["replay"]
+    assert_has(
+        pinned(pins={"not.u32": "0" * 32}), status="fail", diagnosis="changed", expected_digest="0" * 32
+    )
+    assert_has(pinned(pins={}), status="error", reason="no-pin")

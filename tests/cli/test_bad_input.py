@@ -110,7 +110,8 @@ def test_a_command_that_cannot_start_leaves_no_older_report(tmp_path):
     (tmp_path / "r.json").write_text('{"verdict": "pass"}')
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        script = "from conformance import cli, cluster; cluster._SECONDS_TO_CONNECT = 0.2; cli.main()"
+        script = "from conformance import cli; from conformance.engine import cluster\n"
+        script += "cluster._SECONDS_TO_CONNECT = 0.2; cli.main()"
         address = "tcp://{}:{}".format(*unheard.getsockname())
         arguments = ("run", "--scheduler", address, "--report", tmp_path / "r.json")
         done = subprocess.run([sys.executable, "-c", script, *arguments], cwd=ROOT, capture_output=True)

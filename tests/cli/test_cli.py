@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 from conftest import ROOT
-from test_ops import SCALAR_IDS
+from op_ids import SCALAR_IDS
 
 import conformance
 from conformance.backends.opencl.icds import installed_icds

@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import json
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from unittest.mock import patch
 
 import jsonschema
@@ -23,8 +23,8 @@ from conformance.commands.certify.publish import SCHEMA
 from conformance.commands.certify.scope import hash_of, scope_of
 from conformance.commands.certify.seal import content_of, sealed
 from conformance.commands.certify.verifying import verify_file
-from conformance.engine.plan import Plan
 from conformance.engine.request import Request
+from conformance.engine.runner import run_plan
 from conformance.support.errors import UsageError
 
 
@@ -38,12 +38,17 @@ def document(issued):
     return json.loads(msgspec.json.encode(issued))
 
 
+@cache
+def scope_with(op_ids, level):
+    return scope_of(level, library_of(*op_ids))
+
+
 @pytest.fixture
 def verify(tmp_path):
     def check(document, key=SIGNER, library=LIBRARY, **options):
         path = tmp_path / "certificate.json"
         path.write_bytes(document if isinstance(document, bytes) else json.dumps(document).encode())
-        with library_of(*library):
+        with patch("conformance.commands.certify.verifying.scope_of", partial(scope_with, tuple(library))):
             return verify_file(path, key, **options)[1]
 
     return check
@@ -127,8 +132,7 @@ def spoiled(value):
 
 
 @pytest.mark.parametrize("key", [KEY, None])
-def test_no_value_can_be_changed_or_dropped(issued, verify, monkeypatch, key):
-    monkeypatch.setattr("conformance.commands.certify.verifying.scope_of", cache(scope_of))
+def test_no_value_can_be_changed_or_dropped(issued, verify, key):
     outcomes = Counter()
     for edited in spoiled(json.loads(msgspec.json.encode(sealed(issued, key)))):
         try:
@@ -153,7 +157,7 @@ def test_the_pictures_of_all_stages_share_one_allowance(monkeypatch):
     )
     examination = Examination(request := Request("certify"), "standard")
     examination.parts = dict.fromkeys(("alone", "shared", "unoptimised"), Part(request, stage))
-    assert 0 < sum(1 for result in examination._joined().results if result.picture) <= len(pictures)
+    assert 0 < sum(1 for result in examination._joined([]).results if result.picture) <= len(pictures)
 
 
 def test_another_key_and_a_cut_file_are_refused(issued, document, verify):
@@ -269,12 +273,14 @@ def test_a_verification_has_a_result_for_each_step_and_vouches_for_no_device_aft
 
 
 def test_a_control_that_changes_nothing_is_recorded_as_that():
-    def deaf(request, command):
+    def deaf(plan):
         if not reports:
-            reports.append(conduct(request, plan=Plan(request, command)))
+            reports.append(run_plan(plan))
         # It has no such switch at all.
         return (
-            msgspec.structs.replace(reports[0], results=()) if "ftz" in request.options.loosen else reports[0]
+            msgspec.structs.replace(reports[0], results=())
+            if "ftz" in plan.request.options.loosen
+            else reports[0]
         )
 
     reports = []
@@ -282,11 +288,10 @@ def test_a_control_that_changes_nothing_is_recorded_as_that():
     assert [control.outcome for control in controls] == ["no-effect", "not-run", "no-effect"]
 
 
-def test_exhaustive_sweeps_and_holds_the_sweep_to_its_pins(verify, no_controls, tmp_path, monkeypatch):
-    monkeypatch.setattr("conformance.commands.sweep.journal._folder", lambda: tmp_path)
-    with library_of("not.u32"):
-        certificate = sealed(Examination(Request("certify", (DEVICE,), seed=7), "exhaustive").conduct(), KEY)
-        assert "sweep" in scope_of("exhaustive").tracks["integer"]["not.u32"]
+def test_exhaustive_sweeps_and_holds_the_sweep_to_its_pins(verify, no_controls, tmp_path):
+    request = Request("certify", (DEVICE,), seed=7, library=library_of("not.u32"))
+    certificate = sealed(Examination(request, "exhaustive").issue(), KEY)
+    assert "sweep" in scope_of("exhaustive", request.library).tracks["integer"]["not.u32"]
     assert all("is not recorded" in cause for cause in certificate.report.unchecked)
     document = json.loads(msgspec.json.encode(certificate))
     assert result(document, "sweep")["cases"] == 1 << 32
@@ -309,10 +314,9 @@ def test_exhaustive_sweeps_and_holds_the_sweep_to_its_pins(verify, no_controls, 
 )
 def test_a_lying_driver_is_failed_with_the_right_reason(verify, no_controls, lie, check, cause):
     options = Options(timeout=5 if lie == "hang" else 120)
-    request = Request("certify", (DEVICE,), ("mul_add.f32",), options=options)
+    request = Request("certify", (DEVICE,), ("mul_add.f32",), options=options, library=library_of(*LIBRARY))
     opener = lying_opener(lie=lie, when=("k_mul_add_f32",), every=4)
-    with library_of(*LIBRARY):
-        certificate = sealed(Examination(request, "quick", opener=opener).conduct(), KEY)
+    certificate = sealed(Examination(request, "quick", opener=opener).issue(), KEY)
     found = result(document := json.loads(msgspec.json.encode(certificate)), check, "mul_add.f32")
     assert found.get("diagnosis", found.get("reason")) == cause
     checked = verify(document, recomputing=True)

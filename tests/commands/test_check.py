@@ -1,19 +1,20 @@
 """`check` on users' source files, on real drivers."""
 
 import shutil
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from conftest import ROOT
 from lying_driver import lying_backend
+from plans import opener_of
 
 import conformance
 from conformance import Kernel, UsageError, assert_reproducible, f32, u32
-from conformance.backends.selection import Selection
 from conformance.commands.certify.comparing import compare_files
+from conformance.commands.check.plan import CheckPlan
 from conformance.commands.check.request import request_for_file
 from conformance.commands.check.subjects import SourceSubject
+from conformance.engine.runner import run_plan
 
 SAMPLES = ROOT / "tests/samples"
 KERNELS = SAMPLES / "kernels.cl"
@@ -46,8 +47,7 @@ def check(tmp_path, opencl, ptx):
             source = path
         fields = {"kernel": kernel, "arguments": tuple(arguments), "threads": threads, "races": False} | more
         request, backend = request_for_file(source, **fields), ptx if source.suffix == ".cu" else opencl
-        selection = Selection([backend], named=True)
-        return conduct_check(request, SourceSubject(request), lambda *_: nullcontext(selection))
+        return run_plan(CheckPlan(request, SourceSubject(request)), opener=opener_of(backend))
 
     return report
 
@@ -140,7 +140,7 @@ def test_a_local_variable_that_is_read_unset_fails(tmp_path, declaration, settin
         f"if ({setting}) s[i] = i; barrier(CLK_LOCAL_MEM_FENCE); y[i] = s[63 - i] == 0x5a5a5a5a; }}"
     )
     request = request_for_file(path, kernel="k", arguments=("out:i32[64]",), threads=(64,), races=False)
-    report = conduct_check(request, SourceSubject(request))
+    report = run_plan(CheckPlan(request, SourceSubject(request)))
     assert (list(findings(report)), report.warnings) == (causes, ())
 
 

@@ -1,17 +1,15 @@
 """`fuzz` on real drivers: what it passes, what it finds, and how small it makes that."""
 
-from contextlib import nullcontext
 from functools import partial
 
 import pytest
 from lying_driver import lying_backend
+from plans import reported
 
 import conformance
 from conformance.backends.interface import Device
 from conformance.backends.reference.interpreter import Reference
-from conformance.backends.selection import Selection
 from conformance.commands.fuzz.cases import ops_in
-from conformance.commands.fuzz.plan import FuzzPlan
 from conformance.commands.fuzz.request import FuzzRequest
 from conformance.corpus.loading import load_corpus
 from conformance.ops.ir import nodes as ir
@@ -24,8 +22,7 @@ def fuzz(backend, folder, programs, **settings):
     request = FuzzRequest(
         "fuzz", (backend.id,), programs=programs, save=folder, **ONE_CONFIGURATION | settings
     )
-    opener = partial(open_crews, lambda *_: nullcontext(Selection([backend], named=True)), (True,), 1)
-    report = conduct(request, plan=FuzzPlan(request), opener=opener)
+    report = reported(request, on=backend)
     return (
         report,
         [r for r in report.results if r.status in ("fail", "error")],
@@ -158,7 +155,7 @@ def test_programs_that_a_device_cannot_build_are_not_passes(tmp_path):
 def test_several_jobs_give_what_one_does():
     def digests(jobs):
         request = FuzzRequest("fuzz", ("opencl:0",), programs=35, globs=("not.bool",), jobs=jobs, **settings)
-        return [(r.status, r.cases, r.digest) for r in conduct_fuzz(request, None).results]
+        return [(r.status, r.cases, r.digest) for r in reported(request).results]
 
     settings = {"group_sizes": (1,), "optimiser": "off"}
     assert digests(2) == digests(1)

@@ -82,7 +82,7 @@ def test_a_seed_gives_the_same_programs_in_another_process_and_another_seed_does
 
 @pytest.mark.parametrize("glob", ["to_f16.f32", "to_f32.bf16", "not.bool", "lt.f64", "sin.f32"])
 def test_programs_can_be_made_of_any_one_op(glob):
-    for sample in some(12, ops=tuple(select_ops([glob]))):
+    for sample in some(12, ops=(OPS[glob],)):
         assert OPS[glob] in ops_in(sample.program)
         assert sample.expected
 
@@ -113,7 +113,7 @@ def test_other_inputs_than_the_expected_ones_are_a_fault(reference):
     sample = generate(0, 0, (OPS["add.u32"],))
     shifted = {name: values + 1 for name, values in sample.launch.inputs.items()}
     other = Sample(sample.program, replace(sample.launch, inputs=shifted))
-    assert fault_in(reference, sample, other)["status"] == "fail"
+    assert fault_in(reference, sample, other).status == "fail"
 
 
 def test_every_program_has_smaller_ones():

@@ -9,17 +9,15 @@ from dataclasses import replace
 
 import msgspec
 import pytest
+from bent import context_on
 from conftest import ROOT
-from lying_driver import lying_backend, lying_opener, report_from
-from test_claims import context_on
-from test_cuda_launchers import library, log  # noqa: F401 - fixtures
+from lying_driver import lying_backend, lying_opener
+from plans import report_from, reported
 
 from conformance import Kernel, execute, f32
 from conformance.backends.interface import Options
 from conformance.backends.selection import Selection, open_backends
 from conformance.checks.claims import check_claim
-from conformance.checks.determinism import check_determinism
-from conformance.checks.parity import check_parity
 from conformance.commands.reproducers import INDEX, check_folder, export_reproducers
 from conformance.commands.reproducers.confirm import confirmation
 from conformance.commands.reproducers.export import host_program
@@ -65,7 +63,7 @@ def finding(**fields):
 
 def test_every_failure_of_a_loosened_run_is_confirmed(tmp_path):
     request = Request("run", ("opencl:0",), ("sub.f32",), cases=2048, options=FTZ)
-    report = conduct(request)
+    report = reported(request)
     folders = export_reproducers(report, request, tmp_path)
     findings, index = list(filter(is_finding, report.results)), index_in(tmp_path)
     assert {r.check for r in findings} >= {"parity", "literals", "rewrites", "law", "pinned"}
@@ -103,7 +101,7 @@ def test_a_stored_program_is_cut_down_and_confirmed(tmp_path):
     case = StoredCase(program, plan_launch(program, inputs), execute(program, inputs))
     (tmp_path / "a.json").write_bytes(dump_case(case))
     request = Request("replay", ("opencl:0",), paths=(tmp_path / "a.json",), options=FTZ)
-    (folder,) = export_reproducers(conduct(request), request, tmp_path / "out")
+    (folder,) = export_reproducers(reported(request), request, tmp_path / "out")
     assert index_in(tmp_path / "out")[0].endswith("opencl-0-replay-halves-y: confirmed")
     assert elements_in(folder) <= 8
 
@@ -120,13 +118,13 @@ def test_a_crash_and_a_hang_are_confirmed(tmp_path, monkeypatch, reason, planted
     (tmp_path / "a.vec").write_text("add.u32 1 2 -> 3\n")
     options = Options(timeout=2 if reason == "hang" else 120)
     request = Request("replay", ("opencl:0",), paths=(tmp_path / "a.vec",), options=options)
-    (result,) = (report := conduct(request)).results
+    (result,) = (report := reported(request)).results
     export_reproducers(report, request, tmp_path / "out")
     assert (result.reason, index_in(tmp_path / "out")[0].rpartition(" ")[2]) == (reason, "confirmed")
 
 
 def test_a_driver_that_always_hangs_is_not_waited_on_for_every_op(opencl, tmp_path):
-    report = report_from(opencl, "add.u32", checks=(check_parity,))
+    report = report_from(opencl, "add.u32", checks=("parity",))
     hung = [finding(op=op, reason="hang") for op in ("add.u32", "sub.u32", "mul.u32")]
     spared = finding(op="xor.u32", reason="hang", message="not tried, since even on a trivial kernel...")
     report = msgspec.structs.replace(report, results=(spared, *hung))
@@ -139,7 +137,7 @@ def test_a_sweep_gives_its_first_wrong_input_at_its_vector_width(tmp_path):
     request = SweepRequest(
         "sweep", ("opencl:0",), ("sqrt.f32",), options=FTZ, inputs=range(1024), widths=(4,)
     )
-    (folder,) = export_reproducers(conduct_sweep(request, None), request, tmp_path)
+    (folder,) = export_reproducers(reported(request), request, tmp_path)
     assert "float4" in (folder / "kernel.cl").read_text()
     assert elements_in(folder) <= 4
     assert index_in(tmp_path)[0].endswith(": confirmed")
@@ -148,9 +146,9 @@ def test_a_sweep_gives_its_first_wrong_input_at_its_vector_width(tmp_path):
 @pytest.mark.parametrize(
     ("lie", "check", "wanted"),
     [
-        ("crash", check_parity, {"groups": 1}),
-        ("flip-in-groups-of-24", check_determinism, {"group_size": 24, "groups": 1}),
-        ("flip-sometimes", check_determinism, {"launches": 1000, "groups": 1}),
+        ("crash", "parity", {"groups": 1}),
+        ("flip-in-groups-of-24", "determinism", {"group_size": 24, "groups": 1}),
+        ("flip-sometimes", "determinism", {"launches": 1000, "groups": 1}),
     ],
 )
 def test_a_fault_that_the_host_program_does_not_show_is_not_confirmed(tmp_path, lie, check, wanted):
@@ -166,10 +164,8 @@ def test_a_broken_claim_is_exported_with_the_optimiser_as_it_was(tmp_path):
     request = Request("certify", ("opencl:0",), ("not.bool",), options=replace(FTZ, optimise=False))
     with open_backends(request.backends, request.options) as found:
         (backend,) = found.backends
-        report, result = (
-            report_from(backend, "not.bool", checks=(check_parity,)),
-            check_claim(context_on(backend), "f32-subnormals"),
-        )
+        report = report_from(backend, "not.bool", checks=("parity",))
+        (result,) = check_claim(context_on(backend, seed=0), "f32-subnormals")
     (folder,) = export_reproducers(msgspec.structs.replace(report, results=(result,)), request, tmp_path)
     assert "-cl-opt-disable" in case_in(folder)["flags"]
     assert index_in(tmp_path)[0].endswith(": confirmed")
@@ -213,11 +209,11 @@ def test_no_driver_is_not_taken_for_the_fault(sample):
     assert run_alone(sample, "libnothing.so").returncode == 2
 
 
-def test_the_cuda_host_program_launches_and_compares(log, tmp_path):  # noqa: F811
+def test_the_cuda_host_program_launches_and_compares(log, tmp_path):
     """The stand-in adds whatever the op is, so for `sub` it is a faulty driver."""
     (tmp_path / "a.vec").write_text("sub.u32 5 2 -> 3\n")
     request = Request("replay", ("cuda:0",), paths=(tmp_path / "a.vec",))
-    (folder,) = export_reproducers(conduct(request), request, tmp_path / "out")
+    (folder,) = export_reproducers(reported(request), request, tmp_path / "out")
     assert index_in(tmp_path / "out")[0].endswith(": confirmed")
     assert "out_u32[0]: expected 0x00000003, actual 0x00000007" in run_alone(folder).stdout
     *inputs, output = case_in(folder)["buffers"]
@@ -228,7 +224,7 @@ def test_the_cuda_host_program_launches_and_compares(log, tmp_path):  # noqa: F8
 def test_the_emulator_gives_cuda_source_and_says_that_it_was_not_run(tmp_path):
     (tmp_path / "a.vec").write_text("add.f32 0x00000001 0 -> 0x00000001\n")
     request = Request("replay", ("ptx",), ("add.f32",), paths=(tmp_path / "a.vec",), options=FTZ)
-    (folder,) = export_reproducers(conduct(request), request, tmp_path / "out")
+    (folder,) = export_reproducers(reported(request), request, tmp_path / "out")
     assert "--ftz=true" in case_in(folder)["flags"]
     assert "__global__" in (folder / "kernel.cu").read_text()
     assert "its host program needs a GPU" in index_in(tmp_path / "out")[0]
@@ -249,7 +245,7 @@ def test_a_bad_folder_is_refused(tmp_path):
 def test_lavapipes_fma_has_a_reproducer_in_wgsl(tmp_path):
     (tmp_path / "a.vec").write_text("fma.f32 0xbf800001 0x3f800001 0x3f800001 -> 0xb4000001\n")
     request = Request("replay", ("webgpu:0",), paths=(tmp_path / "a.vec",))
-    (folder,) = export_reproducers(conduct(request), request, tmp_path / "out")
+    (folder,) = export_reproducers(reported(request), request, tmp_path / "out")
     assert index_in(tmp_path / "out")[0].endswith(": confirmed")
     assert "expected 0xb4000001, actual 0xb4000000" in run_alone(folder).stdout
     *inputs, output = case_in(folder)["buffers"]
@@ -260,7 +256,7 @@ def test_lavapipes_fma_has_a_reproducer_in_wgsl(tmp_path):
 @pytest.mark.drivers
 def test_fma_fails_on_rusticl_and_passes_on_pocl(icd, tmp_path):
     request = Request("run", ("opencl:0",), ("fma.f32",), options=Options(icds=(icd("rusticl"),)))
-    folder, *_ = export_reproducers(conduct(request), request, tmp_path)
+    folder, *_ = export_reproducers(reported(request), request, tmp_path)
     assert all(line.endswith(": confirmed") for line in index_in(tmp_path))
     on_rusticl, on_pocl = run_alone(folder), run_alone(folder, icd("pocl-3.1"))
     assert (on_rusticl.returncode, on_pocl.returncode) == (1, 0)

@@ -9,19 +9,21 @@ import subprocess
 import sys
 import termios
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 import pytest
 from conftest import ROOT
 from lying_driver import lying_opener
+from plans import opener_of
 
-from conformance.backends.selection import Selection
-from conformance.cli import app
 from conformance.commands.soak.gauges import MemoryGauge, Stopwatch
-from conformance.commands.soak.loop import Controls
+from conformance.commands.soak.history import History
+from conformance.commands.soak.loop import Controls, SoakPlan
 from conformance.commands.soak.request import SoakRequest
 from conformance.commands.soak.saving import Saver
+from conformance.engine.runner import run_plan
 from conformance.report.results import load_report
 from conformance.support.errors import UsageError
 
@@ -33,16 +35,15 @@ def request_for(*ops, **settings):
 
 
 def lied_to(lie, *ops, every=50, **settings):
-    return conduct_soak(request_for(*ops, **settings), opener=lying_opener(lie=lie, every=every))
+    return run_plan(SoakPlan(request_for(*ops, **settings)), opener=lying_opener(lie=lie, every=every))
 
 
 @pytest.fixture
 def soak(opencl):
-    def conduct(*ops, controls=None, watchers=(), **settings):
-        found = nullcontext(Selection([opencl], named=True))
-        return conduct_soak(request_for(*ops, **settings), controls, watchers, lambda *_: found)
+    def soaked(*ops, controls=None, watchers=(), **settings):
+        return run_plan(SoakPlan(request_for(*ops, **settings), controls, watchers), opener=opener_of(opencl))
 
-    return conduct
+    return soaked
 
 
 def test_twenty_cycles_pass(cli, tmp_path):
@@ -61,9 +62,9 @@ def test_twenty_cycles_pass(cli, tmp_path):
 @pytest.mark.parametrize("op", ["add.u32", "sum.f32"])
 def test_each_cycle_has_its_own_inputs_and_can_run_alone(soak, op):
     def trials(**settings):
-        seen = []
-        soak(op, watchers=[lambda run, cycle: cycle and seen.append(run.plan.trials[0].result)], **settings)
-        return seen
+        with patch.object(History, "add", autospec=True, side_effect=History.add) as add:
+            soak(op, **settings)
+        return [call.args[1].result for call in add.call_args_list]
 
     in_turn = trials(cycles=4)
     assert len({result.digest for result in in_turn}) == 4
@@ -189,7 +190,7 @@ def test_no_device_is_incomplete(cli):
 @pytest.mark.parametrize(
     "words", ["--cycles 0", "--duration soon", "--duration nan", "--interval -1", "--max-failures 0"]
 )
-def test_a_bad_option_is_refused(words):
+def test_a_bad_option_is_refused(app, words):
     with pytest.raises(UsageError, match=words.split()[0]):
         app(["soak", *words.split()])
 

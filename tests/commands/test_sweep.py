@@ -1,26 +1,25 @@
 """`sweep` passes a right device, finds each kind of wrong one, and resumes only what it may."""
 
 import io
-import os
 import shlex
 import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from conftest import ROOT
 from lying_driver import lying_backend
+from plans import reported
 from rich.console import Console
 
 from conformance.backends.interface import Options
-from conformance.backends.selection import Selection
 from conformance.commands.sweep import device, journal, pins
 from conformance.commands.sweep.folding import BLOCK
 from conformance.commands.sweep.kernels import folding_kernel
-from conformance.commands.sweep.plan import SweepPlan
+from conformance.commands.sweep.plan import _Sweep
 from conformance.commands.sweep.request import SweepRequest
 from conformance.ops.ir.vocabulary import OPS
 from conformance.report.views import sweeps
@@ -28,21 +27,15 @@ from conformance.support.errors import Unsupported
 
 SQRT = ("sweep", "--op", "sqrt.f32", "--backend", "opencl:0")
 
-
-@pytest.fixture(autouse=True)
-def journals(tmp_path, monkeypatch):
-    """Each test has its own journals, and all share the driver's cache."""
-    shared = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    monkeypatch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", f"{shared}/pocl/kcache"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return tmp_path / "conformance" / "sweeps"
+pytestmark = pytest.mark.usefixtures("journals")
 
 
 def swept(backend, inputs, op="not.u32", progress=None, **choices):
     """Unlike the command, this leaves its journal behind."""
     request = SweepRequest("sweep", (backend.id,), (op,), inputs=inputs, **choices)
-    selection = nullcontext(Selection([backend], named=True))
-    (result,) = conduct(request, plan=SweepPlan(request, progress), opener=lambda *_: selection).results
+    finish = _Sweep.finish
+    with patch.object(_Sweep, "finish", lambda sweep: (finish(sweep), sweep.journal.save())[0]):
+        (result,) = reported(request, on=backend, progress=progress).results
     return result
 
 
@@ -218,8 +211,8 @@ def test_only_the_same_driver_flags_and_kernels_resume(opencl, monkeypatch, tmp_
         with lying_backend(claims=claims) as other:
             assert not resumes(other)
     library = tmp_path / "libdriver.so"
-    with monkeypatch.context() as patch:
-        patch.setattr(opencl, "libraries", (str(library),))
+    with monkeypatch.context() as patching:
+        patching.setattr(opencl, "libraries", (str(library),))
         for build in ("one", "another"):
             library.write_text(build)
             assert not resumes()

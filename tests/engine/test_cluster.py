@@ -10,28 +10,31 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from copy import copy
-from dataclasses import replace
 
 import msgspec
 import pytest
 from conftest import ROOT
 from distributed import Client
+from plans import reported
 
 from conformance.backends.interface import Options
 from conformance.backends.selection import Selection
 from conformance.commands.fuzz.request import FuzzRequest
+from conformance.commands.run import RunPlan
 from conformance.commands.sweep.folding import BLOCK
 from conformance.commands.sweep.journal import Journal
 from conformance.commands.sweep.request import SweepRequest
 from conformance.engine import cluster, cluster_worker
 from conformance.engine.request import Request
+from conformance.engine.task import Bundle, Task
 from conformance.ops.ir.vocabulary import OPS
 from conformance.support.errors import BackendUnavailable, UsageError
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 SWEEP = SweepRequest("sweep", ("opencl:0",), ("sqrt.f32",), inputs=range(7, 256 * BLOCK), fresh=True)
+pytestmark = pytest.mark.usefixtures("journals")
 
 
 class Cluster:
@@ -79,12 +82,14 @@ def pair(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def local():
-    return conduct_sweep(SWEEP, None)
+    return reported(SWEEP)
 
 
-@pytest.fixture(autouse=True)
-def own_journals(tmp_path, monkeypatch):
-    monkeypatch.setattr("conformance.commands.sweep.journal._folder", lambda: tmp_path)
+@contextmanager
+def on_the_reference(address):
+    with ExitStack() as cleanup:
+        executor = cluster.ClusterExecutor(RunPlan(Request("run", ops=("not.u32",))), cleanup, address)
+        yield executor, *executor.open(("reference",), Options()).backends
 
 
 def uncounted(report):
@@ -98,7 +103,7 @@ def uncounted(report):
 
 def test_like_devices_share_a_sweep_and_get_the_local_digest(pair, local):
     before = pair.tasks_done()
-    assert uncounted(conduct_sweep(SWEEP, pair.address)) == uncounted(local)
+    assert uncounted(reported(SWEEP, scheduler=pair.address)) == uncounted(local)
     assert local.verdict == "pass"
     shares = [now - then - 1 for now, then in zip(pair.tasks_done(), before, strict=True)]
     assert min(shares) > 0
@@ -130,7 +135,7 @@ def test_a_cluster_earns_a_certificate_that_verifies(pair, cli):
 
 
 def test_a_backend_that_the_workers_lack_is_not_a_pass(pair):
-    report = cluster.conduct_across(pair.address, Request("run", ("reference", "opencl:99"), ("not.u32",)))
+    report = reported(Request("run", ("reference", "opencl:99"), ("not.u32",)), scheduler=pair.address)
     assert report.verdict == "incomplete"
     assert [missing.message[:19] for missing in report.unavailable] == ["on tcp://127.0.0.1:"] * 2
 
@@ -138,7 +143,7 @@ def test_a_backend_that_the_workers_lack_is_not_a_pass(pair):
 def test_a_worker_with_other_code_is_refused(pair, monkeypatch):
     monkeypatch.setattr(cluster, "code_digest", lambda: "another")
     with pytest.raises(UsageError, match="same release"):
-        conduct_sweep(SWEEP, pair.address)
+        reported(SWEEP, scheduler=pair.address)
 
 
 @pytest.mark.parametrize("name", ["op.py", "cases.vec", "pins.json"])
@@ -159,7 +164,7 @@ class NotInstalled:
 def test_a_cluster_without_the_package_is_refused(pair, monkeypatch):
     monkeypatch.setattr(cluster, "open_session", NotInstalled())
     with pytest.raises(UsageError, match="same release"):
-        conduct_sweep(SWEEP, pair.address)
+        reported(SWEEP, scheduler=pair.address)
 
 
 def test_a_model_is_one_build_of_a_driver_wherever_that_lies(reference, tmp_path, monkeypatch):
@@ -175,10 +180,10 @@ def test_a_model_is_one_build_of_a_driver_wherever_that_lies(reference, tmp_path
 
 
 def test_a_local_sweep_does_not_resume_a_clusters(pair, reference):
-    with cluster.open_fleets(pair.address, ("reference",), Options()) as found:
+    with on_the_reference(pair.address) as (_, fleet):
         there, again, here = (
             Journal(backend, Options(), OPS["not.u32"], 1, range(BLOCK))
-            for backend in (*found.backends * 2, reference)
+            for backend in (fleet, fleet, reference)
         )
     there.add(range(1), ["0" * 16])
     there.save()
@@ -193,15 +198,15 @@ def test_a_worker_that_was_started_again_opens_its_device_again(pair):
         while sessions:
             sessions.popitem()[1].cleanup.close()
 
-    with cluster.open_fleets(pair.address, ("reference",), Options()) as found:
-        (fleet,) = found.backends
-        fleet.client.run(forget)
-        assert list(fleet.spread(getattr, ["id"] * 4)) == ["reference"] * 4
+    with on_the_reference(pair.address) as (executor, fleet):
+        executor.client.run(forget)
+        answers = executor.run([Bundle((Task("parity", "not.u32", fleet.id, "parity"),)) for _ in range(4)])
+    assert [(r.backend, r.status) for a in answers.values() for r in a.results] == [("reference", "pass")] * 4
 
 
 def test_unlike_devices_each_do_all_of_it(empty, local, double):
     empty.workers({}, {"OCL_ICD_VENDORS": double()})
-    report = conduct_sweep(SWEEP, empty.address)
+    report = reported(SWEEP, scheduler=empty.address)
     assert list(report.backends) == ["opencl:0", "opencl:0#2"]
     assert [result.digest for result in report.results] == [local.results[0].digest] * 2
     assert min(empty.tasks_done()) > 16
@@ -217,9 +222,9 @@ def killing(process):
 
 def test_a_killed_worker_loses_nothing_and_the_last_ones_death_is_an_error(empty, local):
     first, last = empty.workers({}, {})
-    assert uncounted(conduct_sweep(SWEEP, empty.address, killing(first))) == uncounted(local)
+    assert uncounted(reported(SWEEP, scheduler=empty.address, progress=killing(first))) == uncounted(local)
     assert first.wait() != 0
-    (result,) = conduct_sweep(SWEEP, empty.address, killing(last)).results
+    (result,) = reported(SWEEP, scheduler=empty.address, progress=killing(last)).results
     assert (result.status, result.reason) == ("error", "worker-lost")
 
 
@@ -230,7 +235,7 @@ def test_a_worker_that_goes_before_it_names_its_devices_leaves_no_pass(empty, lo
     monkeypatch.setattr(
         cluster, "open_session", lambda *terms: os._exit(1) if "DOOMED" in os.environ else opening(*terms)
     )
-    report = conduct_sweep(replace(SWEEP, backends=backends), empty.address)
+    report = reported(SWEEP, backends=backends, scheduler=empty.address)
     assert (report.verdict, report.results) == ("incomplete", local.results)
     assert ["before it named its devices" in cause for cause in report.unchecked] == [True]
 
@@ -239,28 +244,25 @@ def test_a_worker_that_goes_before_it_names_its_devices_leaves_no_pass(empty, lo
 def test_a_run_that_loses_its_cluster_fails(empty, victim):
     (worker,) = empty.workers({})
     progress = killing(worker if victim == "worker" else empty.scheduler)
-    report = cluster.conduct_across(empty.address, Request("run", ("reference",), ("*.u32",)), progress)
+    report = reported(Request("run", ("reference",), ("*.u32",)), scheduler=empty.address, progress=progress)
     assert report.verdict == "fail"
     assert [result.reason for result in report.results if result.status == "error"] == ["worker-lost"]
 
 
 def test_no_worker_or_no_scheduler_is_unavailable(empty, monkeypatch):
-    with (
-        pytest.raises(BackendUnavailable, match="no worker"),
-        cluster.open_fleets(empty.address, (), Options()),
-    ):
-        pass
+    with pytest.raises(BackendUnavailable, match="no worker"):
+        reported(SWEEP, scheduler=empty.address)
     monkeypatch.setattr(cluster, "_SECONDS_TO_CONNECT", 0.2)
     with socket.socket() as closed, pytest.raises(BackendUnavailable, match="--scheduler"):
         closed.bind(("127.0.0.1", 0))
-        conduct_sweep(SWEEP, f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+        reported(SWEEP, scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
 
 
 def test_a_workers_address_is_not_a_schedulers(pair):
     with Client(pair.address, set_as_default=False) as client:
         worker = min(client.nthreads())
     with pytest.raises(BackendUnavailable, match="a Dask Worker is there"):
-        conduct_sweep(SWEEP, worker)
+        reported(SWEEP, scheduler=worker)
 
 
 class WebServer(socketserver.StreamRequestHandler):
@@ -282,15 +284,15 @@ def test_a_dashboards_address_gives_one_line(cli, scheme, status):
 def test_a_bad_address_is_bad_usage(address, monkeypatch):
     monkeypatch.setattr("distributed.rpc", lambda *_, **__: pytest.fail("it tried to connect"))
     with pytest.raises(UsageError, match="--scheduler"):
-        conduct_sweep(SWEEP, address)
+        reported(SWEEP, scheduler=address)
 
 
 def test_fuzz_on_a_cluster_finds_and_saves_what_it_does_here(pair, tmp_path):
     settings = {"programs": 2, "globs": ("mul.f32",), "group_sizes": (1,), "save": tmp_path}
     request = FuzzRequest("fuzz", ("opencl:0",), options=Options(loosen=("ftz",)), **settings)
-    there = conduct_fuzz(request, pair.address)
+    there = reported(request, scheduler=pair.address)
     assert list(tmp_path.glob("ftz-*.json"))
-    assert there.results == conduct_fuzz(request, None).results
+    assert there.results == reported(request).results
     assert {result.subject.rpartition(" ")[2] for result in there.results} == {"on", "off"}
 
 

@@ -157,8 +157,8 @@ def test_a_check_keeps_what_it_had_found(interrupt, tmp_path):
 
 def test_a_command_that_is_blocked_ends_all_the_same(tmp_path):
     os.mkfifo(tmp_path / "k.cl")
-    script = "from conformance import __main__, backends\n"
-    script += "backends.interruption._SECONDS_TO_END = 1; __main__.main()"
+    script = "from conformance import __main__\nfrom conformance.support import interruption\n"
+    script += "interruption._SECONDS_TO_END = 1; __main__.main()"
     command = [sys.executable, "-c", script, "check", tmp_path / "k.cl", "--kernel", "k", "--global", "1"]
     with subprocess.Popen(command, cwd=ROOT) as process, (tmp_path / "k.cl").open("w"):
         process.terminate()

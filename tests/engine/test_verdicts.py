@@ -2,23 +2,23 @@
 
 import json
 from contextlib import nullcontext
+from unittest.mock import patch
 
 import pytest
 from bent import Bent, flipping
 from msgspec.structs import replace
+from plans import reported
 
 from conformance import BackendUnavailable, Result, UsageError, __version__, load_report
 from conformance.backends.interface import Missing, Options
 from conformance.backends.receipts import KernelUse, Ledger, Provenance, Receipt, discrepancies
 from conformance.backends.selection import Selection
-from conformance.checks.parity import check_parity
-from conformance.cli.commands import Command
+from conformance.checks.table import CHECKS, Check
+from conformance.commands.run import RunPlan
 from conformance.engine import runner
-from conformance.engine.plan import Plan
 from conformance.engine.request import Request
 from conformance.report.verdict import verdict_of
 
-PARITY = Command((check_parity,), needs_a_device=True, packs_ops=False)
 NO_CUDA = Missing("cuda", "no-driver", "none")
 NO_OPENCL = Missing("opencl", "no-driver", "none")
 RAN = Provenance(backend="b", kind="cpu", device="d", driver="1", compiler="1", flags=())
@@ -30,14 +30,20 @@ def result(status="pass", cases=1, **more):
     return Result(status=status, cases=cases, **fields | more)
 
 
-def conducted(*backends, missing=(), named=False, command=PARITY, ops=("not.u32",), progress=None, **options):
-    request = Request("run", ("asked",), ops, cases=8, options=Options(**options))
+def row_giving(results, **more):
+    return Check("planted", lambda *_: results(), 0, family=None, **more)
+
+
+def conducted(*backends, missing=(), named=False, rows=("parity",), command="run", progress=None, **options):
+    ops, table = options.pop("ops", ("not.u32",)), {str(row): CHECKS.get(row, row) for row in rows}
+    request = Request(command, ("asked",), ops, cases=8, options=Options(**options), jobs=1)
 
     def opener(selectors, given):
         assert (selectors, given) == (request.backends, request.options)
         return nullcontext(Selection(list(backends), list(missing), named))
 
-    return runner.conduct(request, progress, plan=Plan(request, command), opener=opener)
+    with patch.dict(CHECKS, table):
+        return runner.run_plan(RunPlan(request, list(table), packs_ops=False), progress, opener)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +83,7 @@ def test_one_wrong_backend_fails_the_run():
     [
         (["emulated"], {}, "no real device was found"),
         (["emulated"], {"named": True}, None),
-        (["emulated"], {"command": Command((check_parity,))}, None),
+        (["emulated"], {"command": "laws"}, None),
         (["emulated", "cpu"], {}, None),
         (["reference"], {"require": "gpu", "named": True}, "no device of class gpu ran"),
         (["gpu"], {"require": "gpu"}, None),
@@ -88,7 +94,11 @@ def test_one_wrong_backend_fails_the_run():
         (["gpu"], {"missing": [NO_OPENCL], "icds": ("a.icd",)}, "opencl was asked for and is unavailable"),
         (["gpu"], {"missing": [NO_OPENCL]}, None),
         (["cpu"], {"missing": [NO_CUDA], "icds": ("a.icd",)}, None),
-        (["cpu"], {"ops": ("not.u32", "sum.f32")}, "nothing was checked for --op sum.f32"),
+        (
+            ["cpu"],
+            {"ops": ("not.u32", "sum.f32"), "rows": ["literals"]},
+            "nothing was checked for --op sum.f32",
+        ),
         ([], {"named": True}, "no case ran"),
     ],
 )
@@ -100,14 +110,14 @@ def test_what_was_not_checked_is_named_and_is_no_pass(kinds, given, cause):
 
 @pytest.mark.parametrize(("subject", "name"), [(None, "not.u32"), ("a.vec", "a.vec")])
 def test_a_pass_that_compared_nothing_is_none(subject, name):
-    command = Command((lambda *_: [result(), result(cases=0, subject=subject)],))
-    assert conducted(Bent(), command=command).unchecked == (f"{name} compared nothing on b",)
+    row = row_giving(lambda: [result(), result(cases=0, subject=subject)])
+    assert conducted(Bent(), rows=[row]).unchecked == (f"{name} compared nothing on b",)
 
 
 def test_an_empty_file_among_others_is_no_pass(tmp_path):
     (empty := tmp_path / "empty.vec").write_text("")
     (full := tmp_path / "full.vec").write_text("not.u32 0 -> 0xffffffff")
-    report = runner.conduct(Request("replay", ("reference",), paths=(empty, full)))
+    report = reported(Request("replay", ("reference",), paths=(empty, full)))
     assert (report.verdict, report.unchecked) == ("incomplete", (f"{empty} holds no case",))
 
 
@@ -123,12 +133,12 @@ def test_a_driver_that_crashes_as_it_starts_is_a_finding():
 
 
 def test_host_checks_open_no_backend_and_do_not_stand_in_for_a_missing_one():
-    on_the_host = (lambda *_: [result()],)
-    alone = conducted(Bent(), command=Command(on_the_host=on_the_host), loosen=("fma",))
+    on_the_host = row_giving(lambda: [result()], on_the_host=True)
+    alone = conducted(Bent(), rows=[on_the_host], command="gauntlet", loosen=("fma",))
     assert (alone.verdict, alone.backends) == ("pass", {})
-    both = Command((check_parity,), on_the_host)
-    assert len(conducted(Bent(), missing=[NO_CUDA], command=both).results) == 2
-    assert conducted(missing=[NO_CUDA], command=both).results == ()
+    both = ["parity", on_the_host]
+    assert len(conducted(Bent(), missing=[NO_CUDA], rows=both).results) == 2
+    assert conducted(missing=[NO_CUDA], rows=both).results == ()
 
 
 def test_nothing_is_judged_on_a_host_that_flushes(monkeypatch):
@@ -168,14 +178,14 @@ def test_a_receipt_with_a_blank_label_shows_nothing(label, text):
 
 def test_progress_counts_each_task():
     seen = []
-    conducted(Bent(), progress=lambda *step: seen.append(step))
+    conducted(Bent(), rows=["parity", "determinism"], progress=lambda *step: seen.append(step))
     assert seen == [("opencl:0", 1, 2), ("opencl:0", 2, 2)]
 
 
 def test_a_fault_in_the_harness_stops_every_backend_and_gives_no_report():
     backends = [Bent(), Bent(name="opencl:1")]
     with pytest.raises(ZeroDivisionError):
-        conducted(*backends, command=Command((lambda *_: 1 / 0,)))
+        conducted(*backends, rows=[row_giving(lambda: 1 / 0)])
     assert all(backend.interrupted for backend in backends)
 
 

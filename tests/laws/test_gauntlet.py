@@ -9,6 +9,7 @@ from pathlib import Path
 import gmpy2
 import numpy as np
 import pytest
+from plans import reported
 
 from conformance.checks.gauntlet import run_gauntlet
 from conformance.corpus.loading import BUILT_IN, load_corpus
@@ -32,7 +33,7 @@ PLAUSIBLE = Path(__file__).parents[1] / "samples" / "defendants.py"
 
 
 def gauntlet(*ops, **choices):
-    return conduct(Request("gauntlet", ops=ops, laws=LawChoices(**choices)))
+    return reported(Request("gauntlet", ops=ops, laws=LawChoices(**choices)))
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +97,7 @@ def test_plausible_wrong_implementations_are_caught():
     ["rounds-subnormals-twice", "overflows-before-rounding", "sticky-bit-missed", "reciprocal-in-f64"],
 )
 def test_parity_inputs_and_the_corpus_each_expose_a_rare_rounding_fault(fault):
-    stored = {vectors.op: vectors for vectors in load_corpus([BUILT_IN / "rounding.vec"]).vectors}
+    stored = {vectors.op: vectors.batches[0] for vectors in load_corpus([BUILT_IN / "rounding.vec"]).vectors}
     fitting = {op: wrong for op in OPS.values() if (wrong := FAULTS[fault](op))}
     assert fitting
     with np.errstate(all="ignore"):

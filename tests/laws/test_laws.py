@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from op_ids import PINNED_OPS, law_of
 
 from conformance.checks.laws import try_law, with_search
+from conformance.engine.implementation import DeviceImplementation
 from conformance.laws.declared import laws_of
 from conformance.laws.defendants.differences import aimed
 from conformance.laws.law import Rule, holds, same, sample
@@ -14,14 +16,10 @@ from conformance.ops.ir import nodes as ir
 from conformance.ops.ir.evaluate import by_oracle
 from conformance.ops.ir.types import BOOL, U32, bits_of
 from conformance.ops.ir.vocabulary import OPS
+from conformance.report.outcomes import Passed
 
 # An op whose definition works in f64 is held by enclosures, which leave a few last bits open.
-PINNED_OPS = [op for op in OPS.values() if "f64" in op.id or "f64" not in op.features]
 ORDERINGS = {"lt", "le", "gt", "ge"}
-
-
-def law_of(op_id, name):
-    return next(law for law in laws_of(OPS[op_id]) if law.name == name)
 
 
 def test_every_law_holds_on_the_reference_and_is_met():
@@ -29,7 +27,7 @@ def test_every_law_holds_on_the_reference_and_is_met():
         laws = laws_of(op)
         assert len({law.name for law in laws}) == len(laws) > 0
         for law in laws:
-            assert try_law(law, by_oracle, law.inputs(1))["status"] == "pass", (op, law.name)
+            assert try_law(law, by_oracle, law.inputs(1)).status == "pass", (op, law.name)
 
 
 def restates(op, trusted):
@@ -125,8 +123,8 @@ def test_the_laws_refuse_one_wrong_answer_on_any_input():
 
 def test_a_precondition_that_no_input_meets_is_an_error():
     law = Rule("never", lambda f, a, b: same(f(a, b), a, a < 0)).about(OPS["add.u32"])
-    fields = try_law(law, by_oracle, law.inputs(0))
-    assert (fields["status"], fields["reason"]) == ("error", "vacuous-law")
+    found = try_law(law, by_oracle, law.inputs(0))
+    assert (found.status, found.reason) == ("error", "vacuous-law")
 
 
 def test_only_the_op_under_test_goes_to_the_backend_and_once():
@@ -143,11 +141,11 @@ def test_only_the_op_under_test_goes_to_the_backend_and_once():
 
 def test_hypothesis_finds_and_shrinks(backend):
     op = OPS["add.u32"]
-    apply = Evaluator(backend, [op]).apply
-    passed = {"status": "pass", "cases": 1, "mismatches": 0}
+    apply = DeviceImplementation(backend, [op]).apply
+    passed = Passed(cases=1)
     false = Rule("small", lambda f, a: holds(f(a, 1) < 1000)).about(op)
-    fields = with_search(passed, false, apply, 100, 0)
-    assert (fields["status"], fields["example"].operands[0].decimal) == ("fail", "999")
+    found = with_search(passed, false, apply, 100, 0)
+    assert (found.status, found.example.operands[0].decimal) == ("fail", "999")
     assert with_search(passed, law_of("add.u32", "commutative"), apply, 20, 0) == passed
 
 
@@ -155,8 +153,8 @@ def test_hypothesis_reports_a_fault_that_comes_and_goes():
     answers = iter([1])
     law = law_of("add.u32", "identity")
     flaky = replace(OPS["add.u32"], oracle=lambda a, b: a + b + next(answers, 0))
-    fields = with_search({"cases": 1, "mismatches": 0}, law, lambda _, *xs: flaky(*xs), 20, 0)
-    assert fields["status"] == "fail"
+    found = with_search(Passed(cases=1), law, lambda _, *xs: flaky(*xs), 20, 0)
+    assert found.status == "fail"
 
 
 def test_laws_command(cli, tmp_path):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import z3
-from test_laws import PINNED_OPS, law_of
+from op_ids import PINNED_OPS, law_of
 
 from conformance.checks.gauntlet import check_synthesis
 from conformance.checks.laws import try_law, with_proof
@@ -42,16 +42,16 @@ def test_the_translation_agrees_with_the_reference():
     "op", ["add.u64", "mul.i32", "shr.i32", "clz.u32", "lt.f64", "min.f32", "to_f16.f32"]
 )
 def test_every_law_of_these_ops_is_proved(op):
-    assert {judged(law).get("strength") for law in laws_of(OPS[op])} == {"proved"}
+    assert {judged(law).strength for law in laws_of(OPS[op])} == {"proved"}
 
 
 def test_a_law_that_is_false_on_a_few_inputs_gives_the_least():
     rule = Rule("rare", lambda f, a, b: holds((f(a, b) != 0x12345678) | (a < 1000) | (a > 5000)))
     law = rule.about(OPS["add.u32"])
-    assert try_law(law, by_oracle, law.inputs(0))["status"] == "pass"
-    fields = judged(law)
-    assert (fields["status"], fields["mismatches"]) == ("fail", 1)
-    assert [int(x.decimal) for x in fields["example"].operands] == [1000, 0x12345678 - 1000]
+    assert try_law(law, by_oracle, law.inputs(0)).status == "pass"
+    found = judged(law)
+    assert (found.status, found.mismatches) == ("fail", 1)
+    assert [int(x.decimal) for x in found.example.operands] == [1000, 0x12345678 - 1000]
 
 
 def test_plus_zero_is_no_identity_of_float_addition():
@@ -62,9 +62,9 @@ def test_plus_zero_is_no_identity_of_float_addition():
 
 def test_a_float_law_that_no_sample_breaks_is_refuted():
     law = Rule("rare", lambda f, a: holds(f(a) != 1234567)).about(OPS["to_i32.f32"])
-    assert try_law(law, by_oracle, law.inputs(0))["status"] == "pass"
-    fields = judged(law)
-    assert (fields["status"], fields["example"].operands[0].decimal) == ("fail", "1234567.0")
+    assert try_law(law, by_oracle, law.inputs(0)).status == "pass"
+    found = judged(law)
+    assert (found.status, found.example.operands[0].decimal) == ("fail", "1234567.0")
 
 
 def test_a_timeout_is_no_proof_and_gives_the_widest_width():
@@ -73,15 +73,15 @@ def test_a_timeout_is_no_proof_and_gives_the_widest_width():
 
 
 def test_a_law_with_a_table_stays_witnessed():
-    fields = judged(Rule("table", lambda f, a: same(f(a, lookup(U32, [0], a)), a)).about(OPS["add.u32"]))
-    assert (fields["status"], fields["reason"]) == ("pass", "not-translated")
-    assert "strength" not in fields
+    found = judged(Rule("table", lambda f, a: same(f(a, lookup(U32, [0], a)), a)).about(OPS["add.u32"]))
+    assert (found.status, found.reason) == ("pass", "not-translated")
+    assert found.strength is None
 
 
 @pytest.mark.parametrize("rule", [kinds.COMMUTATIVE, kinds.self_inverse(0)])
 def test_a_solver_that_disagrees_with_the_reference_is_an_error(rule):
     crooked = replace(OPS["add.u32"], oracle=OPS["sub.u32"].oracle)
-    assert judged(rule.about(crooked))["reason"] == "solver-disagrees"
+    assert judged(rule.about(crooked)).reason == "solver-disagrees"
 
 
 def test_proofs_are_the_references_and_never_a_devices(cli):

@@ -24,7 +24,8 @@ from conformance.ops.oracles import elementary as oracle
 from scripts import derive_elementary, find_hard_cases
 
 each_function = pytest.mark.parametrize("name", DEFINITIONS)
-HARD = {cases.op.name: cases for cases in load_corpus([find_hard_cases.HARD_CASES]).vectors}
+STORED = {vectors.op.name: vectors for vectors in load_corpus([find_hard_cases.HARD_CASES]).vectors}
+HARD = {name: vectors.batches[0] for name, vectors in STORED.items()}
 
 # An odd stride meets every exponent and every kind of significand.
 SPREAD = F32.from_bits(np.arange(0, 1 << 32, 32_771, dtype=np.uint64))
@@ -163,8 +164,8 @@ def test_the_screen_refuses_a_polynomial_that_is_merely_accurate():
     with gmpy2.context(precision=derive_elementary.PRECISION):
         plain = derive_elementary.interpolate(fit, 1)
     assert plain[1] == pytest.approx(math.pi, rel=1e-15)
-    assert derive_elementary.misrounded(plain, cases) > 0
-    assert_same_bits(by_definition(cases.op, *cases.operands), cases.expected)
+    assert derive_elementary.misrounded(plain, STORED["sin"]) > 0
+    assert_same_bits(by_definition(OPS["sin.f32"], *cases.operands), cases.expected)
 
 
 def test_the_search_finds_a_committed_hard_case_again():

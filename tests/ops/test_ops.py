@@ -1,12 +1,12 @@
 """The op library against the specification, exact arithmetic and MPFR."""
 
-from itertools import permutations
-
 import gmpy2
 import numpy as np
 import pytest
+from op_ids import SCALAR_IDS
 
 import conformance
+from conformance.engine.implementation import DeviceImplementation
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.inputs.scalars import boundaries, operands_for
 from conformance.ops.ir.evaluate import by_definition
@@ -14,20 +14,6 @@ from conformance.ops.ir.numbers import parse_bits
 from conformance.ops.ir.types import F32, F64, TYPES, bits_of, canonical
 from conformance.ops.ir.vocabulary import OPS
 from conformance.ops.oracles.exact import exactly
-
-SHARED = "add sub mul div neg min max eq ne lt le gt ge select"
-INTEGER = (
-    f"{SHARED} mul_hi rem add_sat sub_sat and or xor not popcount reverse_bits clz ctz shl shr rotl rotr"
-)
-FLOAT = f"{SHARED} sqrt mul_add fma min_num max_num floor ceil trunc rint round abs copysign is_nan"
-SCALAR_IDS = sorted(
-    {f"{name}.{t}" for name in INTEGER.split() for t in ("i32", "u32", "i64", "u64")}
-    | {f"{name}.{t}" for name in FLOAT.split() for t in ("f32", "f64")}
-    | {f"to_{a}.{b}" for a, b in permutations(("i32", "u32", "i64", "u64", "f32", "f64"), 2)}
-    | {"abs.i32", "abs.i64", "and.bool", "or.bool", "xor.bool", "not.bool"}
-    | {"to_f16.f32", "to_f16.f64", "to_bf16.f32", "to_f32.f16", "to_f32.bf16"}
-    | {"as_u32.f32", "as_f32.u32", "as_u64.f64", "as_f64.u64"}
-)
 
 
 def assert_same_bits(actual, expected):
@@ -80,10 +66,10 @@ fma.f64 0x1p1023 2 -0x1p1023 0x1p1023 | fma.f32 1e30 1e30 -inf -inf
 def test_the_corners_of_the_specification(backend):
     cases = [case.split() for line in CORNERS.split("\n") for case in line.split("|") if case]
     ops = [OPS[case[0]] for case in cases]
-    evaluator = Evaluator(backend, list(dict.fromkeys(ops)))
+    device = DeviceImplementation(backend, list(dict.fromkeys(ops)))
     for op, (_, *operands, result) in zip(ops, cases, strict=True):
         arrays = [t.from_bits(parse_bits(word, t)) for word, t in zip(operands, op.operands, strict=True)]
-        assert bits_of(evaluator.apply(op, *arrays))[0] == parse_bits(result, op.result), (op, operands)
+        assert bits_of(device.apply(op, *arrays))[0] == parse_bits(result, op.result), (op, operands)
 
 
 def test_the_generator_is_splitmix64():

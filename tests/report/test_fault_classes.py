@@ -7,13 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lying_driver import lying_backend
-from test_array_checks import results_of
+from plans import results_of
 
+from conformance import digest
 from conformance.checks.tally import ArrayTally, Tally
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.inputs.scalars import operands_for
 from conformance.ops.ir.types import F32, TYPES, U32
+from conformance.ops.library.arrays.table import ARRAY_OPS
 from conformance.report.diagnosis import Output
+from conformance.report.outcomes import Passed
 from conformance.support.errors import DeviceError
 
 
@@ -36,7 +39,7 @@ def where(mask, wrong, right):
 def told(output):
     tally = Tally(output.type)
     tally.add_output(output)
-    return tally.fields()
+    return tally.outcome()
 
 
 def stencil(taps):
@@ -100,27 +103,27 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "evidence", "output"), CASES, ids=[f"{c[0]} {c[1]}" for c in CASES])
 def test_a_class_is_named_with_its_evidence_and_a_next_step(name, evidence, output):
-    fields = told(output)
-    assert (fields["status"], fields["diagnosis"]) == ("fail", name), fields["message"]
-    assert evidence in fields["message"] and fields["next_step"]
+    outcome = told(output)
+    assert (outcome.status, outcome.diagnosis) == ("fail", name), outcome.message
+    assert evidence in outcome.message and outcome.next_step
 
 
 def test_runs_that_differ_only_by_rounding_are_no_race():
     runs = TABLE[:, ::-1].cumsum(axis=1)[:, -1], TABLE.cumsum(axis=1)[:, -1]
-    assert told(Output(F32, SUMS, runs[0].copy(), reruns=runs[1:]))["diagnosis"] in ("precision", "rounding")
+    assert told(Output(F32, SUMS, runs[0].copy(), reruns=runs[1:])).diagnosis in ("precision", "rounding")
 
 
 def test_a_large_output_is_examined_where_it_is_wrong():
     expected = np.resize(LINE, 3 << 20)
     at = np.arange(len(expected))
-    assert "lanes 9 of every 64" in told(where((at >> 20 == 2) & (at % 64 == 9), 5, expected))["message"]
+    assert "lanes 9 of every 64" in told(where((at >> 20 == 2) & (at % 64 == 9), 5, expected)).message
 
 
 def test_outputs_that_disagree_are_not_named():
     tally = Tally(F32)
     for wrong in (np.inf, np.nan):
         tally.add_output(where(LINE > 0.5, wrong, LINE))
-    assert tally.fields()["diagnosis"] == "unknown"
+    assert tally.outcome().diagnosis == "unknown"
 
 
 def test_only_a_failure_is_run_again_and_it_stands_if_that_crashes():
@@ -130,12 +133,12 @@ def test_only_a_failure_is_run_again_and_it_stands_if_that_crashes():
         calls.append(1)
         raise DeviceError("crash", "it died")
 
-    (op,) = select_array_ops(["sum.f32"])
+    op = ARRAY_OPS["sum.f32"]
     tally = ArrayTally(op)
     tally.add([TABLE], op(TABLE), op(TABLE), rerun=crash)
-    assert (calls, tally.fields().keys()) == ([], {"status", "cases", "mismatches", "digest"})
+    assert (calls, tally.outcome()) == ([], Passed(cases=len(TABLE), digest=digest(op(TABLE))))
     tally.add([TABLE], op(TABLE), op(TABLE) + 7, rerun=crash)
-    assert (calls, tally.fields()["status"]) == ([1], "fail")
+    assert (calls, tally.outcome().status) == ([1], "fail")
 
 
 @settings(max_examples=150)
@@ -154,8 +157,8 @@ def test_any_damage_to_any_type_fails_with_a_picture_and_no_warning(t, shape, st
     actual[::step] = other[:size:step]
     actual.view(t.bits_dtype)[0] = expected.view(t.bits_dtype)[0] ^ 1
     known = (table, other[:size])[:terms], (other[size:].reshape(shape),) * (seed % 4 == 0)
-    fields = told(Output(t, expected.reshape(shape), actual.reshape(shape), *known))
-    assert fields["status"] == "fail" and fields["picture"].regions
+    outcome = told(Output(t, expected.reshape(shape), actual.reshape(shape), *known))
+    assert outcome.status == "fail" and outcome.picture.regions
 
 
 @pytest.mark.parametrize(
@@ -167,5 +170,5 @@ def test_any_damage_to_any_type_fails_with_a_picture_and_no_warning(t, shape, st
 )
 def test_a_fault_planted_in_a_library_kernel_is_named_and_drawn(edit, name):
     with lying_backend(edit=edit) as backend:
-        (result,) = results_of(backend, check_array_parity, "gemm.f32")
+        (result,) = results_of(backend, "parity", "gemm.f32")
     assert (result.status, result.diagnosis, result.picture.over) == ("fail", name, "output"), result.message

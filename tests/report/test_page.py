@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 from browser import chromium
 from conftest import ROOT
-from lying_driver import lying_backend, report_from
+from lying_driver import lying_backend
 from msgspec.structs import replace
+from plans import report_from
 from rich.console import Console
 
 import conformance
 from conformance.backends.interface import Missing
+from conformance.cli.report import report as write_page
 from conformance.commands.certify.seal import content_of
 from conformance.commands.fuzz.census import Census
 from conformance.ops.inputs.randomness import Stream
@@ -167,7 +169,7 @@ def test_a_fuzz_run_shows_its_measures_whatever_their_shape():
 
 def page_of_certificate(folder, document):
     (folder / "c.json").write_text(json.dumps(document))
-    showing.report(folder / "c.json", folder / "c.html")
+    write_page(folder / "c.json", folder / "c.html")
     return Page((folder / "c.html").read_bytes())
 
 
@@ -220,7 +222,7 @@ def test_a_damaged_picture_costs_only_itself(flushed, cells):
 def test_a_bad_file_is_refused_and_nothing_is_written(tmp_path, text, out, words):
     (tmp_path / "r.json").write_text(text)
     with pytest.raises(UsageError, match=words):
-        showing.report(tmp_path / "r.json", tmp_path / out)
+        write_page(tmp_path / "r.json", tmp_path / out)
     assert [path.read_text() for path in tmp_path.iterdir()] == [text]
 
 

@@ -9,7 +9,6 @@ from PIL import Image
 
 import conformance
 from conformance.checks.tally import Tally
-from conformance.cli import app
 from conformance.ops.inputs.scalars import operands_for
 from conformance.ops.ir.formula import plain
 from conformance.ops.ir.types import BF16, F16, F32, F64, I32, TYPES, U64
@@ -125,7 +124,7 @@ def picture_of_fault(op, wrong_where):
     actual = expected.copy()
     actual.view(op.result.bits_dtype)[wrong_where(*operands)] ^= 1
     tally.add(operands, expected, actual)
-    return tally.fields().get("picture")
+    return getattr(tally.outcome(), "picture", None)
 
 
 def test_a_scalar_failure_is_placed_in_the_input_space():
@@ -167,7 +166,7 @@ def test_against_draws_the_difference_and_names_it(cli, tmp_path):
     ],
     ids=lambda text: text[-24:],
 )
-def test_draw_refuses_bad_input_and_writes_nothing(monkeypatch, tmp_path, arguments, words):
+def test_draw_refuses_bad_input_and_writes_nothing(app, monkeypatch, tmp_path, arguments, words):
     for name, values in {"x": RAMP, "short": RAMP[0], "empty": RAMP[:0], "complex": RAMP * 1j}.items():
         np.save(tmp_path / name, values)
     (tmp_path / "text.npy").write_text("1 2 3")

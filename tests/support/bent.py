@@ -6,6 +6,8 @@ from conformance.backends.interface import Backend
 from conformance.backends.reference.interpreter import Reference
 from conformance.checks.context import CheckContext
 from conformance.corpus.loading import Corpus
+from conformance.engine.implementation import DeviceImplementation
+from conformance.engine.request import Request
 from conformance.ops.ir.types import bits_of
 
 
@@ -46,4 +48,5 @@ def raising(error):
 
 
 def context_on(backend, cases=64, seed=3, corpus=None, **more):
-    return CheckContext(Evaluator(backend, ()), seed, cases, corpus or Corpus(), **more)
+    request = Request("run", seed=seed, cases=cases, **more)
+    return CheckContext(DeviceImplementation(backend), request, corpus or Corpus())

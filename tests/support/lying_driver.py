@@ -12,9 +12,8 @@ from conformance.backends.interface import Options, Span
 from conformance.backends.opencl import discovery as opencl
 from conformance.backends.opencl.icds import installed_icds
 from conformance.backends.selection import Selection
+from conformance.backends.source import Grid
 from conformance.backends.worker.backend import WorkerBackend
-from conformance.engine.plan import Plan
-from conformance.engine.request import Request
 from conformance.support.errors import BackendUnavailable, Unsupported
 
 # Lies that are told in the compiler: a pattern in the source, and what is built instead.
@@ -36,6 +35,8 @@ class LyingDriver:
     `every` is the N of "flip-sometimes" (1 launch in N) and of "drift" and "slow-down" (after N launches).
     """
 
+    language = "opencl"
+
     def __init__(self, lie=None, when=(), edit=("", ""), claims=None, every=50, **arguments):
         from conformance.backends.opencl.driver import OpenCLDriver
 
@@ -46,18 +47,20 @@ class LyingDriver:
         self.device_count, self.launches, self.every, self.leaked = self.real.device_count, 0, every, []
         self.flags = self.real.device.flags
 
-    def build(self, source, entry):
-        lie = self.lie if all(word in source for word in self.when) else None
+    def build(self, source):
+        text = source.text
+        lie = self.lie if all(word in text for word in self.when) else None
         if lie == "no-build":
-            source += "\n#error planted \x1b[31m[bold]<&>\n"
+            text += "\n#error planted \x1b[31m[bold]<&>\n"
         if lie in EDITS:
-            source = re.sub(*EDITS[lie], source)
+            text = re.sub(*EDITS[lie], text)
         flags = self.flags + ("-cl-denorms-are-zero",) * (lie == "flush")
         self.real.device = msgspec.structs.replace(self.real.device, flags=flags)
-        return self.real.build(source.replace(*self.edit), entry), lie
+        kernel, signature = self.real.build(source._replace(text=text.replace(*self.edit), may_cache=False))
+        return (kernel, lie), signature
 
-    def launch(self, built, memory, arguments, group_count, group_size):
-        kernel, lie = built
+    def launch(self, built, memory, arguments, grid):
+        (kernel, lie), (group_count, group_size) = built, grid.counts
         self.launches += 1
         print("drivers print things", flush=True)
         if lie == "crash":
@@ -78,7 +81,8 @@ class LyingDriver:
             group_count, group_size = 2 * group_count, group_size // 2
         if lie == "skip" or (lie == "skip-once" and self.launches == 1):
             return
-        self.real.launch(kernel, memory, arguments, max(group_count - (lie == "skip-group"), 1), group_size)
+        grid = Grid((max(group_count - (lie == "skip-group"), 1),), (group_size,))
+        self.real.launch(kernel, memory, arguments, grid)
         spans = [argument for argument in arguments if isinstance(argument, Span) and argument.size]
         first, last = spans[0], spans[-1]
         place = {
@@ -122,11 +126,3 @@ def lying_opener(**behaviour):
             yield Selection([backend], named=True)
 
     return opener
-
-
-def report_from(backend, *ops, command="run", checks=None, cases=2048):
-    plan = Plan(Request(command, (backend.id,), ops, cases=cases))
-    if checks:
-        plan.command = replace(plan.command, on_each_backend=checks, on_the_host=())
-        plan._programs = []
-    return conduct_on(plan, Selection([backend], named=True))

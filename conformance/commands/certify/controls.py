@@ -6,6 +6,7 @@ from dataclasses import replace
 from conformance.backends.option_table import OPTIONS
 from conformance.commands.certify.document import Control
 from conformance.commands.run import RunPlan
+from conformance.engine.library import BUILT_IN
 from conformance.engine.plan import Plan
 from conformance.engine.request import Request
 from conformance.report.results import Report
@@ -20,9 +21,8 @@ def run_controls(request: Request, run: Callable[[Plan], Report]) -> list[Contro
 
     def built_with(*loosen: str) -> Report:
         options = replace(request.options, loosen=loosen)
-        return run(
-            RunPlan(replace(request.for_ops(*_OPS), cases=_CASES, options=options), ("parity", "rewrites"))
-        )
+        usual = replace(request.for_ops(*_OPS), library=BUILT_IN, cases=_CASES, options=options)
+        return run(RunPlan(usual, ("parity", "rewrites")))
 
     strict = built_with()
     loose = {loosen: built_with(loosen) for loosen in OPTIONS["loosen"].choices}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import msgspec
 
@@ -61,11 +61,18 @@ class _Sum:
             self.digests.setdefault(size, []).append(digest_of_digests([each[n] for n in sorted(each)]))
 
 
-class _Build(NamedTuple):
+@dataclass
+class _Build:
     """A backend at one setting of its optimiser. That is None where the setting changes nothing."""
 
     backend: Described
     optimised: bool | None
+    opened_as: str  # its name in a task
+
+    def __post_init__(self) -> None:
+        backend = self.backend
+        self.id = backend.id + _UNOPTIMISED * (self.optimised is False)
+        self.selector, self.device, self.libraries = backend.selector, backend.device, backend.libraries
 
 
 def _listed(failures: list[Failure]) -> str:
@@ -94,59 +101,51 @@ class FuzzPlan(Plan):
             numbers[at : at + _PROGRAMS_IN_A_TASK] for at in range(0, len(numbers), _PROGRAMS_IN_A_TASK)
         ]
 
-    def _builds(self, backends: Sequence[Described]) -> list[_Build]:
-        first, *others = OPTIMISER_SETTINGS[self.request.optimiser]
+    def _open_at(self, executor: Runs, selectors: Sequence[str], optimise: bool) -> Selection[_Build]:
+        options, suffix = (
+            replace(self.request.options, optimise=optimise, cache=False),
+            _UNOPTIMISED * (not optimise),
+        )
+        if selectors is not self.request.backends and not any(s.startswith("opencl") for s in selectors):
+            options = replace(options, icds=())
+        found = executor.open(selectors, options, suffix)
         builds = [
-            _Build(b, None if b.selector.partition(":")[0] in _WITHOUT_AN_OPTIMISER else first)
-            for b in backends
+            _Build(
+                b, None if b.selector.partition(":")[0] in _WITHOUT_AN_OPTIMISER else optimise, b.id + suffix
+            )
+            for b in found.backends
         ]
-        return builds + [
-            _Build(b.backend, other) for other in others for b in builds if b.optimised is not None
-        ]
+        return Selection(builds, found.missing, found.named)
 
     def open(self, executor: Runs) -> Selection[Described]:
         """Opens each device at each setting. One that answers once and not twice has failed, named or not."""
-        request, (first, *others) = self.request, OPTIMISER_SETTINGS[self.request.optimiser]
-        selection = executor.open(
-            request.backends,
-            replace(request.options, optimise=first, cache=False),
-            _UNOPTIMISED * (not first),
-        )
-        builds = self._builds(selection.backends)[: len(selection.backends)]
-        again = tuple(
-            dict.fromkeys(build.backend.selector for build in builds if build.optimised is not None)
-        )
+        first, *others = OPTIMISER_SETTINGS[self.request.optimiser]
+        selection = self._open_at(executor, self.request.backends, first)
+        compiling = {b.backend.id: b.selector for b in selection.backends if b.optimised is not None}
+        again = tuple(dict.fromkeys(compiling.values()))
         for optimise in others if again else ():
-            icds = request.options.icds if any(selector.startswith("opencl") for selector in again) else ()
-            found = executor.open(
-                again, replace(request.options, icds=icds, optimise=optimise, cache=False), _UNOPTIMISED
-            )
+            found = self._open_at(executor, again, optimise)
+            selection.backends += found.backends
             selection.missing += [
                 msgspec.structs.replace(absent, broken=absent.backend in again, optional=False)
                 for absent in found.missing
                 if absent.backend in again or absent.reason == LOST
             ]
-            gone = {build.backend.id for build in builds if build.optimised is not None} - {
-                b.id for b in found.backends
-            }
-            selection.backends = [backend for backend in selection.backends if backend.id not in gone]
+            gone = compiling.keys() - {build.backend.id for build in found.backends}
             selection.missing += [
                 Missing(name, "no-device", "it did not open with its optimiser off", broken=True)
                 for name in sorted(gone - {absent.backend for absent in selection.missing})
             ]
-        return selection
-
-    def _task(self, check: str, build: _Build, target: str, part: object) -> Task:
-        is_off = build.optimised is False or self.request.optimiser == "off"
-        return Task(check, target, build.backend.id + _UNOPTIMISED * is_off, part)
+        return cast(Selection[Described], selection)
 
     def bundles(self, backends: Sequence[Described]) -> list[Bundle]:
         """Bundles each range of programs for all the backends, which then share the reference's work."""
-        builds = self._builds(backends)
+        builds = cast(Sequence[_Build], backends)
         return [
             Bundle(
                 tuple(
-                    self._task("fuzz", build, f"programs from {numbers.start}", numbers) for build in builds
+                    Task("fuzz", f"programs from {numbers.start}", build.opened_as, numbers)
+                    for build in builds
                 ),
                 _SECONDS_FOR_A_PROGRAM * len(numbers) * len(builds),
             )
@@ -177,11 +176,11 @@ class FuzzPlan(Plan):
             progress(task.backend, done[task.backend], totals[task.backend])
 
         answers, sums = executor.run(bundles, count), list[tuple[_Build, _Sum, Task]]()
-        for build in self._builds(selection.backends):
-            total, name = _Sum(), self._task("fuzz", build, "", None).backend
+        for build in cast(list[_Build], selection.backends):
+            total, name = _Sum(), build.opened_as
             for task in (task for task in tasks if task.backend == name and task in answers):
                 total.add(answers[task])
-            sums.append((build, total, self._task("shrink", build, "failures", total.failures)))
+            sums.append((build, total, Task("shrink", "failures", name, total.failures)))
         shrunk = executor.run(
             [Bundle((task,), _SECONDS_TO_SHRINK, task.backend) for *_, task in sums if task.part]
         )

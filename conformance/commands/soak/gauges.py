@@ -4,8 +4,9 @@ from itertools import pairwise
 from math import sqrt
 from statistics import median
 
-from conformance.commands.soak.history import CYCLES_LISTED
 from conformance.report.soak_summary import Memory, Timing
+
+CYCLES_LISTED = 20
 
 _POINTS = 64
 _CYCLES_TO_JUDGE = 16

@@ -8,12 +8,11 @@ from typing import get_args
 import msgspec
 
 from conformance.commands.soak.cycle import CycleResult, SecondLook
+from conformance.commands.soak.gauges import CYCLES_LISTED
 from conformance.commands.soak.request import SoakRequest
 from conformance.ops.digest import digest_of_digests
 from conformance.report.results import Result
 from conformance.report.soak_summary import Failures, Pattern
-
-CYCLES_LISTED = 20
 
 _EVIDENCE: dict[Pattern, str] = {
     "single": "the only failure on this backend whose inputs then passed",
