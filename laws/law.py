@@ -114,6 +114,14 @@ class Law:
     def is_exhaustible(self) -> bool:
         return are_few(self.types)
 
+    @cached_property
+    def _roots(self) -> tuple[ir.Expr, ...]:
+        return self.claim.left, self.claim.right, self.claim.given
+
+    @cached_property
+    def _nodes(self) -> list[ir.Expr]:
+        return ir.postorder(*self._roots)
+
     def inputs(self, seed: int) -> tuple[Array, ...]:
         """Every input if there are few enough, and otherwise a sample."""
         return every_input(self.types) if self.is_exhaustible else sample(self.types, seed)
@@ -128,6 +136,7 @@ class Law:
 
         variables = {variable.name: values for variable, values in zip(self.variables, inputs, strict=True)}
         with np.errstate(all="ignore"):
-            values = evaluate_all((self.claim.left, self.claim.right, self.claim.given), variables, route)
-        left, right, met = (np.broadcast_to(x, inputs[0].shape) for x in values)
+            values = evaluate_all(self._roots, variables, route, self._nodes)
+        shape = inputs[0].shape
+        left, right, met = (x if x.shape == shape else np.broadcast_to(x, shape) for x in values)
         return LawEvaluation(met, met & (bits_of(left) != bits_of(right)), left, right)

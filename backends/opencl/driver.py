@@ -3,6 +3,8 @@
 import ctypes
 import os
 import re
+import sys
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
@@ -30,6 +32,7 @@ from conformance.backends.source import (
 )
 from conformance.backends.worker.service import source_hash
 from conformance.ops.ir.types import Array
+from conformance.support.cache import CacheEntry, loaded_libraries
 from conformance.support.errors import BackendUnavailable, DeviceError, Unsupported
 
 _LOOSE_FLAGS = {"ftz": "-cl-denorms-are-zero", "fast-math": "-cl-fast-relaxed-math"}
@@ -49,6 +52,9 @@ _CLAIMS = {
 }
 _REFUSED_GROUPS = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.INVALID_WORK_ITEM_SIZE)
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+# Variables that shells and test runners change from one command to the next, and that no compiler reads.
+_PASSING_SETTING = re.compile(r"_|(OLD)?PWD|SHLVL|PYTEST_\w+|(SSH|XDG_SESSION|TMUX|TERM)\w*|COLUMNS|LINES")
+_MOST_COST_OF_A_BINARY = 0.25  # of the build's time
 _LONG = re.compile(r"\bu?long\d*\b|\b(0x[0-9a-f]+|\d+)u?l\b", re.IGNORECASE)
 _MIRRORS = [
     f"static inline size_t conformance_{own}(uint d) {{ return get_{count}(d) - 1 - get_{own}(d); }}\n"
@@ -97,7 +103,9 @@ class OpenCLDriver:
         if source.path:
             return self._build_users(source)
         self._require_long_for(source.text)
-        program = self._compile(source.text, self.device.flags)
+        program = (self._compile_or_load if source.may_cache else self._compile)(
+            source.text, self.device.flags
+        )
         try:
             return Built(cl.Kernel(program, source.entry), program), Signature()
         except cl.Error as error:
@@ -145,6 +153,34 @@ class OpenCLDriver:
             and _LONG.search(source)
         ):
             raise Unsupported("missing-capability", "the device has no 64-bit integers")
+
+    @cached_property
+    def _compiler(self) -> str:
+        """Names all that a build may depend on. By now the probe has made the driver load its compiler."""
+        settings = sorted(item for item in os.environ.items() if not _PASSING_SETTING.fullmatch(item[0]))
+        return ascii((self.device, loaded_libraries(), settings))
+
+    def _compile_or_load(self, source: str, flags: Sequence[str]) -> Any:
+        """Builds through the cache, unless the driver makes a binary only by compiling again."""
+        is_costly, entry = (
+            CacheEntry(self._compiler, "binaries are costly"),
+            CacheEntry(self._compiler, source),
+        )
+        if sys.platform != "linux" or is_costly.read():
+            return self._compile(source, flags)
+        if binary := entry.read():
+            with suppress(cl.Error), warnings.catch_warnings(action="ignore"):
+                loaded: Any = cl._cl._Program(self._context, [self._device], [binary])
+                loaded._build(" ".join(flags).encode())
+                return cl.Program(loaded)
+        began, program, built = time.monotonic(), self._compile(source, flags), time.monotonic()
+        with suppress(cl.Error):
+            (binary,) = program.get_info(cl.program_info.BINARIES)
+            if time.monotonic() - built > (built - began) * _MOST_COST_OF_A_BINARY:
+                is_costly.write(b"yes")
+            else:
+                entry.write(binary)
+        return program
 
     def _compile(self, source: str, flags: Sequence[str]) -> Any:
         # The plain binding: PyOpenCL's wrapper adds its own include folder, and words around the log.
@@ -282,7 +318,8 @@ def _testimony(program: Any, device: cl.Device) -> tuple[Provenance, str | None]
         compiler=device.opencl_c_version.strip(),
         flags=tuple(flag for flag in flags.split() if f"/{LINK}" not in flag),  # those change at each build
     )
-    return provenance, source_hash(program.get_info(cl.program_info.SOURCE))
+    source = program.get_info(cl.program_info.SOURCE)  # empty for a program from the cache
+    return provenance, source_hash(source) if source else None
 
 
 def _devices(library: str) -> list[cl.Device]:

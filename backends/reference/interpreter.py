@@ -74,6 +74,10 @@ class Reference(Backend):
         return {buffer.name: memories[buffer.name].values for buffer in program.outputs}
 
 
+def _of_threads(values: Array, threads: Array) -> Array:
+    return values.take(threads, mode="clip")  # a value that all agree on has one element
+
+
 class _Memory:
     """A buffer, or the shared arrays of several groups end to end."""
 
@@ -122,7 +126,7 @@ class _Groups:
         raise InvalidProgram(rule, f"program {self.program.name!r} at {self.place}", cause)
 
     def run(self, block: ir.Block, place: str, active: Array) -> None:
-        if not active.any():
+        if not block or not np.count_nonzero(active):
             return
         self.check_time()
         for position, statement in enumerate(block):
@@ -188,7 +192,7 @@ class _Groups:
         index, values = self.value(statement.index, active), self.value(statement.value, active)
         access = statement.kind if isinstance(statement, ir.Atomic) else "store"
         threads, locations = self.access(access, memory, index, active)
-        values = np.broadcast_to(values, self.period.shape)[threads]
+        values = _of_threads(values, threads)
         if access == "store":
             memory.values[locations] = values
         else:
@@ -198,10 +202,11 @@ class _Groups:
 
     def access(self, access: str, memory: _Memory, index: Array, active: Array) -> tuple[Array, Array]:
         """The threads that reach inside the memory, and the locations that they touch."""
-        threads = np.flatnonzero(np.broadcast_to(active & (index < memory.length), self.period.shape))
+        inside = active & (index < memory.length)
+        threads = inside.nonzero()[0] if len(inside) > 1 else np.arange(len(self.period) * bool(inside[0]))
         if memory.buffer.name in self.program.elementwise_buffers:
             return threads, threads + int(self.indices["global_id"][0])  # no two threads can meet there
-        elements = np.broadcast_to(index, self.period.shape)[threads].astype(np.intp)
+        elements = _of_threads(index, threads).astype(np.intp)
         locations = elements + threads // self.size * memory.length if memory.buffer.length else elements
         ids = self.indices["global_id"][threads].astype(np.int32)
         conflict = memory.groups and memory.groups.record(

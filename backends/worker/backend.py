@@ -68,6 +68,7 @@ class WorkerBackend(Backend):
         self._hung: dict[int, tuple[Program, DeviceError]] = {}  # builds, which are not waited for twice
         self._deaths_in_a_row = 0
         self._hopeless: DeviceError | None = None
+        self._is_probed = False  # this worker has compiled something
         self._lock = threading.RLock()
         self.device, self.device_count, language = self._start()
         self.language = LANGUAGES[language]
@@ -170,7 +171,11 @@ class WorkerBackend(Backend):
     def _build_program(self, key: int, program: Program, width: int) -> Signature:
         if key in self._hung:
             raise self._hung[key][1]
-        may_cache = self._options.cache and program is not _simplest()  # the probe is to try the compiler
+        # The probe tries the compiler, and makes the driver load the libraries by which the cache knows it.
+        may_cache, self._is_probed = (
+            self._options.cache and self._is_probed and program is not _simplest(),
+            True,
+        )
         text, entry = self._render(program, width), entry_name(program)
         try:
             return self._build(key, Source(self.language.name, "", text, entry, may_cache=may_cache))
@@ -197,6 +202,7 @@ class WorkerBackend(Backend):
     def _restart(self) -> None:
         try:
             device, *_ = self._start()
+            self._is_probed = False
         except BackendUnavailable as error:
             raise DeviceError("crash", f"the device did not come back after a crash: {error}") from None
         if device != self.device:

@@ -26,6 +26,16 @@ _WATCH_INTERVAL = 0.05
 _DISOWNED: list["WorkerProcess"] = []
 
 
+def _widen(*pipes: Any) -> None:
+    """Lets a dispatch's buffers pass without a switch of process for every 64 KiB. Only Linux has this."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in pipes:
+            with suppress(OSError):  # a user has only so much room for pipes
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+
 class WorkerProcess:
     def __init__(self, service_class: str, environment: Mapping[str, str]) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
@@ -36,6 +46,7 @@ class WorkerProcess:
             stderr=self._log,
             env=environment,
         )
+        _widen(self._process.stdin, self._process.stdout)
         self.pid, self._owner = self._process.pid, os.getpid()
         self._pipes = threading.RLock()
         self._busy = self._timed_out = False

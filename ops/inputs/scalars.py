@@ -52,7 +52,7 @@ def patterns_between(t: Type, start: int, stop: int) -> Array:
     return t.from_bits(np.arange(start, stop, dtype=t.bits_dtype))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def operands_for(types: tuple[Type, ...], seed: int, count: int, block: int = 0) -> tuple[Array, ...]:
     """`count` cases, as one read-only array for each type. Each block of a seed has other cases."""
     stream = Stream("operands", types, seed, count, block)

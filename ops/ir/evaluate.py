@@ -1,6 +1,7 @@
 """Evaluation of pure expressions over arrays, with the caller's choice of what computes each op."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,22 +16,24 @@ def by_oracle(op: Op, *operands: Array) -> Array:
 
 
 def by_definition(op: Op, *operands: Array, primitive: ApplyOp = by_oracle) -> Array:
-    """Follow a composed op's IR down to primitives, as a device does."""
+    """Follows a composed op's IR down to primitives, as a device does."""
     if op.body is None:
         return primitive(op, *operands)
     variables = {parameter.name: x for parameter, x in zip(op.parameters, operands, strict=True)}
-    return evaluate(op.body, variables, lambda inner, *xs: by_definition(inner, *xs, primitive=primitive))
+    return evaluate_all((op.body,), variables, partial(by_definition, primitive=primitive), op.steps)[0]
 
 
 def evaluate(expr: Expr, variables: Mapping[str, Array], apply: ApplyOp = by_oracle) -> Array:
-    """A part that depends on no variable has length 1, and broadcasts."""
+    """Evaluates an expression. A part that depends on no variable has length 1, and broadcasts."""
     return evaluate_all((expr,), variables, apply)[0]
 
 
-def evaluate_all(roots: tuple[Expr, ...], variables: Mapping[str, Array], apply: ApplyOp) -> list[Array]:
-    """Several expressions at once, computing what they share only once."""
+def evaluate_all(
+    roots: tuple[Expr, ...], variables: Mapping[str, Array], apply: ApplyOp, nodes: Sequence[Expr] = ()
+) -> list[Array]:
+    """Evaluates expressions, and what they share only once. `nodes` is their `postorder`, if known."""
     values: dict[int, Array] = {}
-    for node in postorder(*roots):
+    for node in nodes or postorder(*roots):
         match node:
             case Apply(op, operands):
                 value = apply(op, *[values[id(operand)] for operand in operands])

@@ -112,13 +112,16 @@ class Pack:
             store(self.formulas[0])
         return k.build()
 
+    @cached_property
+    def _empty_inputs(self) -> dict[str, Array]:
+        return {b.name: b.type.from_bits([]) for b in self.program.buffers if b.role == "input"}
+
     def launch(
         self, formula: Formula, operands: Sequence[Array], group_size: int = DEFAULT_GROUP_SIZE
     ) -> tuple[Launch, str]:
         """The launch that computes one formula, and the name of its output. Other buffers are empty."""
-        buffers, count, output = self.program.buffers, len(operands[0]), f"out_{formula.type}"
-        inputs = {b.name: b.type.from_bits([]) for b in buffers if b.role == "input"}
-        inputs |= dict(zip(_input_names(formula), operands, strict=True))
+        count, output = len(operands[0]), f"out_{formula.type}"
+        inputs = self._empty_inputs | dict(zip(_input_names(formula), operands, strict=True))
         inputs["which"] = U32.from_bits(self.formulas.index(formula))
         lengths = {b.name: count if b.name == output else 0 for b in self.program.outputs}
         return Launch(inputs, lengths, count, group_size), output

@@ -47,6 +47,11 @@ class Op:
         return self.definition() if self.definition else None
 
     @cached_property
+    def steps(self) -> list[Expr]:
+        """The nodes of the body, operands first."""
+        return postorder(self.body) if self.body else []
+
+    @cached_property
     def features(self) -> frozenset[str]:
         own = frozenset({"f64"} if F64 in (*self.operands, self.result) else ())
         return own | features_of(self.body) if self.body else own

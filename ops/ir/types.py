@@ -86,7 +86,7 @@ class Type:
 
     def from_bits(self, bits: Any) -> Array:
         """Bit patterns as an array of this type, with at least one dimension."""
-        return np.atleast_1d(np.asarray(bits, dtype=self.bits_dtype)).view(self.dtype)
+        return np.array(bits, self.bits_dtype, ndmin=1, copy=None).view(self.dtype)
 
 
 BOOL = Type("bool", "bool", 8, np.dtype(np.bool_))

@@ -77,7 +77,8 @@ def correctly_rounded(name: str, x: Array) -> Array:
             return x.copy() if answer is None else np.full_like(x, answer)
     result, doubtful = rounded_estimate(name, x.ravel())
     if doubtful.any():
-        result[doubtful] = by_mpfr(name, x.ravel()[doubtful])
+        distinct, which = np.unique(bits_of(x.ravel()[doubtful]), return_inverse=True)
+        result[doubtful] = by_mpfr(name, distinct.view(x.dtype))[which]
     return result.reshape(x.shape)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Container
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,6 +76,10 @@ class Decoder:
         )
         readers += map(self.reader, operands[count:], operation.sources)
 
+        written = [name for name in operands[:count] if name != "_"]
+        if count == 1 and written and self.types[written[0]] == unsigned(operation.results[0]):
+            return _plain_step(written[0], DTYPES[self.types[written[0]]], compute, readers), written
+
         def single(threads: Threads) -> None:
             writers[0](threads, compute(*[read(threads) for read in readers]))
 
@@ -84,7 +88,7 @@ class Decoder:
             for position, write in enumerate(writers):
                 write(threads, results[position])
 
-        return single if count == 1 else several, [name for name in operands[:count] if name != "_"]
+        return single if count == 1 else several, written
 
     def reader(self, operand: str, t: str) -> Reader:
         if t == ADDRESS:
@@ -141,6 +145,33 @@ class Decoder:
         write, dtype = self._writer(register, t), DTYPES[t]
         where = slice(start, start + dtype.itemsize)
         return lambda threads: write(threads, threads.batch.memory["param"][where].view(dtype))
+
+
+def _plain_step(
+    register: str,
+    bits: np.dtype[Any],
+    compute: Callable[..., Any],
+    readers: list[Callable[[Threads], object]],
+) -> Step:
+    """Makes the step of an instruction with one result. Most are, so it makes no call that it can spare."""
+    first, second, third, *_ = *readers, id, id, id
+
+    def unary(threads: Threads) -> None:
+        value = compute(first(threads))
+        threads[register] = value if value.dtype is bits else value.view(bits)
+
+    def binary(threads: Threads) -> None:
+        value = compute(first(threads), second(threads))
+        threads[register] = value if value.dtype is bits else value.view(bits)
+
+    def ternary(threads: Threads) -> None:
+        value = compute(first(threads), second(threads), third(threads))
+        threads[register] = value if value.dtype is bits else value.view(bits)
+
+    def general(threads: Threads) -> None:
+        threads[register] = compute(*[read(threads) for read in readers]).view(bits)
+
+    return {1: unary, 2: binary, 3: ternary}.get(len(readers), general)
 
 
 def _base_and_offset(operand: str) -> tuple[str, int]:

@@ -51,7 +51,8 @@ def high_product(a: Array, b: Array) -> Array:
 @opcodes(rf"(add|sub|min|max)\.{_INTEGER}")
 @opcodes(r"(and|or|xor)\.(pred|b16|b32|b64)")
 def _binary(name: str, t: str) -> Operation:
-    return alike(COMBINE[name], t, 2)
+    # Sums wrap alike in either sign, and registers hold unsigned bits.
+    return alike(COMBINE[name], t if name in ("min", "max") else unsigned(t), 2)
 
 
 @opcodes(r"(abs|neg)\.(s16|s32|s64)")

@@ -1,6 +1,6 @@
 """Loads, stores and atomics. An access outside its state space, or misaligned, is a fault as on a GPU."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,25 +34,35 @@ def _fault(cause: str) -> DeviceError:
     return DeviceError("overrun", f"the kernel accessed memory {cause}")
 
 
-def _places(threads: Threads, space: str | None, address: Array, t: str, count: int = 1) -> Iterator[Place]:
-    """One place, unless the lanes' generic addresses fall in several spaces."""
+def _places(threads: Threads, space: str | None, address: Array, t: str, count: int = 1) -> list[Place]:
+    """Finds what the lanes access: one place, unless their generic addresses fall in several spaces."""
     if space not in (None, "global"):
-        yield _place(threads, str(space), address, t, count, slice(None))
-        return
-    first, last = int(address.min()) >> _WINDOW_BITS, int(address.max()) >> _WINDOW_BITS
-    for window in [first] if first == last else np.unique(address >> _WINDOW_BITS).tolist():
-        found = _SPACES.get(window)
-        if not found or (space and found not in ("global", "static")):
-            raise _fault("through a wild pointer")
-        some = slice(None) if first == last else address >> _WINDOW_BITS == window
-        yield _place(threads, found, address[some] - WINDOWS[found], t, count, some)
+        return [_place(threads, str(space), address, t, count, slice(None))]
+    first = int(address[0]) >> _WINDOW_BITS
+    # The common case. An address outside the first lane's window wraps to an offset with high bits.
+    offset = address - np.uint64(first << _WINDOW_BITS)
+    if not int(np.bitwise_or.reduce(offset)) >> _WINDOW_BITS:
+        return [_place(threads, _space_at(first, space), offset, t, count, slice(None))]
+    places = []
+    for window in np.unique(address >> _WINDOW_BITS).tolist():
+        found, some = _space_at(window, space), address >> _WINDOW_BITS == window
+        places.append(_place(threads, found, address[some] - WINDOWS[found], t, count, some))
+    return places
+
+
+def _space_at(window: int, named: str | None) -> str:
+    found = _SPACES.get(window)
+    if not found or (named and found not in ("global", "static")):
+        raise _fault("through a wild pointer")
+    return found
 
 
 def _place(threads: Threads, space: str, offset: Array, t: str, count: int, some: Array | slice) -> Place:
     memory, dtype = threads.batch.memory[space], DTYPES[t]
-    if int(offset.max()) + count * dtype.itemsize > memory.shape[-1]:
+    size, every_bit = count * dtype.itemsize, int(np.bitwise_or.reduce(offset))
+    if every_bit + size > memory.shape[-1] and int(np.maximum.reduce(offset)) + size > memory.shape[-1]:
         raise _fault(f"outside the {space} space")
-    if int(np.bitwise_or.reduce(offset)) % (count * dtype.itemsize):
+    if every_bit % size:
         raise _fault(f"in the {space} space at a misaligned address")
     if memory.ndim > 1:
         offset = offset + threads.rows[space][some]

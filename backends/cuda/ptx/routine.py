@@ -149,9 +149,11 @@ def _copier(sources: list[Symbol], targets: list[Symbol]) -> Step:
 def _parted(lanes: Array, targets: tuple[int, ...], choice: Array | None) -> list[tuple[int, Array]]:
     if choice is None:
         return [(targets[0], lanes)]
-    if len(choice) == 1 or (choice == choice[0]).all():
+    if len(choice) == 1:
         return [(targets[int(choice[0])], lanes)]
     if choice.dtype == np.bool_:
+        if (taken := np.count_nonzero(choice)) in (0, len(choice)):
+            return [(targets[1 if taken else 0], lanes)]
         return [(targets[0], lanes[~choice]), (targets[1], lanes[choice])]
     return [(targets[number], lanes[choice == number]) for number in np.unique(choice).tolist()]
 

@@ -129,7 +129,7 @@ class Threads(dict[str, Array]):
             self.registers.write(name, self.lanes, self[name], others_matter=others_matter)
 
     def spread(self, value: Array) -> Array:
-        return np.broadcast_to(value, self.lanes.shape)
+        return value if len(value) == len(self.lanes) else np.broadcast_to(value, self.lanes.shape)
 
     @cached_property
     def rows(self) -> dict[str, Array]:
