@@ -11,6 +11,7 @@ from conformance import load_report
 from conformance.backends.interface import Span
 from conformance.backends.opencl.driver import OpenCLDriver
 from conformance.backends.receipts import KernelUse, Ledger, Receipt
+from conformance.backends.source import Grid, Source
 from conformance.backends.worker.service import source_hash
 
 SOURCE = "kernel void k(global uint *out) { out[0] = 1; }" + " " * 50_000  # as long as a large kernel
@@ -21,8 +22,8 @@ def receipt_seconds() -> tuple[float, float]:
     """For each kernel, and for each dispatch."""
     load_first_driver()
     driver, ledger = OpenCLDriver(0, ()), Ledger()
-    built = driver.build(SOURCE, "k")
-    driver.launch(built, np.zeros(4096, np.uint8), [Span(0, 4)], 1, 1)
+    built, _ = driver.build(Source("opencl", "", SOURCE, "k"))
+    driver.launch(built, np.zeros(4096, np.uint8), [Span(0, 4)], Grid((1,), (1,)))
     once = timeit.timeit(lambda: (source_hash(SOURCE), driver.testify(built)), number=1)
     first = driver.testify(built)
     receipt, use = Receipt(asked="opencl:0", asked_kind="cpu", ran=first[0]), KernelUse("k", first[1], 1)

@@ -34,9 +34,9 @@ def gallery() -> Image.Image:
     cards = []
     for words in SHOWN:
         fault = next(fault for fault in KNOWN if words in f"{fault.about}: {fault.kernel}")
-        fields = judged(outputs_of(fault, SIZE, 3))
-        label = f"{fields['diagnosis']}  ({fault.kernel}: {fault.about})"
-        cards.append((label, triptych(fields["picture"], "viridis", 128)))
+        outcome = judged(outputs_of(fault, SIZE, 3))
+        label = f"{outcome.diagnosis}  ({fault.kernel}: {fault.about})"
+        cards.append((label, triptych(outcome.picture, "viridis", 128)))
     width, height = cards[0][1].width, max(card.height for _, card in cards) + 20
     sheet = Image.new("RGB", (2 * width, height * len(cards) // 2), cards[0][1].getpixel((0, 0)))
     for number, (label, card) in enumerate(cards):

@@ -46,7 +46,7 @@ def settings_of(draw: int) -> list[Setting]:
 
 def names_given(fault: Fault, settings: list[Setting]) -> list[str | None]:
     """None where the bytes were right."""
-    return [judged(outputs_of(fault, size, seed)).get("diagnosis") for size, seed in settings]
+    return [getattr(judged(outputs_of(fault, size, seed)), "diagnosis", None) for size, seed in settings]
 
 
 def row(label: str, trials: list[tuple[str, str | None]]) -> str:

@@ -48,10 +48,10 @@ def kernel_seconds(backend: Backend, programs: list[Program]) -> list[float]:
 
 def read_back_seconds(backend: Backend, op: str) -> float:
     width = device.usual_width(backend)
-    device.read_back(backend, range(BLOCK), op, width)
+    device.read_back(backend, range(BLOCK), OPS[op], width)
     began = time.perf_counter()
     for start in EVERY_INPUT[SAMPLED * BLOCK // 2 :: SAMPLED * BLOCK]:
-        device.read_back(backend, range(start, start + BLOCK), op, width)
+        device.read_back(backend, range(start, start + BLOCK), OPS[op], width)
     return (time.perf_counter() - began) * SAMPLED
 
 

@@ -17,7 +17,7 @@ from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.receipts import KernelUse, Ledger, Receipt, discrepancies
 from conformance.backends.source import Grid, Signature, Source
 from conformance.backends.worker.guards import BufferArgument, Dispatch
-from conformance.backends.worker.process import WorkerProcess
+from conformance.backends.worker.process import driver_worker
 from conformance.ops.ir.builder import Kernel
 from conformance.ops.ir.launch import Launch, plan_launch
 from conformance.ops.ir.nodes import Program
@@ -26,7 +26,6 @@ from conformance.support.errors import BackendUnavailable, DeviceError, Unsuppor
 
 NOT_TRIED = "not tried"  # begins the message of a dispatch that a dying driver was spared
 
-_SERVICE = "conformance.backends.worker.service:DriverService"
 _KERNELS_KEPT = 128
 _DEATHS_BEFORE_PROBE = 2
 _SOURCE_KEY = -1  # a user's includes may change, so one kernel is kept and it is never reused
@@ -79,12 +78,12 @@ class WorkerBackend(Backend):
 
     def _start(self) -> Any:
         self._built.clear()
-        self._process = WorkerProcess(_SERVICE, (self._spec.environment or os.environ.copy)())
+        self._process = driver_worker(environment := dict((self._spec.environment or os.environ.copy)()))
         try:
             # Starting Python is not the driver's time, so a short --timeout does not count against it.
             limit = max(self._options.timeout, DEFAULT_TIMEOUT / 4)
             arguments = {**self._spec.arguments, **({} if self._options.optimise else self._spec.unoptimised)}
-            return self._process.call("open", self._spec.factory, arguments, timeout=limit)
+            return self._process.call("open", self._spec.factory, arguments, environment, timeout=limit)
         except BaseException:
             self._process.close()
             raise

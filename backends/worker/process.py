@@ -1,5 +1,6 @@
 """A worker process as its parent sees it: a call that returns, raises, or ends at a time limit."""
 
+import atexit
 import math
 import os
 import pickle
@@ -24,6 +25,8 @@ _WATCH_INTERVAL = 0.05
 
 # A forked child's copies of its parent's workers. Collecting one would take a lock that nobody will release.
 _DISOWNED: list["WorkerProcess"] = []
+DRIVER_SERVICE = "conformance.backends.worker.service:DriverService"
+_SPARES: list["WorkerProcess"] = []
 
 
 def _widen(*pipes: Any) -> None:
@@ -34,6 +37,16 @@ def _widen(*pipes: Any) -> None:
         for pipe in pipes:
             with suppress(OSError):  # a user has only so much room for pipes
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+
+def start_spare_worker() -> None:
+    """Starts a driver's worker before its driver is known, so that it imports while this process does."""
+    _SPARES.append(spare := WorkerProcess(DRIVER_SERVICE, os.environ))
+    atexit.register(spare.close)
+
+
+def driver_worker(environment: Mapping[str, str]) -> "WorkerProcess":
+    return _SPARES.pop() if _SPARES else WorkerProcess(DRIVER_SERVICE, environment)
 
 
 class WorkerProcess:

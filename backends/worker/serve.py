@@ -1,5 +1,6 @@
 """The inside of a worker process: it answers pickled requests from its parent."""
 
+import gc
 import os
 import pickle
 import pkgutil
@@ -24,6 +25,7 @@ def serve(service_class: str) -> None:
         try:
             method, arguments = pickle.load(requests)
         except EOFError:
+            gc.freeze()  # collecting at exit would only keep the parent waiting
             return
         try:
             reply = getattr(service, method)(*arguments)

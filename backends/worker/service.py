@@ -1,6 +1,7 @@
 """The inside of a driver's worker: it builds kernels, launches them, and asks what really ran."""
 
 import hashlib
+import os
 import pkgutil
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +40,13 @@ class _Built:
 
 
 class DriverService:
-    def open(self, factory: str, arguments: dict[str, Any]) -> tuple[Device, int, str]:
+    def open(
+        self, factory: str, arguments: dict[str, Any], environment: dict[str, str]
+    ) -> tuple[Device, int, str]:
+        """Loads the driver. A spare worker was started without that driver's environment."""
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
         self._driver: Driver = pkgutil.resolve_name(factory)(**arguments)
         self._kernels: dict[int, _Built] = {}
         return self._driver.device, self._driver.device_count, self._driver.language

@@ -4,7 +4,7 @@ import re
 import warnings
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -14,6 +14,7 @@ from conformance.checks.tally import Tally
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.ir.types import F32, U32, Array
 from conformance.report.diagnosis import Output
+from conformance.report.outcomes import Failed, Passed
 
 _HEADER, *_BODIES = re.split(r"(?=^kernel )", Path(__file__).with_name("kernels.cl").read_text(), flags=re.M)
 SOURCES = {body.split()[2].partition("(")[0]: body for body in _BODIES}
@@ -143,7 +144,7 @@ def outputs_of(fault: Fault, size: Size, seed: int) -> Output:
     return Output(t, expected, runs[0], tuple(inputs), tuple(runs[1:]), group)
 
 
-def judged(output: Output) -> dict[str, Any]:
+def judged(output: Output) -> Passed | Failed:
     tally = Tally(output.type)
     tally.add_output(output)
-    return tally.fields()
+    return tally.outcome()

@@ -1,5 +1,6 @@
 """The command line. docs/commands.md describes it."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterable
@@ -75,6 +76,7 @@ def main() -> None:
         with suppress(UsageError):
             sys.stdout.flush()
         os._exit(status)  # an ordinary exit would wait for any task that was left behind
+    gc.freeze()  # collecting at exit would only keep the user waiting
     sys.exit(status)
 
 
