@@ -134,13 +134,15 @@ class RunPlan(Plan):
             tasks = by_target[row, target]
             group, is_packed = self._group_of(row, target)
             key = (row, group, counts[row, group] // _OPS_IN_A_BUNDLE) if is_packed else (row, target)
+            if isinstance(op := ops.get(target), ArrayOp) and op.type.is_integer:
+                key = (row, op.name, op.type.width)  # signed and unsigned may have one kernel
             counts[row, group] += 1
             seconds = (
                 CHECKS[row].seconds
                 * len(tasks)
                 * max(1, self.request.cases / DEFAULT_CASES) ** (row == "parity")
             )
-            seconds *= _ARRAY_WEIGHT if isinstance(ops.get(target), ArrayOp) else 1
+            seconds *= _ARRAY_WEIGHT if isinstance(op, ArrayOp) else 1
             before = bundles.get(key, Bundle(()))
             bundles[key] = Bundle((*before.tasks, *tasks), before.seconds + seconds + self._solving(), group)
         return list(bundles.values())
@@ -275,6 +277,8 @@ class RunPlan(Plan):
         yield from (f"{origin} holds no case" for origin in self.corpus.empty)
         checked = {task.target for task in tasks if task.part != "loosened"}
         checked.update(op for case in self._programs if case.origin in checked for op in _ops_in(case))
+        if exclude := self.request.narrowing.exclude:  # an op that was excluded is not missed
+            checked.update(op.id for op in self.request.library.select(exclude))
         for glob in self.request.ops if tasks else ():
             if not any(fnmatchcase(op, glob) for op in checked):
                 yield f"nothing was checked for --op {glob}"

@@ -1,0 +1,114 @@
+"""`--check`, `--exclude`, `--shard` and `--rerun` choose tasks, and change no result."""
+
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+from bent import Bent, flipping
+from msgspec.structs import replace
+
+from conformance import UsageError
+from conformance.backends.selection import Selection
+from conformance.commands.run import RunPlan
+from conformance.engine.narrowing import Narrowing
+from conformance.engine.request import Request
+from conformance.engine.runner import run_plan
+
+OPS = ("not.u32", "shl.u32", "neg.f64")
+
+
+def ran(bend=None, ops=OPS, name="a device", **narrowing):
+    backend = Bent(bend)
+    backend.device = replace(backend.device, name=name)
+    plan = RunPlan(Request("run", ("opencl:0",), ops, cases=64, narrowing=Narrowing(**narrowing), jobs=1))
+    return run_plan(plan, opener=lambda *_: nullcontext(Selection([backend], named=True)))
+
+
+def again(earlier, *arguments, **more):
+    return ran(*arguments, rerun=Path("r.json"), earlier=earlier, **more)
+
+
+WRONG_F64 = flipping(when=lambda launch, _: launch.lengths.get("out_f64") == 64)
+
+
+def test_shards_are_disjoint_and_make_the_whole():
+    shards = [ran(WRONG_F64, shard=(number, 3)) for number in (1, 2, 3)]
+    assert Counter(repr(r) for shard in shards for r in shard.results) == Counter(
+        map(repr, ran(WRONG_F64).results)
+    )
+    assert [(bool(shard.results), shard.unchecked) for shard in shards] == [(True, ())] * 3
+    assert (shards[1].settings["shard"], ran(shard=(99, 99)).verdict) == ("2/3", "incomplete")
+
+
+def test_only_the_named_checks_run_and_not_on_excluded_ops():
+    report = ran(checks=("parity", "law"), exclude=("*.f64",))
+    assert {(r.check, r.op) for r in report.results} == {(c, op) for c in ("parity", "law") for op in OPS[:2]}
+    assert (report.verdict, report.settings["checks"], report.settings["exclude"]) == (
+        "pass",
+        ["parity", "law"],
+        ["*.f64"],
+    )
+
+
+def test_a_choice_that_selects_nothing_is_no_pass():
+    report = ran(ops=("not.u32", "sum.u32"), checks=("literals", "rewrites"))
+    assert report.unchecked == (
+        "nothing was checked for --op sum.u32",
+        "nothing was checked for --check rewrites",
+    )
+    with pytest.raises(UsageError, match=r"--check takes parity or .*did you mean 'parity'"):
+        ran(checks=("partiy",))
+
+
+def test_a_rerun_has_only_what_did_not_pass():
+    earlier = ran(WRONG_F64)
+    failed = tuple(r for r in earlier.results if r.status != "pass")
+    assert failed and again(earlier, WRONG_F64).results == failed
+    fixed = again(earlier)
+    assert (fixed.verdict, fixed.warnings, len(fixed.results)) == ("pass", (), len(failed))
+
+
+def test_a_rerun_finishes_a_run_that_was_cut_short():
+    whole = ran()
+    earlier = replace(whole, verdict="incomplete", results=whole.results[:2], unchecked=("interrupted",))
+    assert again(earlier).results == whole.results[2:]
+
+
+def test_a_rerun_that_does_not_answer_for_its_report_is_no_pass():
+    earlier = ran(WRONG_F64)
+    assert (
+        "parity neg.f64 on opencl:0 did not pass in r.json, and is left out"
+        in again(earlier, ops=OPS[:2]).unchecked
+    )
+    assert again(earlier, name="another").unchecked == ("opencl:0 is another, and in r.json it was a device",)
+    assert again(ran()).unchecked == ("no case ran", "everything passed in r.json")
+    loose = replace(earlier, settings=earlier.settings | {"loosen": ["fma"]})
+    assert [w.message for w in again(loose).warnings] == ["r.json was made with other 'loosen' settings"]
+
+
+def test_a_rerun_takes_its_files_and_backends_from_the_report(cli, tmp_path):
+    (cases := tmp_path / "a.vec").write_text("not.u32 0 -> 1\nadd.u32 1 1 -> 2")
+    assert cli("replay", "a.vec", "--backend", "reference", "--report", "r.json").returncode == 1
+    assert cli("replay", "--rerun", "r.json").returncode == 1
+    cases.write_text("not.u32 0 -> 0xffffffff\nadd.u32 1 1 -> 2")
+    done = cli("replay", "--rerun", "r.json", "--report", "r.json", "--json")
+    assert (done.returncode, [(r["backend"], r["op"]) for r in done.json["results"]]) == (
+        0,
+        [("reference", "not.u32")],
+    )
+    assert cli("run", "--rerun", "r.json").returncode == 2
+
+
+@pytest.mark.parametrize(
+    "words", ["--shard 0/2", "--shard 3/2", "--shard 1", "--jobs 0", "--exclude nothing", "--exclude *"]
+)
+def test_a_bad_choice_is_refused(cli, words):
+    done = cli("gauntlet", *words.split())
+    assert (done.returncode, words.split()[0] in done.stderr) == (2, True)
+
+
+def test_a_narrowed_certificate_is_incomplete(cli):
+    command = ("certify", "--out", "c.json", "--level", "quick", "--op", "not.u32", "--backend", "opencl:0")
+    assert cli(*command, "--check", "parity").returncode == 3
+    assert cli("verify", "c.json").returncode == 3
