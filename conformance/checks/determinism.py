@@ -6,6 +6,7 @@ from functools import partial
 from conformance.checks.context import CheckContext
 from conformance.checks.tally import tally_for
 from conformance.ops.inputs.batch import Batch
+from conformance.ops.ir.nodes import Op
 from conformance.ops.library.arrays.passes import Geometry
 from conformance.ops.library.protocol import AnyOp
 from conformance.report.outcomes import Failed, Outcome, with_cause
@@ -47,6 +48,8 @@ def check_determinism(context: CheckContext, op: AnyOp) -> list[Result]:
         if isinstance(outcome := tally.outcome(), Failed):
             # A device that differs from itself on a plain repeat differs under every other change too.
             sentence = f"the bytes change {_CHANGES[causes[0]]}"
+            if isinstance(op, Op):
+                return replace(outcome, diagnosis=causes[0], message=f"{sentence}; {outcome.message}")
             return with_cause(outcome, causes[0], sentence, ("unknown", "expectation"))
         changes = ", ".join(f"{ran} in place of {wanted}" for wanted, ran in lowered.items() if ran != wanted)
         return replace(

@@ -206,7 +206,7 @@ def test_an_op_in_a_type_that_it_lacks_is_told_its_types(cli, tmp_path):
 @cache
 def quick_certificate():
     request = Request("certify", ("opencl:0",), ("not.?32",))
-    return msgspec.json.encode(sealed(Examination(request, "quick").conduct(), None))
+    return msgspec.json.encode(sealed(Examination(request, "quick").issue(), None))
 
 
 def _without_results(document):

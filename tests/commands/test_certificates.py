@@ -315,7 +315,7 @@ def test_exhaustive_sweeps_and_holds_the_sweep_to_its_pins(verify, no_controls, 
 def test_a_lying_driver_is_failed_with_the_right_reason(verify, no_controls, lie, check, cause):
     options = Options(timeout=5 if lie == "hang" else 120)
     request = Request("certify", (DEVICE,), ("mul_add.f32",), options=options, library=library_of(*LIBRARY))
-    opener = lying_opener(lie=lie, when=("k_mul_add_f32",), every=4)
+    opener = lying_opener(lie=lie, when=("k_mul_add_f32",), every=3)
     certificate = sealed(Examination(request, "quick", opener=opener).issue(), KEY)
     found = result(document := json.loads(msgspec.json.encode(certificate)), check, "mul_add.f32")
     assert found.get("diagnosis", found.get("reason")) == cause

@@ -120,7 +120,7 @@ def _parity(document):
 def against(tmp_path):
     """Compares a report of two ops with an edited copy."""
     document = json.loads(REPORT.read_text())
-    first = _parity(document)[0] | {"status": "pass"}
+    first = _parity(document)[0] | {"status": "pass", "mismatches": 0}
     first.pop("expected_digest", None)
     document["unchecked"], document["unavailable"] = [], []
     document["results"] = [first | {"op": op} for op in ("add.f32", "mul.f32")]

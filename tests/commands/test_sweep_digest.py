@@ -109,14 +109,14 @@ def test_regenerating_writes_a_missing_pin_and_never_changes_one(monkeypatch, tm
 @pytest.mark.parametrize("op", ["is_nan.f32", "to_f16.f32", "to_i64.f32", "ctz.i32", "to_f64.u32"])
 def test_every_backend_folds_to_the_pin(backend, op):
     width, block = 4 if backend.device.kind == "cpu" else 1, 0x7F800000 // BLOCK
-    assert device.digest_blocks(backend, range(block, block + 1), op, width) == [
+    assert device.digest_blocks(backend, range(block, block + 1), OPS[op], width) == [
         pins.pinned_blocks(OPS[op])[block]
     ]
 
 
 def test_a_bool_is_stored_from_a_vector_as_0_or_1(opencl):
-    back = device.read_back(opencl, range(0x7F7FFFF0, 0x7F800013), "is_nan.f32", 8)
-    assert (back.fields["cases"], back.fields["mismatches"]) == (35, 0)
+    back = device.read_back(opencl, range(0x7F7FFFF0, 0x7F800013), OPS["is_nan.f32"], 8)
+    assert (back.outcome.cases, back.outcome.mismatches) == (35, 0)
 
 
 def test_the_width_reaches_the_source():
