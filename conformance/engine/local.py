@@ -1,5 +1,6 @@
 """The executor for this machine: this process is the first job, and each further job is a process."""
 
+import atexit
 import math
 import os
 import pickle
@@ -116,6 +117,7 @@ class JobService:
 
     def take_backend(self, name: str, pickled: bytes, device: object) -> None:
         backend = self._backends[name] = pickle.loads(pickled)
+        atexit.register(backend.close)
         if backend.device != device:
             raise BackendUnavailable("device-mismatch", f"{backend.device.name} answered in its place")
         backend._probe()

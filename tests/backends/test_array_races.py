@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import conformance
-from conformance.backends.worker import backend as worker
+from conformance.backends.codegen import languages
 from conformance.ops.inputs.arrays import varied_batch
 from conformance.ops.ir import nodes as ir
 from conformance.ops.library.arrays.passes import Geometry
@@ -73,9 +73,9 @@ def test_a_removed_barrier_is_reported(oclgrind, reference, monkeypatch, op_id, 
 
 
 def test_an_overrun_is_reported(oclgrind, monkeypatch):
-    (backend, complaints), render = oclgrind, worker.render
+    (backend, complaints), render = oclgrind, languages.render
     monkeypatch.setattr(
-        worker, "render", lambda *a, **k: render(*a, **k).replace("b_partial[256];", "b_partial[9];")
+        languages, "render", lambda *a, **k: render(*a, **k).replace("b_partial[256];", "b_partial[9];")
     )
     conformance.apply("sum.u32", range(256), backend=backend)
     assert "Invalid write" in complaints()

@@ -138,7 +138,8 @@ def test_a_loader_that_ignores_the_name_cannot_put_another_driver_in_its_place(
     cli, double, tmp_path, default_library
 ):
     (tmp_path / "sitecustomize.py").write_text(
-        f"import os; os.environ.update(dict.fromkeys({NAMING}, {default_library!r}))"
+        f"import os, sys; other = dict.fromkeys({NAMING}, {default_library!r})\n"
+        "sys.addaudithook(lambda event, what: what[:1] == ('pyopencl',) and os.environ.update(other))"
     )
     done = cli(
         "run", *QUICK, "--backend", "opencl", "--icd", double(), env={"PYTHONPATH": f"{tmp_path}:{ROOT}"}

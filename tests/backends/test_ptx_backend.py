@@ -11,7 +11,7 @@ from programs import THREADS, inputs_for_drawn_programs, programs
 import conformance
 from conformance import Kernel, execute, f32, u32
 from conformance.backends.codegen.dialects import CUDA
-from conformance.backends.cuda import discovery as cuda
+from conformance.backends.codegen.languages import LANGUAGES
 from conformance.ops.ir.types import bits_of
 from conformance.ops.ir.vocabulary import INTERNAL_OPS, OPS
 
@@ -80,7 +80,8 @@ def test_a_finding_in_a_stored_program_is_recorded_though_its_bytes_are_right(tm
 
 
 def parity_with(monkeypatch, op, spellings):
-    monkeypatch.setattr(cuda, "CUDA", replace(CUDA, ops=CUDA.ops | spellings))
+    dialect = replace(CUDA, ops=CUDA.ops | spellings)
+    monkeypatch.setitem(LANGUAGES, "cuda", replace(LANGUAGES["cuda"], dialect=dialect))
     return conformance.run(backends="ptx:sm_120", ops=op, cases=4096).results[0]
 
 

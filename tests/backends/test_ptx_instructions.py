@@ -11,6 +11,7 @@ from conformance import DeviceError, f16, f32, f64, u32, u64
 from conformance.backends.cuda.ptx.kernel import Kernel
 from conformance.backends.cuda.ptx.parse import parse
 from conformance.backends.interface import Span
+from conformance.backends.source import Grid
 from conformance.ops.inputs.scalars import operands_for
 from conformance.ops.ir.types import bits_of
 
@@ -35,7 +36,7 @@ def executed(code, width, *operands):
     loads = "".join(f"ld.global.b{widths[n]} {names[n]}, [%at+{8 * n}];" for n in range(1, len(names)))
     code = code.format(*names) if " " in code else f"{code} {', '.join(names)};"
     kernel = kernel_of(f"{loads} {code} st.global.b{width} [%at], {names[0]};")
-    kernel.launch(table.reshape(-1).view(np.uint8), [Span(0, table.nbytes)], len(table), 1)
+    kernel.launch(table.reshape(-1).view(np.uint8), [Span(0, table.nbytes)], Grid((len(table),), (1,)))
     return table[:, 0].tolist()
 
 
@@ -236,4 +237,4 @@ def test_an_indexed_branch_parts_threads_many_ways():
 )
 def test_what_is_unknown_or_faulty_is_an_error(body, words):
     with pytest.raises(DeviceError, match=words):
-        kernel_of(body).launch(np.zeros(64, np.uint8), [Span(0, 64)], 1, 1)
+        kernel_of(body).launch(np.zeros(64, np.uint8), [Span(0, 64)], Grid((1,), (1,)))

@@ -5,6 +5,7 @@ import pytest
 
 from conformance import DeviceError, f32, f64, u32
 from conformance.backends.cuda.ptx.driver import EmulatorDriver
+from conformance.backends.source import Grid, Source
 from conformance.backends.worker.guards import BufferArgument, Dispatch, run_guarded
 
 THREADS, GROUP = 192, 64
@@ -18,12 +19,13 @@ def launch(request):
     def run(body, x=I, t=u32, before="", times=1):
         c_type = {u32: "unsigned", f32: "float", f64: "double"}[t]
         head = f'typedef {c_type} T; {before} extern "C" __global__ void k(const T *x, T *out)'
-        kernel = driver.build(f"{head} {{ unsigned i = blockIdx.x * blockDim.x + threadIdx.x; {body} }}", "k")
+        text = f"{head} {{ unsigned i = blockIdx.x * blockDim.x + threadIdx.x; {body} }}"
+        kernel, _ = driver.build(Source("cuda", "", text, "k"))
         buffers = [
             BufferArgument("x", "input", t, THREADS, x),
             BufferArgument("out", "accumulated", t, THREADS),
         ]
-        dispatch = Dispatch(buffers, THREADS // GROUP, GROUP)
+        dispatch = Dispatch(buffers, Grid((THREADS // GROUP,), (GROUP,)))
         outputs = [run_guarded(driver, kernel, dispatch)["out"] for _ in range(times)]
         return outputs[0].tolist() if times == 1 else outputs
 

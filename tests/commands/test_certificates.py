@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from lying_driver import lying_opener
 
 from conformance.backends.interface import Options
-from conformance.commands.certify import load_document
 from conformance.commands.certify.controls import run_controls
+from conformance.commands.certify.document import load_document
 from conformance.commands.certify.issuing import Examination, Part
 from conformance.commands.certify.publish import SCHEMA
 from conformance.commands.certify.scope import hash_of, scope_of

@@ -9,8 +9,8 @@ import jsonschema
 import pytest
 from conftest import ROOT
 
-from conformance.commands.certify import load_document
 from conformance.commands.certify.comparing import compare_files
+from conformance.commands.certify.document import load_document
 from conformance.commands.certify.keys import generate_keys, load_private_key, load_public_key, spelled
 from conformance.commands.certify.publish import SCHEMA, schema
 from conformance.commands.certify.scope import hash_of, released_scopes, scope_of

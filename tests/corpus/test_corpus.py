@@ -1,6 +1,7 @@
 """Vector files, stored programs and pins."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from conftest import ROOT
@@ -9,9 +10,12 @@ from hypothesis import strategies as st
 
 import conformance
 from conformance import Kernel, UsageError, f32
-from conformance.checks import replay as replay_check
+from conformance.commands.run import RunPlan
 from conformance.corpus import pins
 from conformance.corpus.loading import BUILT_IN, load_corpus
+from conformance.engine import library
+from conformance.engine.request import Request
+from conformance.engine.runner import run_plan
 from conformance.ops.ir.vocabulary import OPS
 
 CASES = """# caf\u00e9
@@ -177,9 +181,9 @@ def test_an_op_whose_meaning_changed_fails_although_the_backend_agrees(monkeypat
     assert (result.status, result.mismatches, result.diagnosis) == ("fail", 0, "changed")
 
 
-def test_an_op_without_a_pin_does_not_pass(monkeypatch):
-    monkeypatch.setattr(replay_check, "pinned_digests", dict)
-    report = conformance.replay(backends="reference", ops="not.u64")
+def test_an_op_without_a_pin_does_not_pass():
+    unpinned = replace(library.BUILT_IN, pins={})
+    report = run_plan(RunPlan(Request("replay", ("reference",), ("not.u64",), library=unpinned)))
     assert (report.verdict, report.results[0].reason) == ("fail", "no-pin")
 
 

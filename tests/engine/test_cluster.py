@@ -246,7 +246,8 @@ def test_a_run_that_loses_its_cluster_fails(empty, victim):
     progress = killing(worker if victim == "worker" else empty.scheduler)
     report = reported(Request("run", ("reference",), ("*.u32",)), scheduler=empty.address, progress=progress)
     assert report.verdict == "fail"
-    assert [result.reason for result in report.results if result.status == "error"] == ["worker-lost"]
+    errors = [(result.backend, result.reason) for result in report.results if result.status == "error"]
+    assert errors == [("reference", "worker-lost"), ("host", "worker-lost")]
 
 
 def test_no_worker_or_no_scheduler_is_unavailable(empty, monkeypatch):

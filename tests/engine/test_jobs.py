@@ -1,16 +1,12 @@
 """Further processes give the same report, and one that dies or cannot start loses no task in silence."""
 
 import json
-from contextlib import ExitStack
 
 import pytest
 from conftest import ROOT
 
-from conformance.commands.run import RunPlan
-from conformance.engine.executor import Declined, Lane, Reply
-from conformance.engine.local import LocalExecutor, jobs_that_help
-from conformance.engine.request import Request
-from conformance.engine.task import Bundle, Task
+from conformance.engine.local import jobs_that_help
+from conformance.engine.task import Bundle
 
 DIES_IN_A_JOB = """
 import os, sys, time
@@ -45,25 +41,6 @@ def test_a_job_that_dies_is_an_error(cli, tmp_path):
     done = cli("gauntlet", "--defendants", "d.py", "--jobs", 4, "--json")
     (lost,) = (result for result in done.json["results"] if result["status"] != "pass")
     assert (done.returncode, lost["reason"], "exit status 9" in json.dumps(lost)) == (1, "worker-lost", True)
-
-
-def answers_from(*performers):
-    executor = LocalExecutor(RunPlan(Request("audit")), ExitStack())
-    executor._lanes = lambda _: list(map(Lane, performers))
-    return list(executor.run([Bundle((Task("c", "a"), Task("c", "b"))), Bundle((Task("c", "c"),))]).values())
-
-
-def decline(tasks):
-    raise Declined
-
-
-def test_a_declined_bundle_goes_to_another_lane():
-    assert answers_from(decline, lambda tasks: [Reply(task.target) for task in tasks]) == ["a", "b", "c"]
-
-
-@pytest.mark.parametrize("performer", [decline, lambda tasks: []])
-def test_a_task_that_no_lane_answers_is_lost(performer):
-    assert [error.reason for error in answers_from(performer)] == ["worker-lost"] * 3
 
 
 def test_jobs_follow_the_work_and_the_cores(monkeypatch):

@@ -122,9 +122,8 @@ def test_a_pass_that_the_results_do_not_give_is_not_shown(flushed):
     for verdict, edits in (
         ("FAIL", {"results": flushed.results}),
         ("FAIL", {"results": flushed.results, "verdict": "incomplete"}),
-        ("FAIL", {"results": (replace(held, mismatches=1),)}),
         ("FAIL", {"results": (replace(held, expected_digest="0" * 32),)}),
-        ("FAIL", {"results": (replace(caught, outcome="escaped"),)}),
+        ("FAIL", {"results": (replace(caught, outcome="escaped", mismatches=0),)}),
         ("FAIL", {"soak": sample("soak-1").soak}),
         ("INCOMPLETE", {"results": ()}),
         ("INCOMPLETE", {"results": (replace(held, status="unsupported"),)}),
@@ -132,6 +131,15 @@ def test_a_pass_that_the_results_do_not_give_is_not_shown(flushed):
     ):
         text = Page(to_html(replace(honest, **edits))).text
         assert text.startswith(verdict) and "it has been changed" in text and "PASS" not in text
+
+
+@pytest.mark.parametrize("edit", [{"outcome": None}, {"outcome": "escaped"}])
+def test_a_pass_with_mismatches_cannot_be_read(flushed, tmp_path, edit):
+    document = json.loads(flushed.to_json())
+    next(result for result in document["results"] if result.get("outcome") == "caught").update(edit)
+    (path := tmp_path / "forged.json").write_text(json.dumps(document))
+    with pytest.raises(conformance.UsageError, match=r"a pass cannot have \d+ mismatches"):
+        conformance.load_report(path)
 
 
 def test_a_pass_says_that_it_was_narrowed_or_emulated(flushed):

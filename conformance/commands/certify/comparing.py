@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from conformance.backends.interface import Device
-from conformance.commands.certify.document import Certificate, document_from, read_json, report_of
+from conformance.commands.certify.document import Certificate, document_from, read_json
+from conformance.commands.certify.grading import BackendGrader
 from conformance.commands.certify.scope import label_of
 from conformance.commands.certify.seal import is_intact
 from conformance.commands.check.outputs import difference, output_in
@@ -32,7 +33,8 @@ Key = tuple[str, str]  # an op, and a result's label
 class Side:
     path: Path
     report: Report
-    altered: bool
+    altered: bool = False
+    conditions: frozenset[str] = frozenset()  # that keep a certificate's devices from being certified
 
     def settings(self) -> dict[str, Any]:
         settings = self.report.settings
@@ -44,7 +46,7 @@ class Side:
         if self.altered:
             yield f"{self.path} has been changed since it was sealed"
         # What only keeps a device from being certified leaves its bytes whole.
-        causes = [cause for cause in report.unchecked if not cause.endswith(" certified")]
+        causes = [cause for cause in report.unchecked if cause not in self.conditions]
         causes += [
             f"{result.subject or result.backend} gave none ({result.reason})"
             for result in report.results
@@ -113,10 +115,11 @@ class Comparison:
 
 def _side(path: Path) -> Side:
     raw = read_json(path)
-    document, altered = document_from(raw, str(path)), False
-    if isinstance(document, Certificate):
-        altered = not is_intact(raw)
-    return Side(path, report_of(document), altered)
+    if not isinstance(document := document_from(raw, str(path)), Certificate):
+        return Side(path, document)
+    graders = [BackendGrader(document.scope, document.report, name) for name in document.report.backends]
+    conditions = frozenset(cause for grader in graders for cause, _ in grader.conditions())
+    return Side(path, document.report, not is_intact(raw), conditions)
 
 
 def compare_files(first: Path, second: Path) -> Comparison:
