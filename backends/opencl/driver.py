@@ -8,9 +8,10 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -69,10 +70,12 @@ _BYTES_OF_A_DRIVERS_FRAMES = 1 << 14
 _SOILINGS = 4  # on a busy CPU, one of a driver's threads may take all the groups of a launch
 
 
-class Built(NamedTuple):
+@dataclass
+class Built:
     kernel: Any
     program: Any  # kept, since some drivers disown a program that only its kernel holds
     is_users: bool = False
+    values: dict[int, bytes] = field(default_factory=dict)  # by position; a kernel keeps its arguments
 
 
 class OpenCLDriver:
@@ -217,8 +220,9 @@ class OpenCLDriver:
                     kernel.set_arg(
                         position, cl.LocalMemory(argument.size + _BYTES_OF_A_DRIVERS_FRAMES * has_room)
                     )
-                else:
+                elif built.values.get(position) != argument:
                     (set_value if built.is_users else cl.Kernel.set_arg)(kernel, position, argument)
+                    built.values[position] = argument
             if built.is_users and not self._buffers_apart and (local or _local_bytes(kernel, device)):
                 self._soil_local_memory(local_poison(memory))
             self._run(kernel, grid)

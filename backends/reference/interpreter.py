@@ -157,11 +157,11 @@ class _Groups:
         return values
 
     def compute(self, expr: ir.Expr, active: Array) -> Array:
+        if isinstance(expr, ir.Var):  # the two common nodes skip `match`, which is slow
+            return self.variables[expr.name]
+        if isinstance(expr, ir.Apply):
+            return self.apply(expr.op, *[self.value(operand, active) for operand in expr.operands])
         match expr:
-            case ir.Apply(op, operands):
-                return self.apply(op, *[self.value(operand, active) for operand in operands])
-            case ir.Var(name):
-                return self.variables[name]
             case ir.Const(t, bits):
                 return t.from_bits(bits)
             case ir.Index(kind):
@@ -178,7 +178,9 @@ class _Groups:
         if memory.buffer.role == "input":
             if not memory.length:
                 return zero
-            return np.where(index < memory.length, memory.values.take(index, mode="clip"), zero)
+            loaded = memory.values.take(index, mode="clip")
+            loaded[index >= memory.length] = zero
+            return loaded
         threads, locations = self.access("load", memory, index, active)
         if memory.stored is not None and not (stored := memory.stored[locations]).all():
             element = f"{memory.buffer.name}[{locations[stored.argmin()]}]"

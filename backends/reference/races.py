@@ -34,8 +34,11 @@ class Ledger:
         self._owner[locations[self._owner[locations] != who]] = _SEVERAL
         accesses = self._accesses[locations] | _ACCESS_BITS[access]
         self._accesses[locations] = accesses
-
+        if (every := np.bitwise_or.reduce(accesses)) == _ACCESS_BITS["load"]:
+            return None
         several = self._owner[locations] == _SEVERAL
+        if every <= _PLAIN and not several.any():
+            return None
         unordered = several & (accesses & _ACCESS_BITS["store"] != 0)
         mixed = (accesses > _PLAIN) & (accesses & (accesses - 1) != 0)
         if self._of_groups:

@@ -10,13 +10,15 @@ from functools import cache
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
+
 from conformance.backends.codegen.languages import LANGUAGES
 from conformance.backends.codegen.render import entry_name
 from conformance.backends.codegen.widths import WIDTHS
-from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
+from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options, Span
 from conformance.backends.receipts import KernelUse, Ledger, Receipt, discrepancies
 from conformance.backends.source import Grid, Signature, Source
-from conformance.backends.worker.guards import BufferArgument, Dispatch
+from conformance.backends.worker.guards import EMPTY, BufferArgument, Dispatch
 from conformance.backends.worker.process import driver_worker
 from conformance.ops.ir.builder import Kernel
 from conformance.ops.ir.launch import Launch, plan_launch
@@ -28,6 +30,7 @@ NOT_TRIED = "not tried"  # begins the message of a dispatch that a dying driver 
 
 _KERNELS_KEPT = 128
 _DEATHS_BEFORE_PROBE = 2
+_UNUSED = EMPTY, bytes(4)  # a buffer and its length
 _SOURCE_KEY = -1  # a user's includes may change, so one kernel is kept and it is never reused
 
 
@@ -138,7 +141,11 @@ class WorkerBackend(Backend):
             del self._built[oldest := next(iter(self._built))]
             self._vouched.pop(oldest, None)
             self._call("release", oldest)
-        return self._launch(key, program.name, _dispatch_of(program, launch))
+        outputs = self._launch(key, program.name, _dispatch_of(program, launch))
+        return {
+            b.name: outputs[b.name] if launch.lengths[b.name] else np.empty(0, b.type.dtype)
+            for b in program.outputs
+        }
 
     def _launch(self, key: int, name: str, dispatch: Dispatch) -> dict[str, Array]:
         """Launches a kernel. Its outputs count only with a receipt that shows the right device."""
@@ -222,15 +229,15 @@ def _dispatch_of(program: Program, launch: Launch) -> Dispatch:
     if launch.group_size % launch.width:
         cause = f"a group of {launch.group_size} threads does not fill vectors of {launch.width}"
         raise Unsupported("unsupported-width", cause)
-    arguments: list[BufferArgument | bytes] = []
+    arguments: list[BufferArgument | Span | bytes] = []
     for buffer in program.buffers:
         if buffer.role != "shared":
             values = launch.inputs.get(buffer.name)
-            length = launch.lengths[buffer.name] if values is None else len(values)
-            arguments.append(
-                BufferArgument(buffer.name, buffer.role, buffer.type, length, values if length else None)
-            )
-            arguments.append(length.to_bytes(4, sys.byteorder))
+            if length := launch.lengths[buffer.name] if values is None else len(values):
+                arguments.append(BufferArgument(buffer.name, buffer.role, buffer.type, length, values))
+                arguments.append(length.to_bytes(4, sys.byteorder))
+            else:
+                arguments += _UNUSED  # most of a pack's buffers are, and these cost nothing to send
     arguments += [launch.inputs[scalar.name].tobytes() for scalar in program.scalars]
     return Dispatch(arguments, Grid((launch.group_count,), (launch.group_size // launch.width,)))
 

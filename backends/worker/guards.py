@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.backends.interface import Span
-from conformance.backends.source import Argument, Driver, Grid, Local
+from conformance.backends.source import Argument, Driver, Grid
 from conformance.ops.ir.types import Array, Type, bits_of
 from conformance.support.errors import DeviceError
 
 GUARD_BYTES = 4096  # also the alignment of every buffer
+EMPTY = Span(0, 0)  # a buffer of no elements, which lies inside the first guard
 
 # Neither a bool nor a common value, and another one at each launch, so that stale memory cannot pass.
 _POISONS = cycle(range(0xA1, 0xDA))
@@ -26,7 +27,7 @@ class BufferArgument(NamedTuple):
 
 
 class Dispatch(NamedTuple):
-    arguments: Sequence[BufferArgument | Local | bytes]
+    arguments: Sequence[BufferArgument | Argument]
     grid: Grid
     poison: int | None = None  # a caller that picks the poison also judges what is left of it
 
@@ -69,7 +70,7 @@ def _between_guards(driver: Driver, kernel: Any, dispatch: Dispatch, poison: int
             arguments.append(Span(end, size))
             end += -(-size // GUARD_BYTES) * GUARD_BYTES + GUARD_BYTES
         else:
-            arguments.append(Span(0, 0))  # inside the first guard
+            arguments.append(EMPTY)
 
     memory = np.full(end, poison, np.uint8)
     contents = {

@@ -34,17 +34,16 @@ def evaluate_all(
     """Evaluates expressions, and what they share only once. `nodes` is their `postorder`, if known."""
     values: dict[int, Array] = {}
     for node in nodes or postorder(*roots):
-        match node:
-            case Apply(op, operands):
-                value = apply(op, *[values[id(operand)] for operand in operands])
-            case Var(name):
-                value = variables[name]
-            case Const(t, bits):
-                value = t.from_bits(bits)
-            case Lookup(index=index):
-                value = look_up(node, values[id(index)])
-            case _:
-                raise TypeError(f"{type(node).__name__} has a value only inside a kernel")
+        if isinstance(node, Apply):  # several times as fast as `match`, here where most time goes
+            value = apply(node.op, *[values[id(operand)] for operand in node.operands])
+        elif isinstance(node, Const):
+            value = node.type.from_bits(node.bits)
+        elif isinstance(node, Var):
+            value = variables[node.name]
+        elif isinstance(node, Lookup):
+            value = look_up(node, values[id(node.index)])
+        else:
+            raise TypeError(f"{type(node).__name__} has a value only inside a kernel")
         values[id(node)] = value
     return [values[id(root)] for root in roots]
 

@@ -56,9 +56,9 @@ class Op:
         own = frozenset({"f64"} if F64 in (*self.operands, self.result) else ())
         return own | features_of(self.body) if self.body else own
 
+    @np.errstate(all="ignore")
     def __call__(self, *operands: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self.oracle(*operands)
+        return self.oracle(*operands)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import re
 import struct
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
@@ -129,6 +130,7 @@ def format_hex(bits: int, t: Type) -> str:
     return f"0x{bits:0{t.width // 4}x}"
 
 
+@lru_cache(maxsize=4096)
 def format_decimal(bits: int, t: Type) -> str:
     """The shortest decimal that reads back as these bits."""
     if t is BOOL:

@@ -124,5 +124,5 @@ def is_nan(values: Array, t: Type) -> Array:
 
 
 def canonical(values: Array, t: Type) -> Array:
-    nans = is_nan(values, t)
+    nans = np.isnan(values) if t.kind == "float" else is_nan(values, t)
     return np.where(nans, t.from_bits(t.nan_bits), values) if nans.any() else values

@@ -34,8 +34,8 @@ def define_integer_ops(t: Type) -> None:
     define("reverse_bits", unary, t, _reverse_bits, _reverse_bits_ir)
     define("clz", unary, t, partial(_clz, t))
     define("ctz", unary, t, partial(_ctz, t), lambda a: (~a & (a - 1)).popcount())
-    define("shl", binary, t, lambda a, b: (bits_of(a) << bits_of(b % t.width)).view(t.dtype))
-    define("shr", binary, t, lambda a, b: a >> (b % t.width))
+    define("shl", binary, t, lambda a, b: (bits_of(a) << bits_of(b & (t.width - 1))).view(t.dtype))
+    define("shr", binary, t, lambda a, b: a >> (b & (t.width - 1)))
     define("rotl", binary, t, partial(_rotl, t), lambda a, b: (a << b) | _shr_logical_ir(a, -b))
     define("rotr", binary, t, lambda a, b: _rotl(t, a, -b), lambda a, b: _shr_logical_ir(a, b) | (a << -b))
 
@@ -122,7 +122,7 @@ def _reverse_bits_ir(a: Value) -> Value:
 
 
 def _rotl(t: Type, a: Array, b: Array) -> Array:
-    bits, count = bits_of(a), bits_of(b % t.width)
+    bits, count = bits_of(a), bits_of(b & (t.width - 1))
     rotated: Array = (bits << count | bits >> 1 >> (t.width - 1 - count)).view(t.dtype)
     return rotated
 

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable, Container
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.backends.cuda.ptx import (
-    warps,  # noqa: F401 - they fill the table
-)
+from conformance.backends.cuda.ptx import warps  # noqa: F401 - they fill the table
 from conformance.backends.cuda.ptx.memory import ADDRESS
 from conformance.backends.cuda.ptx.operations import CARRY, DTYPES, operation_of, unsigned, width_of
 from conformance.backends.cuda.ptx.parse import Function, Instruction, cannot_emulate
@@ -31,6 +30,7 @@ class Symbol(NamedTuple):
     size: int
 
 
+@lru_cache(maxsize=1024)
 def literal(text: str, t: str) -> Array:
     """A number's bits, as unsigned integers of the type's width."""
     bits = DTYPES[unsigned(t)]
@@ -106,7 +106,7 @@ class Decoder:
             if held != unsigned(t):
                 return lambda threads: threads[operand].astype(bits).view(dtype)
             return itemgetter(operand) if dtype == bits else lambda threads: threads[operand].view(dtype)
-        base, offset = _base_and_offset(operand)
+        base, offset = (operand, 0) if operand[0].isdigit() else _base_and_offset(operand)
         number = str(self.symbols[base].address + offset) if base in self.symbols else operand
         constant = literal(number, t).view(dtype)
         return lambda threads: constant

@@ -129,6 +129,9 @@ def _with_carry(name: str, reads: str | None, part: str | None, writes: str | No
 @opcodes(rf"(div|rem)\.{_INTEGER}")
 def _divide(name: str, t: str) -> Operation:
     def compute(a: Array, b: Array) -> Array:
+        if t[0] == "u" and len(b) == 1 and b[0]:
+            quotient: Array = a // b[0]  # NumPy divides by one number much faster
+            return a - quotient * b[0] if name == "rem" else quotient
         # Hardware's all ones for x / 0 is what the op asks for too, but the ISA does not promise it.
         undefined = (b == 0) | ((a == np.iinfo(a.dtype).min) & (b == -1) if t[0] == "s" else False)
         divisor = np.where(undefined, 1, b)
@@ -169,7 +172,12 @@ def _dot_of_halves_and_bytes(part: str, half_sign: str, byte_sign: str) -> Opera
 @opcodes(r"(shl|shr)\.([bsu](?:16|32|64))")
 def _shift(name: str, t: str) -> Operation:
     shift = np.left_shift if name == "shl" else np.right_shift
-    return Operation(lambda a, n: shift(a, np.minimum(n, 64).astype(a.dtype)), (t,), (t, "u32"))
+
+    def compute(a: Array, n: Array) -> Array:
+        shifted: Array = shift(a, min(int(n[0]), 64) if len(n) == 1 else np.minimum(n, 64).astype(a.dtype))
+        return shifted
+
+    return Operation(compute, (t,), (t, "u32"))
 
 
 def _joined(low: Array, high: Array) -> Array:

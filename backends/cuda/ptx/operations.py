@@ -64,6 +64,7 @@ def width_of(t: str) -> int:
     return DTYPES[t].itemsize * 8
 
 
+@cache
 def unsigned(t: str) -> str:
     return t if t == "pred" else f"u{width_of(t)}"
 
