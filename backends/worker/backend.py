@@ -19,7 +19,7 @@ from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options, Sp
 from conformance.backends.receipts import KernelUse, Ledger, Receipt, discrepancies
 from conformance.backends.source import Grid, Signature, Source
 from conformance.backends.worker.guards import EMPTY, BufferArgument, Dispatch
-from conformance.backends.worker.process import driver_worker
+from conformance.backends.worker.process import DRIVER_SERVICE, worker_for
 from conformance.ops.ir.builder import Kernel
 from conformance.ops.ir.launch import Launch, plan_launch
 from conformance.ops.ir.nodes import Program
@@ -81,7 +81,8 @@ class WorkerBackend(Backend):
 
     def _start(self) -> Any:
         self._built.clear()
-        self._process = driver_worker(environment := dict((self._spec.environment or os.environ.copy)()))
+        environment = dict((self._spec.environment or os.environ.copy)())
+        self._process = worker_for(DRIVER_SERVICE, environment)
         try:
             # Starting Python is not the driver's time, so a short --timeout does not count against it.
             limit = max(self._options.timeout, DEFAULT_TIMEOUT / 4)

@@ -26,7 +26,8 @@ _WATCH_INTERVAL = 0.05
 # A forked child's copies of its parent's workers. Collecting one would take a lock that nobody will release.
 _DISOWNED: list["WorkerProcess"] = []
 DRIVER_SERVICE = "conformance.backends.worker.service:DriverService"
-_SPARES: list["WorkerProcess"] = []
+JOB_SERVICE = "conformance.engine.local:JobService"
+_SPARES: dict[str, "WorkerProcess"] = {}
 
 
 def _widen(*pipes: Any) -> None:
@@ -39,14 +40,14 @@ def _widen(*pipes: Any) -> None:
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
-def start_spare_worker() -> None:
-    """Starts a driver's worker before its driver is known, so that it imports while this process does."""
-    _SPARES.append(spare := WorkerProcess(DRIVER_SERVICE, os.environ))
+def start_spare_worker(service_class: str, *modules: str) -> None:
+    """Starts a worker before it is needed, so that it imports these modules while this process does."""
+    _SPARES[service_class] = spare = WorkerProcess(" ".join([*modules, service_class]), os.environ)
     atexit.register(spare.close)
 
 
-def driver_worker(environment: Mapping[str, str]) -> "WorkerProcess":
-    return _SPARES.pop() if _SPARES else WorkerProcess(DRIVER_SERVICE, environment)
+def worker_for(service_class: str, environment: Mapping[str, str]) -> "WorkerProcess":
+    return _SPARES.pop(service_class, None) or WorkerProcess(service_class, environment)
 
 
 class WorkerProcess:

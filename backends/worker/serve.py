@@ -12,15 +12,15 @@ from conformance.support.errors import ConformanceError, DeviceError, Unsupporte
 from conformance.support.tuning import tune_process
 
 
-def serve(service_class: str) -> None:
-    """Calls the methods of one instance of "module:class", until the parent closes the pipe."""
+def serve(names: str) -> None:
+    """Imports each name. The last is a "module:class", whose methods it calls until the pipe is closed."""
     # Drivers print, so the replies move off standard output, which joins the log.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     tune_process()
-    service = pkgutil.resolve_name(service_class)()
+    service = list(map(pkgutil.resolve_name, names.split()))[-1]()
     while True:
         try:
             method, arguments = pickle.load(requests)

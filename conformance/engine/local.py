@@ -12,7 +12,7 @@ from typing import cast
 
 from conformance.backends.interface import Backend, Described, Options
 from conformance.backends.selection import Selection, open_backends
-from conformance.backends.worker.process import WorkerProcess
+from conformance.backends.worker.process import JOB_SERVICE, worker_for
 from conformance.engine.executor import LOST, Declined, Executor, Lane, Reply, is_for, perform_here
 from conformance.engine.plan import Plan
 from conformance.engine.task import HOST, Bundle, Task
@@ -72,7 +72,7 @@ class _Job:
     """A further process, as the first sees it. It opens each device again when it first has work for it."""
 
     def __init__(self, plan: Plan, backends: dict[str, Backend]) -> None:
-        self.process = WorkerProcess("conformance.engine.local:JobService", os.environ)
+        self.process = worker_for(JOB_SERVICE, os.environ)
         self._plan, self._backends, self._sent = plan, backends, set[str]()
 
     def perform(self, tasks: Sequence[Task]) -> list[Reply]:
