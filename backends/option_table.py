@@ -40,7 +40,7 @@ class Row:
             raise UsageError(f"{self.flag} is on or off, not {quoted(value)}")
 
     def words(self, value: Any) -> list[str]:
-        """As the command line asks for this value."""
+        """Spells this value as the command line asks for it."""
         if value == self.default:
             return []
         if isinstance(value, bool):

@@ -40,7 +40,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def discrepancies(receipt: Receipt, claimed: "Device") -> Iterator[str]:
-    """Why a receipt does not show that the device which was asked for did the work."""
+    """Says why a receipt does not show that the device which was asked for did the work."""
     ran = receipt.ran
     for label in ("backend", "device", "driver", "compiler"):
         if getattr(ran, label).strip().lower() in ("", "unknown"):
@@ -61,7 +61,7 @@ class Ledger:
         self._counts: dict[Receipt, Counter[tuple[str, str]]] = {}
 
     def add(self, receipt: Receipt, *uses: KernelUse) -> None:
-        """`receipt` lists no kernels of its own."""
+        """Adds uses of kernels under a receipt, which lists no kernels of its own."""
         counts = self._counts.setdefault(receipt, Counter())
         for use in uses:
             counts[use.name, use.sha256] += use.dispatches
@@ -71,7 +71,7 @@ class Ledger:
             self.add(replace(receipt, kernels=()), *receipt.kernels)
 
     def take(self) -> tuple[Receipt, ...]:
-        """Everything since the last call."""
+        """Gives and forgets every receipt since the last call."""
         taken, self._counts = self._counts, {}
         return tuple(
             replace(receipt, kernels=tuple(KernelUse(*kernel, n) for kernel, n in sorted(counts.items())))

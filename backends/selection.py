@@ -37,7 +37,7 @@ def _find_reference(variant: str | None, options: Options) -> Iterator[Backend |
 
 
 def _plugged_in(name: str, target: str) -> Family:
-    """It runs only when named, so installing a plug-in changes no other command."""
+    """Makes a plug-in's family. It runs only when named, so installing one changes no other command."""
     return Family(partial(find_plugin, name, target), _NUMBER, "0", joins=lambda found: False)
 
 
@@ -89,7 +89,7 @@ def absences(missing: Iterable[Missing], *, named: bool, icds: Sequence[str]) ->
 
 
 def _family(selector: str) -> Family:
-    """Installed packages are searched only for a name that is not built in."""
+    """Finds a selector's family. Installed packages are searched only for a name that is not ours."""
     name = selector.partition(":")[0]
     if name in FAMILIES:
         return FAMILIES[name]

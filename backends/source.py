@@ -49,7 +49,7 @@ class Source(NamedTuple):
         return [f"#define {name} {value if given else 1}" for name, given, value in pairs]
 
     def after(self, *lines: str) -> str:
-        """The text behind these lines and the defines, with its own line numbers."""
+        """Puts the text behind these lines and the defines, and keeps its own line numbers."""
         return "\n".join([*lines, *self.define_lines, f'#line 1 "{self.name_in_logs}"', self.text, ""])
 
     def wrong_language(self) -> Unsupported:
@@ -122,6 +122,6 @@ def local_poison(memory: Array) -> int:
 
 
 def without_local(arguments: Sequence[Argument]) -> tuple[list[Span | bytes], int]:
-    """The arguments as CUDA takes them, and the bytes of dynamic shared memory."""
+    """Gives the arguments as CUDA takes them, and the bytes of dynamic shared memory."""
     shared = sum(argument.size for argument in arguments if isinstance(argument, Local))
     return [argument for argument in arguments if not isinstance(argument, Local)], shared

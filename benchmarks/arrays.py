@@ -49,7 +49,7 @@ class Device:
         self._kernels: dict[tuple[str, str], cl.Kernel] = {}
 
     def run(self, source: str, flags: str, groups: int, size: int, arguments: list[Array]) -> None:
-        """An argument with no axes is a scalar. The others are buffers, and are copied back."""
+        """Runs a kernel. An argument with no axes is a scalar; the others are buffers, and are read back."""
         context = self.context
         if (source, flags) not in self._kernels:
             self._kernels[source, flags] = cl.Program(context, source).build(flags).all_kernels()[0]
@@ -94,7 +94,7 @@ class Device:
     def compare(
         self, label: str, expected: Array, exact: Callable[[], Array], usual: Callable[[], Array]
     ) -> None:
-        """The two take turns, so a passing load slows them alike."""
+        """Times two kernels. They take turns, so a passing load slows them alike."""
         best = {exact: np.inf, usual: np.inf}
         for contender in [exact, usual] * REPEATS:
             self.milliseconds = 0

@@ -19,7 +19,7 @@ REPEATS = 2000
 
 
 def receipt_seconds() -> tuple[float, float]:
-    """For each kernel, and for each dispatch."""
+    """Times a receipt, for each kernel and for each dispatch."""
     load_first_driver()
     driver, ledger = OpenCLDriver(0, ()), Ledger()
     built, _ = driver.build(Source("opencl", "", SOURCE, "k"))

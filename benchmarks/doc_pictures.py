@@ -30,7 +30,7 @@ SHOWN = (
 
 
 def gallery() -> Image.Image:
-    """Each is labelled with the name that it was really given."""
+    """Draws some planted faults, each labelled with the name that it was really given."""
     cards = []
     for words in SHOWN:
         fault = next(fault for fault in KNOWN if words in f"{fault.about}: {fault.kernel}")

@@ -31,7 +31,7 @@ Setting = tuple[Size, int]  # with the seed of its inputs
 
 
 def settings_of(draw: int) -> list[Setting]:
-    """Four sizes, of which two fill their last tile and group, each with an even and an odd seed."""
+    """Draws four sizes, two of which fill their last tile and group, with an even and an odd seed."""
     stream, sizes = Stream("fault classes", draw), []
 
     def between(low: int, high: int, step: int = 1) -> int:
@@ -45,7 +45,7 @@ def settings_of(draw: int) -> list[Setting]:
 
 
 def names_given(fault: Fault, settings: list[Setting]) -> list[str | None]:
-    """None where the bytes were right."""
+    """Diagnoses a fault in each setting. Gives None where the bytes were right."""
     return [getattr(judged(outputs_of(fault, size, seed)), "diagnosis", None) for size, seed in settings]
 
 

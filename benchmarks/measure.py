@@ -30,7 +30,7 @@ def load_first_driver() -> None:
 
 
 def measure(command: list[str], cache: str) -> Measurement:
-    """`cache` is the folder for the drivers' caches: an empty one makes a cold run."""
+    """Times a command. `cache` is the folder for the drivers' caches: an empty one makes a cold run."""
     environment = os.environ | {"XDG_CACHE_HOME": cache, "POCL_CACHE_DIR": f"{cache}/pocl"}
     start, peak = time.perf_counter(), 0
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:

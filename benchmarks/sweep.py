@@ -25,12 +25,12 @@ SAMPLED = 64
 
 
 def plain_sum(output: Value, key: Value) -> tuple[Value, Value]:
-    """The least that keeps the op from being optimised away."""
+    """Does the least that keeps the op from being optimised away."""
     return to_bits(output), key & 0
 
 
 def kernel_seconds(backend: Backend, programs: list[Program]) -> list[float]:
-    """For every input. The kernels take turns, so a passing load slows them alike."""
+    """Times each kernel on every input. They take turns, so a passing load slows them alike."""
     width, (threads, inputs), totals = (
         device.usual_width(backend),
         device.scale_of(backend),

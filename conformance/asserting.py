@@ -101,7 +101,7 @@ def _of_program(
     repeats: Any,
     common: dict[str, Any],
 ) -> tuple[CheckRequest, Subject]:
-    """Threads are rounded up to whole groups, so each size may run a different number of them."""
+    """Makes a program's request. Threads are rounded up to whole groups, at each size apart."""
     if any(len(group) > 1 for group in groups):
         raise UsageError("a program's groups have one dimension")
     usual = [program.group_size] if program.group_size else [DEFAULT_GROUP_SIZE, 24]

@@ -58,13 +58,13 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 def _marked(node: pytest.Item) -> Sequence[str | None]:
-    """The selectors of every mark, those of the class and the module included."""
+    """Gives the selectors of every mark, those of the class and the module included."""
     return [str(selector) for mark in node.iter_markers(_MARK) for selector in mark.args]
 
 
 @pytest.fixture
 def conformance_backend(request: pytest.FixtureRequest) -> Backend:
-    """Each backend in turn, open. One that is required and absent fails the test; nothing is skipped."""
+    """Gives each backend in turn, open. One that is required and absent fails; nothing is skipped."""
     backend: Backend | str = request.param
     if isinstance(backend, str):
         pytest.fail(backend, pytrace=False)

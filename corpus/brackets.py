@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"[\[\]]|[^\s\[\]]+")
 
 
 def split_items(text: str) -> list[Item]:
-    """The words and bracketed lists of one side of a case. Raises ValueError with the cause."""
+    """Splits one side of a case into words and bracketed lists. Raises ValueError with the cause."""
     open_lists: list[list[Item]] = [[]]
     for token in _TOKEN.findall(text):
         if token == "[":
@@ -35,7 +35,7 @@ def split_items(text: str) -> list[Item]:
 
 
 def parse_array(item: Item, t: Type, least_axes: int = 0) -> Array:
-    """Nothing inside `[]` shows the later axes, so as many as are missing are taken to be empty."""
+    """Parses an array. An empty `[]` hides the later axes, so any that are missing count as empty."""
     shape: list[int] = []
     first: Item | None = item
     while isinstance(first, list):

@@ -27,7 +27,7 @@ class Corpus:
 
 
 def load_corpus(paths: Iterable[Path]) -> Corpus:
-    """No paths: the built-in corpus. A bad file that was named is refused at once, before anything runs.
+    """Loads these paths, or else the built-in corpus. A bad file that was named is refused at once.
     One that was found in a folder is noted, so that it does not keep the others from being replayed."""
     paths = list(paths)
     corpus = Corpus(built_in=not paths)
@@ -47,7 +47,7 @@ def load_corpus(paths: Iterable[Path]) -> Corpus:
 
 
 def _files_in(folder: Path, corpus: Corpus) -> list[Path]:
-    """The entries that should be cases. Notes the other entries, and each folder that leads to no case."""
+    """Lists the entries that should be cases. Notes the others, and each folder that leads to none."""
 
     def refuse(error: OSError) -> NoReturn:
         raise UsageError(f"{error.filename}: cannot be read: {error.strerror}")
@@ -72,13 +72,13 @@ def _files_in(folder: Path, corpus: Corpus) -> list[Path]:
 
 
 def _should_be_a_case(entry: Path) -> bool:
-    """A dead link may have led to a whole folder of cases, whatever its name."""
+    """Says whether an entry counts. A dead link does: it may have led to a whole folder of cases."""
     is_dead = not os.path.exists(entry)  # noqa: PTH110 - Path's can raise
     return not entry.name.startswith(".") and (entry.suffix.lower() in CASE_SUFFIXES or is_dead)
 
 
 def _require_a_file(entry: Path) -> None:
-    """Opening a pipe would wait for ever."""
+    """Refuses what is no plain file. Opening a pipe would wait for ever."""
     if not os.path.isfile(entry):  # noqa: PTH113 - Path's can raise
         cause = "it is not a plain file" if os.path.exists(entry) else "it is a link that leads nowhere"  # noqa: PTH110
         raise UsageError(f"{entry}: cannot be read: {cause}")

@@ -38,7 +38,7 @@ def pinned_digests() -> dict[str, str]:
 
 @lru_cache(maxsize=8)
 def pinned_operands(types: tuple[Type, ...]) -> tuple[Array, ...]:
-    """Frozen, and so kept apart from the parity inputs, which may grow new families."""
+    """Gives a pin's inputs. They are frozen, and so kept apart from the parity inputs, which may grow."""
     stream = Stream("pins", FORMAT, types)
     return tuple(_column(t, stream) for t in types)
 
@@ -64,7 +64,7 @@ def _column(t: Type, stream: Stream) -> Array:
 
 
 def pinned_arrays(op: ArrayOp) -> tuple[Array, ...]:
-    """One batch, frozen too. Only its last two rows keep edge values: one NaN would hide all the others."""
+    """Gives an array pin's batch. Only its last two rows keep edge values: a NaN would hide the rest."""
     t, stream = op.type, Stream("pins", FORMAT, op.id)
     sizes = _PINNED_AXES | ({"n": 10} if op.name == "gemm" else {})
     arrays = []

@@ -30,7 +30,7 @@ def _arrays(*arrays: Array) -> list[str]:
 
 
 def _entries(folder: Path) -> Iterator[str]:
-    """By what they mean, so that comments, spelling and the order of lines are free to change."""
+    """Names cases by what they mean, so that comments, spelling and order are free to change."""
     corpus = load_corpus([folder / "data"])
     for vectors in corpus.vectors:
         name = f"data/{Path(vectors.origin).name} {vectors.op.id}"
@@ -51,7 +51,7 @@ def _listed(text: str) -> list[str]:
 
 
 def _ever_listed(folder: Path) -> list[str]:
-    """Every line that any commit up to this one added, so that editing the list hides nothing."""
+    """Lists every line that any commit so far added, so that editing the list hides nothing."""
     command = ["git", "log", "--full-history", "-m", "--patch", "--no-color", "--format=", "--", LIST]
     log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if log.returncode:

@@ -72,7 +72,7 @@ def _is_bare_program(members: Any) -> bool:
 
 
 def parse_program(text: str, origin: str) -> Program:
-    """The program in a file, whether it is stored alone or with a case."""
+    """Reads the program in a file, whether it is stored alone or with a case."""
     members = parse_json(text, origin)
     return (
         wire.from_document(members, origin) if _is_bare_program(members) else parse_case(text, origin).program

@@ -30,7 +30,7 @@ class Imported(NamedTuple):
 
 
 def _functions() -> dict[str, dict[str, str]]:
-    """For each function that has an op, the op's id under each rounding mode at which they agree."""
+    """Maps each function that has an op to that op's id, under each rounding mode at which they agree."""
     table: dict[str, dict[str, str]] = {}
     for t in ("f32", "f64"):
         table |= {f"{t}_{name}": {"near_even": f"{op}.{t}"} for name, op in _ARITHMETIC.items()}
@@ -60,7 +60,7 @@ def op_for(function: str, rounding: str) -> Op:
 
 
 def convert(text: str, origin: str, function: str, rounding: str) -> Imported:
-    """Expected values are TestFloat's, apart from the two things that IEEE 754 leaves open."""
+    """Converts TestFloat's cases. Its expected values stay, but for two things that IEEE 754 leaves open."""
     op, lines, left_out = op_for(function, rounding), [], 0
     types = (*op.operands, op.result)
     digits = [1 if t is BOOL else t.width // 4 for t in types] + [2]

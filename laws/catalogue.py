@@ -37,7 +37,7 @@ def _generic_rules(op: Op) -> Iterator[Rule]:
 
 @lru_cache(maxsize=1)
 def true_laws(op: Op, seed: int) -> tuple[Law, ...]:
-    """Of the op's declared laws and the generic kinds whose types fit, those that the reference obeys."""
+    """Lists the declared laws and the generic kinds whose types fit, where the reference obeys them."""
     laws = list(laws_of(op))
     declared = {law.name for law in laws}
     for rule in _generic_rules(op):

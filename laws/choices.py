@@ -42,13 +42,13 @@ class LawChoices:
                 raise UsageError(f"--only-law {quoted(name)} is a law of none of the chosen ops{hint}")
 
     def settings(self) -> dict[str, object]:
-        """As a report records them: only what was asked for."""
+        """Gives the choices as a report records them: only what was asked for."""
         named = {"only_laws": list(self.only), "defendants": self.defendants and str(self.defendants)}
         flags = {name: getattr(self, name) for name in ("search", *_FLAGS)}
         return {name: value for name, value in (named | flags).items() if value}
 
     def words(self) -> list[str]:
-        """As the command line spells them."""
+        """Spells the choices as the command line does."""
         words = [word for name in self.only for word in ("--only-law", name)]
         words += ["--search", str(self.search)] * bool(self.search)
         words += ["--defendants", str(self.defendants)] * bool(self.defendants)

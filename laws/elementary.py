@@ -25,7 +25,7 @@ _PI_PLACES = 320
 
 
 def _exponential(x: Value) -> Value:
-    """Taylor's series on a 16th of |x|, then e^2y - 1 = (e^y - 1)(e^y + 1) four times."""
+    """Sums Taylor's series on a 16th of |x|, then uses e^2y - 1 = (e^y - 1)(e^y + 1) four times."""
     y, ratio = abs(x) / 16, const(F64, 1)
     for n in range(11, 1, -1):
         ratio = 1 + ratio * y / n
@@ -36,7 +36,7 @@ def _exponential(x: Value) -> Value:
 
 
 def _power(base: Fraction, logarithm: float, a: Value) -> Value:
-    """base^a. The whole part of `a` comes from a table, since doubling would magnify the series' error."""
+    """Estimates base^a. A table gives the whole part, since doubling would magnify the series' error."""
     x = a.to(F64).min(_SATURATED).max(-_SATURATED)
     powers = [round_to_bits(base**n, False, F64) for n in range(-_SATURATED, _SATURATED + 1)]
     whole = from_bits(lookup(U64, powers, (x.trunc() + _SATURATED).to(U32)), F64)
@@ -44,7 +44,7 @@ def _power(base: Fraction, logarithm: float, a: Value) -> Value:
 
 
 def _logarithm(x: Value) -> Value:
-    """Briggs's repeated roots bring the significand near 1, and Mercator's series does the rest."""
+    """Takes Briggs's repeated roots to bring the significand near 1, and then sums Mercator's series."""
     exponent = (to_bits(x * math.sqrt(2)).to(I64) >> F64.fraction_bits) - F64.bias
     root = from_bits((to_bits(x).to(I64) - (exponent << F64.fraction_bits)).to(U64), F64)
     excess, ratio = root - 1, const(F64, 0)
@@ -57,7 +57,7 @@ def _logarithm(x: Value) -> Value:
 
 
 def _hyperbolic_tangent(x: Value) -> Value:
-    """Lambert's continued fraction. From 10 up, the answer is 1."""
+    """Evaluates Lambert's continued fraction. From 10 up, the answer is 1."""
     x = x.min(10).max(-10)
     square, tail = x * x, const(F64, 55)
     for odd in range(53, 0, -2):
@@ -66,7 +66,7 @@ def _hyperbolic_tangent(x: Value) -> Value:
 
 
 def _scaled_pi() -> int:
-    """Machin's formula, times 2^_PI_PLACES."""
+    """Computes pi by Machin's formula, times 2^_PI_PLACES."""
 
     def arccot(n: int) -> int:
         terms = ((1 << _PI_PLACES) // (n ** (2 * k + 1) * (2 * k + 1)) for k in range(_PI_PLACES // 4))
@@ -76,7 +76,7 @@ def _scaled_pi() -> int:
 
 
 def _reduced(a: Value, quarter_turns: int) -> Value:
-    """An angle within a quarter turn of 0, with the sine of |a| + `quarter_turns`. Turns wrap at 2^128."""
+    """Finds the angle within a quarter turn of 0 with the sine of |a| + `quarter_turns`."""
     pi, bits = _scaled_pi(), to_bits(abs(a))
     field = (bits >> F32.fraction_bits).max(1)
     significand = (bits - ((field - 1) << F32.fraction_bits)).to(U64)
@@ -131,7 +131,7 @@ KNOWN_ANSWERS = {name: _known_answers(name) for name in ESTIMATES}
 
 
 def enclosure(name: str, a: Value) -> tuple[Value, Value]:
-    """The answers nearest to zero and furthest from it that the estimate allows."""
+    """Gives the answers nearest to zero and furthest from it that the estimate allows."""
     estimate = ESTIMATES[name][0](a)
     return (estimate * (1 - ERROR_BOUND)).to(F32), (estimate * (1 + ERROR_BOUND)).to(F32)
 
@@ -152,7 +152,7 @@ def _pinning(name: str) -> list[Rule]:
 
 
 def _root_rounds(f: Subject, a: Value) -> Claim:
-    """Exact: a midpoint's square fits an f64, and one rounding keeps a sign."""
+    """Claims a rounded root, exactly: a midpoint's square fits an f64, and one rounding keeps a sign."""
     root = f(a)
     below, above = ((root.to(F64) + from_bits(to_bits(root) + 1 - n, F32).to(F64)) / 2 for n in (2, 0))
     under, over = ((midpoint * midpoint).fma(a.to(F64), -1) for midpoint in (below, above))
@@ -160,7 +160,7 @@ def _root_rounds(f: Subject, a: Value) -> Claim:
 
 
 def _exact_powers(claim: Callable[[Subject, Value, Value], Claim]) -> Rule:
-    """`claim(f, n, 2^n)`, for each n that f32 has a power for."""
+    """Makes a rule of `claim(f, n, 2^n)`, for each n that f32 has a power for."""
 
     def state(f: Subject, a: Value) -> Claim:
         field = a % (2 * F32.bias + F32.fraction_bits) + (F64.bias - F32.bias - F32.fraction_bits + 1)

@@ -42,7 +42,7 @@ def _sum_laws(terms: Callable[..., tuple[_Term, _Term]]) -> list[Rule]:
         return holds(is_nearest(f(*operands), exact), x.finite & y.finite)
 
     def sign(f: Subject, *operands: Value) -> Claim:
-        """The greater term gives the sign. Terms that cancel give +0."""
+        """Claims that the greater term gives the sign, and that terms which cancel give +0."""
         x, y = terms(*operands)
         negative = (x.negative & (y.negative | (y.size < x.size))) | (y.negative & (x.size < y.size))
         return same(is_negative(f(*operands)), negative, x.finite & y.finite)
@@ -63,7 +63,7 @@ def _sum_laws(terms: Callable[..., tuple[_Term, _Term]]) -> list[Rule]:
 def _product_laws(
     vanishes: kinds.Relation, explodes: kinds.Relation, nearest: Callable[..., Value]
 ) -> list[Rule]:
-    """`mul` and `div`. The two relations say which operands force a zero, and which an infinity."""
+    """Makes the laws of `mul` or `div`. The relations say which operands force a zero or an infinity."""
 
     def limits(f: Subject, a: Value, b: Value) -> Claim:
         zero, infinite = vanishes(a, b), explodes(a, b)
@@ -90,7 +90,7 @@ def _root_rounds(f: Subject, a: Value) -> Claim:
 
 
 def _is_multiple(x: Value, power: int = 0) -> Value:
-    """Of 2^power: no bit is set below that place. True of the infinities."""
+    """Says whether x is a multiple of 2^power: no bit is set below that place. Infinities are."""
     t, bits = x.type, magnitude(x)
     field, first = bits >> t.fraction_bits, t.bias + power
     below = t.fraction_bits - (field - first).min(t.fraction_bits)
@@ -122,7 +122,7 @@ def _extremum(within: kinds.Relation, dual: str, zero: float) -> list[Rule]:
 
 
 def _ranks_below(a: Value, b: Value) -> Value:
-    """Floats are ordered as their bits are, read as sign and magnitude."""
+    """Orders floats as their bits are ordered, read as sign and magnitude."""
     signed = a.type.signed
     left, right = (is_negative(x).select(-magnitude(x), magnitude(x)).to(signed) for x in (a, b))
     return left < right

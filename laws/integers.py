@@ -88,12 +88,12 @@ def _one_if(condition: Value, t: Type) -> Value:
 
 
 def _borrows(a: Value, b: Value) -> Value:
-    """Half of a - b cannot wrap, so its top bit is its sign."""
+    """Says whether a - b borrows. Half of it cannot wrap, so its top bit is its sign."""
     return ((a >> 1) - (b >> 1) - (~a & b & 1)) >> (a.type.width - 1) != 0
 
 
 def _wide_product_distributes(f: Subject, a: Value, b: Value, c: Value) -> Claim:
-    """a * (b + c) in double width: the low halves carry, and each wrap of b + c costs one a."""
+    """Expands a * (b + c) in double width: the low halves carry, and each wrap of b + c costs one a."""
     t = a.type
     carry = _one_if(to_bits(a * b + a * c) < to_bits(a * b), t)
     wraps = _one_if(b + c < b, t) - _one_if(c < 0, t)
@@ -101,7 +101,7 @@ def _wide_product_distributes(f: Subject, a: Value, b: Value, c: Value) -> Claim
 
 
 def _quotient_does_not_wrap(f: Subject, a: Value, b: Value) -> Claim:
-    """The division identity holds modulo 2^width, so alone it admits quotients that are far too great."""
+    """Bounds the quotient. The division identity holds modulo 2^width, so it admits far greater ones."""
     quotient = f(a, b)
     size = to_bits(((a < 0) ^ (b < 0)).select(-quotient, quotient))
     return same(size.mul_hi(magnitude(b)), 0)

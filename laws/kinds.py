@@ -68,12 +68,12 @@ def inverse_of(undo: Relation) -> Rule:
 
 
 def zero_product(cannot_vanish: Callable[[Value], Value]) -> Rule:
-    """Beside a factor too great to underflow the product, only zero gives zero."""
+    """Makes the rule that only zero gives zero, beside a factor too great to underflow the product."""
     return Rule("zero-product", lambda f, a, b: same(f(a, b) == 0, b == 0, cannot_vanish(a)))
 
 
 def extremum_laws(within: Relation, dual: str) -> list[Rule]:
-    """`min` and `max`: the result is an operand, and is `within` both."""
+    """Makes the laws of `min` or `max`: the result is an operand, and is `within` both."""
 
     def selective(f: Subject, a: Value, b: Value) -> Claim:
         bits = to_bits(f(a, b))
@@ -87,7 +87,7 @@ def extremum_laws(within: Relation, dual: str) -> list[Rule]:
 
 
 def bitwise_laws(zero: Number, ones: Number) -> dict[str, list[Rule]]:
-    """Boolean algebra, for `bool` and for each bit of an integer."""
+    """Makes the laws of Boolean algebra, for `bool` and for each bit of an integer."""
 
     def lattice(dual: str, unit: Number, limit: Number) -> list[Rule]:
         elements = [identity(unit), absorbing(limit), complement(limit)]
@@ -109,7 +109,7 @@ def bitwise_laws(zero: Number, ones: Number) -> dict[str, list[Rule]]:
 
 
 def comparison_laws(name: str, below: Relation) -> dict[str, list[Rule]]:
-    """`below` orders numbers without comparing them, and `name` is the law that ties each ordering to it."""
+    """Makes the law `name`, which ties each ordering to `below`. That orders without comparing."""
     transitive = Rule("transitive", lambda f, a, b, c: holds(f(a, c), f(a, b) & f(b, c)))
     reflexive = Rule("reflexive", lambda f, a: same(f(a, a), is_number(a)))
     total = Rule("total", lambda f, a, b: same(f(a, b) | f(b, a), is_number(a, b)))

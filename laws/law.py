@@ -28,7 +28,7 @@ def _value_count(t: Type) -> int:
 
 
 def are_few(types: tuple[Type, ...]) -> bool:
-    """Whether every input can be tried."""
+    """Says whether every input can be tried."""
     return prod(map(_value_count, types)) <= _EXHAUSTIVE_CASES
 
 
@@ -47,7 +47,7 @@ class Subject:
         self._calls: dict[tuple[int, ...], Value] = {}
 
     def __call__(self, *operands: Operand) -> Value:
-        """A call that a law repeats is one node, and so one dispatch."""
+        """Calls the op. A call that a law repeats is one node, and so one dispatch."""
         result = apply_op(self.stand_in, *operands)
         return self._calls.setdefault(tuple(map(id, ir.children(expr_of(result)))), result)
 
@@ -123,11 +123,11 @@ class Law:
         return ir.postorder(*self._roots)
 
     def inputs(self, seed: int) -> tuple[Array, ...]:
-        """Every input if there are few enough, and otherwise a sample."""
+        """Gives every input if there are few enough, and otherwise a sample."""
         return every_input(self.types) if self.is_exhaustible else sample(self.types, seed)
 
     def try_on(self, apply: ApplyOp, inputs: tuple[Array, ...]) -> LawEvaluation:
-        """`apply(op, *arrays)` is the implementation under test: the reference, a device or a defendant."""
+        """Evaluates the law with `apply` as the op under test: the reference, a device or a defendant."""
 
         def route(op: ir.Op, *operands: Array) -> Array:
             if op is self.subject.stand_in:

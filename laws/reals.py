@@ -13,12 +13,12 @@ _EXPONENT_OF_ZERO = -(1 << 20)
 
 
 def is_negative(x: Value) -> Value:
-    """The sign bit of a float."""
+    """Gives the sign bit of a float."""
     return to_bits(x) >= x.type.sign_bit
 
 
 def magnitude(x: Value) -> Value:
-    """An integer's absolute value, or a float's bits without the sign. Unsigned."""
+    """Gives an integer's absolute value, or a float's bits without the sign. Unsigned."""
     if x.type.is_float:
         return to_bits(x) & (x.type.sign_bit - 1)
     return to_bits((x < 0).select(-x, x)) if x.type.is_signed else x
@@ -44,7 +44,7 @@ class Size:
         return (self.exponent < other.exponent) | ((self.exponent == other.exponent) & digits)
 
     def __mul__(self, other: "Size") -> "Size":
-        """Of numbers with no `low` part."""
+        """Multiplies numbers that have no `low` part."""
         high, low = self.high.mul_hi(other.high), self.high * other.high
         return _normalised(high, low, self.exponent + other.exponent + 64)
 
@@ -64,14 +64,14 @@ def _normalised(high: Value, low: Value, exponent: Value) -> Size:
 
 
 def _unpacked(bits: Value, t: Type) -> tuple[Value, Value]:
-    """A float's significand and exponent. Infinity reads as one step past the greatest number."""
+    """Gives a float's significand and exponent. Infinity reads as one step past the greatest number."""
     field = (bits >> t.fraction_bits).max(1)
     significand = bits - ((field - 1) << t.fraction_bits)
     return significand.to(U64), field.to(I64) - (t.bias + t.fraction_bits)
 
 
 def size_of(x: Value) -> Size:
-    """The absolute value of an integer or a finite float."""
+    """Gives the absolute value of an integer or a finite float."""
     if x.type.is_float:
         return _scaled(*_unpacked(magnitude(x), x.type))
     return _scaled(magnitude(x).to(U64), const(I64, 0))
@@ -83,7 +83,7 @@ def _midpoint_above(bits: Value, t: Type) -> Size:
 
 
 def is_nearest(result: Value, exact: Size, undo: Callable[[Size], Size] = lambda size: size) -> Value:
-    """`exact` lies between the midpoints on each side of the result, and on one only if the result is even.
+    """Says whether `exact` lies between the result's midpoints, and on one only if that is even.
 
     Where the answer is a quotient or a root, `exact` is the operand, and `undo` multiplies or squares.
     """
@@ -101,7 +101,7 @@ def _either(condition: Value, x: Size, y: Size) -> Size:
 
 
 def _shifted_right(x: Size, distance: Value) -> tuple[Value, Value]:
-    """Bits that fall off the end set the last one. That is too low to move a sum across a midpoint."""
+    """Shifts right. Bits that fall off set the last one, which is too low to cross a midpoint."""
     count = distance.min(127).to(U64)
     far = count >= 64
     high, low, lost = far.select(0, x.high), far.select(x.high, x.low), far.select(x.low, 0)
@@ -110,7 +110,7 @@ def _shifted_right(x: Size, distance: Value) -> tuple[Value, Value]:
 
 
 def size_of_sum(x: Size, y: Size, opposed: Value) -> Size:
-    """x + y, or their difference where `opposed`. Each has at most 106 bits."""
+    """Computes x + y, or their difference where `opposed`. Each has at most 106 bits."""
     swap = x < y
     great, small = _either(swap, y, x), _either(swap, x, y)
     high, low = great.high >> 1, great.low >> 1 | great.high << 63  # room for a carry

@@ -66,7 +66,7 @@ FITS = {
 
 
 def interpolate(fit: Fit, stretch: float) -> tuple[float, ...]:
-    """Newton's divided differences, then multiplied out."""
+    """Interpolates by Newton's divided differences, and multiplies the result out."""
     middle, radius = (fit.high + fit.low) / 2 * stretch, (fit.high - fit.low) / 2 * stretch
     angles = [gmpy2.const_pi() * (2 * n + 1) / (2 * fit.terms) for n in range(fit.terms)]
     nodes = [middle + radius * gmpy2.cos(angle) for angle in angles]
@@ -95,7 +95,7 @@ def first_right_polynomial(fit: Fit, cases: Vectors) -> tuple[float, ...]:
 
 
 def split(value: Real, *precisions: int) -> tuple[float, ...]:
-    """Floats of these precisions, whose sum is as near to the value as they allow."""
+    """Splits a value into floats of these precisions, whose sum is as near to it as they allow."""
     parts = []
     for precision in precisions:
         parts.append(float(gmpy2.mpfr(value, precision)))
@@ -104,7 +104,7 @@ def split(value: Real, *precisions: int) -> tuple[float, ...]:
 
 
 def inverse_pi_rows() -> tuple[tuple[float, tuple[float, ...]], ...]:
-    """An f32 from 2^n up is a multiple of 2^(n-23), so multiples of 2^(24-n) in 1/pi add whole turns."""
+    """Tabulates 1/pi by exponent. From 2^n up, its multiples of 2^(24-n) add only whole turns."""
     inverse = 1 / gmpy2.const_pi()
     starts = range(F32.precision + BINADES_A_ROW, F32.bias + 1, BINADES_A_ROW)
     rows = [(0.0, inverse), *((2.0**n, gmpy2.remainder(inverse, 2.0 ** (F32.precision - n))) for n in starts)]
@@ -112,7 +112,7 @@ def inverse_pi_rows() -> tuple[tuple[float, tuple[float, ...]], ...]:
 
 
 def derive() -> dict[str, Any]:
-    """The screen runs on the reductions' constants as imported, so after changing one of those, run twice."""
+    """Derives the constants. The screen imports those of the reductions, so after a change run twice."""
     require_ieee_host()
     hard = {cases.op.name: cases for cases in load_corpus([HARD_CASES]).vectors}
     with gmpy2.context(precision=PRECISION):
@@ -126,7 +126,7 @@ def derive() -> dict[str, Any]:
 
 
 def source_of(value: Any, indent: str = "") -> str:
-    """As `ruff format` would leave it. In hex, since Python reads a decimal in the thread's rounding mode."""
+    """Spells a value as `ruff format` would. Floats are in hex, which no rounding mode can change."""
     if isinstance(value, float):
         return f'float.fromhex("{value.hex()}")'
     inner = indent + "    "

@@ -23,7 +23,7 @@ SEARCHED = {"exp": (0, 1 << 32), "exp2": (0, 1 << 32), "rsqrt": (0x3F800000, 0x4
 
 
 def distance_to_boundary(name: str, x: float) -> float:
-    """Relative to the result."""
+    """Measures how near the result is to a rounding boundary, relative to the result."""
     with gmpy2.context(precision=200):
         value = abs(mpfr_value(name, x))
         last_place = max(gmpy2.get_exp(value) - 1, 1 - F32.bias) - F32.fraction_bits

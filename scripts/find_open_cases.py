@@ -26,7 +26,7 @@ OPEN_CASES = {
 
 
 def open_pairs(name: str, x: Array) -> list[str]:
-    """Those of `x` that are open. The oracle doubts them all, as its bound is far wider than the law's."""
+    """Lists those of `x` that are open. The oracle doubts them all, having a far wider bound."""
     inner, outer = (evaluate(expr_of(end), {"a": x}) for end in enclosure(name, variable("a", F32)))
     x, answers = x[inner != outer], by_mpfr(name, x)
     if not ((answers == inner) | (answers == outer)).all():

@@ -20,7 +20,7 @@ def with_barriers_lifted(body: ir.Block) -> ir.Block:
 
 
 def _disguised(statement: ir.Statement, *, in_a_branch: bool) -> ir.Statement:
-    """PoCL puts barriers of its own in a loop if all threads take as many turns. In a branch, hide that."""
+    """Hides that a loop in a branch is uniform, since PoCL would put barriers of its own in it."""
 
     def inside(block: ir.Block) -> ir.Block:
         return tuple(_disguised(s, in_a_branch=in_a_branch or isinstance(statement, ir.If)) for s in block)
@@ -37,13 +37,13 @@ def _disguised(statement: ir.Statement, *, in_a_branch: bool) -> ir.Statement:
 
 
 def _whole(block: ir.Block, numbers: Iterator[int]) -> ir.Block:
-    """A block that the whole group runs. Of two barriers in a row, one is enough."""
+    """Lifts the barriers of a block that the whole group runs. Of two in a row, it keeps one."""
     lifted = list(_lifted(block, None, numbers))
     return tuple(s for at, s in enumerate(lifted) if lifted[at : at + 2] != [ir.Barrier()] * 2)
 
 
 def _lifted(block: ir.Block, taken: ir.Var | None, numbers: Iterator[int]) -> Iterator[ir.Statement]:
-    """`taken` says whether the block runs, unless it always does."""
+    """Splits a block at its barriers. `taken` says whether the block runs, unless it always does."""
     for waits, statements in groupby(block, lambda statement: ir.has_barrier((statement,))):
         if waits:
             for statement in statements:

@@ -27,7 +27,7 @@ class NanFlow:
 
 
 def _sources(expr: ir.Expr) -> Iterator[object]:
-    """What could put a NaN with meaningful bits into a float expression."""
+    """Lists what could put a NaN with meaningful bits into a float expression."""
     match expr:
         case ir.Var(name):
             yield name

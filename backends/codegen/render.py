@@ -47,7 +47,7 @@ def indented(lines: Iterable[str]) -> Iterator[str]:
 
 
 def template_keys(op: ir.Op) -> tuple[str, ...]:
-    """Where a primitive's template is looked for, in order."""
+    """Lists the keys under which a primitive's template is looked for, in order."""
     family = op.name
     if op.name.startswith("as_"):
         family = "reinterpret" if op.type.width == op.result.width else "cast"
@@ -57,7 +57,7 @@ def template_keys(op: ir.Op) -> tuple[str, ...]:
 
 
 def saturation_limits(op: ir.Op, literal: Callable[[Type, int], str]) -> dict[str, str]:
-    """The fields of the `saturate` template: the floats at which it clamps, and the integers it gives."""
+    """Gives the `saturate` template's fields: the floats at which it clamps, and the integers then."""
     t, result = op.type, op.result
     if "saturate" not in template_keys(op):
         return {}
@@ -85,7 +85,7 @@ class Unit:
         )
 
     def spread(self, t: Type, scalar: str) -> str:
-        """One value in every lane."""
+        """Spells one value in every lane."""
         if self.width == 1:
             return scalar
         return f"({self.type(t)})({f'-(int){scalar}' if t is BOOL else scalar})"
@@ -114,7 +114,7 @@ class Unit:
         return self._spellings[op].format(*operands)
 
     def _spell(self, op: ir.Op) -> str:
-        """A format string over the operands' positions."""
+        """Spells an op as a format string over the operands' positions."""
         slots = [f"{{{position}}}" for position in range(len(op.operands))]
         if op.body is not None:
             numbers = count()
@@ -144,7 +144,7 @@ class Unit:
         return template.format(**fields, **saturation_limits(op, self.literal))
 
     def accessor(self, access: str, buffer: ir.Buffer) -> str:
-        """The function that loads, stores or does an atomic, and ignores an index past the end."""
+        """Defines the function that loads, stores or does an atomic, and ignores an index past the end."""
         t, dialect, shared = buffer.type, self.dialect, buffer.role == "shared"
         name = f"{access}_{'shared' if shared else 'global'}_{t}"
         pointer = f"{dialect.shared_pointer if shared else dialect.global_pointer}{self.stored_type(t)}"
@@ -163,7 +163,7 @@ class Unit:
         return self.function(name, "void", f"{pointer} {rest}, {self.type(t)} v", [f"if (i < n) {action};"])
 
     def lookup(self, t: Type, entries: tuple[int, ...]) -> str:
-        """The function that reads a constant table. The table holds bits, which every compiler can fold."""
+        """Defines the function that reads a constant table. That holds bits, which all compilers fold."""
         if (t, entries) not in self._tables:
             name = f"table_{len(self._tables)}"
             stored = t.unsigned if t.kind == "float" else t
@@ -251,7 +251,7 @@ class _Function:
         return f"{length}u" if (length := self.buffers[name].length) else f"n_{name}"
 
     def expr(self, expr: ir.Expr, *, exact: bool = False) -> str:
-        """`exact` asks for the right NaN bits too."""
+        """Spells an expression. `exact` asks for the right NaN bits too."""
         if exact and not isinstance(expr, ir.Const) and self.nans.is_loose(expr):
             return self.unit.call(INTERNAL_OPS[f"canonical.{expr.type}"], self.expr(expr))
         match expr:

@@ -97,7 +97,7 @@ def _to_word(t: Type, value: str) -> str:
 
 
 def _access_lines(access: str, t: Type, word: str) -> list[str]:
-    """What is done to the element that starts `at` bytes into the memory, and lies within `word`."""
+    """Spells an access to the element that starts `at` bytes into the memory, and lies within `word`."""
     shift, mask = "(at % 4u * 8u)", f"{t.all_ones:#x}u"
     if access == "load":
         bits = f"atomicLoad({word})" if t.width == 32 else f"((atomicLoad({word}) >> {shift}) & {mask})"
@@ -145,7 +145,7 @@ class _Module:
         return template.format(R=_type(op.result), **saturation_limits(op, self.literal)).splitlines()
 
     def accessor(self, access: str, buffer: ir.Buffer) -> str:
-        """The function that loads, stores or does an atomic, and ignores an index past the end."""
+        """Defines the function that loads, stores or does an atomic, and ignores an index past the end."""
         t, space = buffer.type, "group_memory" if buffer.role == "shared" else "memory"
         name = f"{access}_{space}_{t}"
         rest, nothing = f", v: {_type(t)})", "return;"
@@ -222,7 +222,7 @@ class _Function:
         return f"{self.module.accessor(access, self.buffers[name])}(b_{name}, n_{name}, {values})"
 
     def expr(self, expr: ir.Expr, *, exact: bool = False) -> str:
-        """`exact` asks for the right NaN bits too."""
+        """Spells an expression. `exact` asks for the right NaN bits too."""
         match expr:
             case ir.Const(t, bits):
                 return self.module.literal(t, bits)

@@ -27,7 +27,7 @@ def check_width(program: ir.Program, dialect: Dialect, width: int) -> None:
 
 
 def with_narrow_calls(template: str, op: ir.Op, dialect: Dialect, width: int) -> str:
-    """A vector template, with each call of a built-in made on a few lanes at a time."""
+    """Rewrites a vector template, so that each call of a built-in takes a few lanes at a time."""
     lanes = _BITS_IN_A_CALL // max(32, *(t.width for t in (*op.operands, op.result)))
     if lanes >= width:
         return template

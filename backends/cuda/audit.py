@@ -64,7 +64,7 @@ _CAUSES = (
 
 
 def refused(opcodes: Iterable[str], program: ir.Program) -> list[str]:
-    """Those of a program's PTX opcodes that must not be there."""
+    """Lists those of a program's PTX opcodes that must not be there."""
     roots = [root for statement in ir.statements(program.body) for root in ir.expressions(statement)]
     asked = {f"fma.rn.{op.type}" for op in _ops_within(roots, set()) if op.name == "fma"}
     kinds = {statement.kind for statement in ir.statements(program.body) if isinstance(statement, ir.Atomic)}
@@ -73,7 +73,7 @@ def refused(opcodes: Iterable[str], program: ir.Program) -> list[str]:
 
 
 def refused_in_source(opcodes: Iterable[str], loosen: Iterable[str]) -> list[str]:
-    """The same for a user's kernel. Where the build may contract, no `fma` is known to be the user's."""
+    """Lists a user's refused opcodes. Where the build may contract, no `fma` is known to be theirs."""
     contracts = not {"fma", "fast-math"}.isdisjoint(loosen)
     return [
         opcode
@@ -93,7 +93,7 @@ def _ops_within(roots: list[ir.Expr], found: set[ir.Op]) -> set[ir.Op]:
 
 
 def explain(opcodes: Iterable[str], architecture: str) -> tuple[str, str]:
-    """The kind of the gravest of these refused opcodes, and a sentence about them all."""
+    """Gives the kind of the gravest of these refused opcodes, and a sentence about them all."""
     causes = {opcode: next(c for c in _CAUSES if re.fullmatch(c[0], opcode)) for opcode in opcodes}
     _, kind, _ = min(causes.values(), key=_CAUSES.index)
     return kind, f"for {architecture}, " + "; ".join(

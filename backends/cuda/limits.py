@@ -14,7 +14,7 @@ _SHARED_KIB |= dict.fromkeys((90, 100, 101, 103, 110), 227)
 
 
 def most_shared_bytes(architecture: str) -> int:
-    """Of an architecture such as sm_90."""
+    """Gives the most shared memory that a group can have, on an architecture such as sm_90."""
     return _SHARED_KIB.get(int(architecture.partition("_")[2]), PLAIN_SHARED_BYTES >> 10) << 10
 
 

@@ -92,7 +92,7 @@ def require_architecture(architecture: str) -> None:
 
 
 def argument_bytes(arguments: Sequence[Span | bytes], address: int) -> list[bytes]:
-    """A kernel's arguments, when its block of memory lies at this address."""
+    """Packs a kernel's arguments, for a block of memory that lies at this address."""
     return [a if isinstance(a, bytes) else (address + a.offset).to_bytes(8, "little") for a in arguments]
 
 

@@ -127,7 +127,7 @@ def compile_source(source: Source, architecture: str, loosen: Sequence[str]) -> 
 
 
 def _with_any_toolkit_header(text: str, flags: list[str], names: Sequence[str]) -> Compiled:
-    """Newer NVRTCs carry cuda_fp16.h and its like. Unpacking them takes a second, so it waits for a need."""
+    """Compiles, adding NVRTC's own cuda_fp16.h and its like only if needed: they take a second."""
     try:
         return compile_cuda(text, flags, names)
     except DeviceError as error:
@@ -145,7 +145,7 @@ def _toolkit_folder() -> TemporaryDirectory[str]:
 
 
 def _parameter_names(source: Source, count: int) -> list[str]:
-    """They are not in the PTX, and are only labels. Where the text does not show them, there are none."""
+    """Reads the parameters' names from the source, if it shows them. They are only labels."""
     text = re.sub(r"(?s)//[^\n]*|/\*.*?\*/", "", source.text)
     head = re.search(rf"\b{source.plain_name}\s*\(([^()]*)\)\s*\{{", text)
     names = re.findall(r"(\w+)\s*(?:\[\w*\]\s*)?,", f"{head[1]},") if head else []

@@ -148,7 +148,7 @@ class OpenCLDriver:
                 raise DeviceError(error.reason, found.as_named(error.message)) from None
 
     def _require_long_for(self, source: str) -> None:
-        """The embedded profile has 64-bit integers only as an extension."""
+        """Refuses 64-bit integers on an embedded profile that lacks their extension."""
         device = self._device
         if (
             "EMBEDDED" in device.profile
@@ -245,7 +245,7 @@ class OpenCLDriver:
 
     @contextmanager
     def _allocating(self, size: int) -> Iterator[ExitStack]:
-        """The block in which a dispatch's buffers live. A driver may put off allocating until the launch."""
+        """Owns a dispatch's buffers, and reports a lack of memory, which may show only at the launch."""
         if size > (limit := self._device.max_mem_alloc_size):
             raise Unsupported("unsupported-size", f"the buffers take {size} bytes, and it has {limit}")
         try:
@@ -272,7 +272,7 @@ class OpenCLDriver:
         return cl.enqueue_nd_range_kernel(self._queue, kernel, threads, grid.group)
 
     def _excuse(self, kernel: Any, group: Extent, code: int) -> str | None:
-        """Why the specification lets the driver refuse this launch, if it does.
+        """Says why the specification lets the driver refuse this launch, if it does.
 
         Asked only after a refusal: some drivers state a lower limit than they enforce.
         """
@@ -293,7 +293,7 @@ class OpenCLDriver:
         return None
 
     def _smaller_group_that_runs(self, kernel: Any, group: Extent) -> Extent | None:
-        """None also if one group of the same size runs, since the error then had another cause."""
+        """Finds a smaller group that runs. Gives None if this size runs alone: the cause was another."""
         smaller = group
         while True:
             with suppress(cl.Error):

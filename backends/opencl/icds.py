@@ -37,7 +37,7 @@ class Icd(NamedTuple):
 
 
 def environment_for(library: str) -> dict[str, str]:
-    """The environment of a worker that is to load this driver alone. Two in one process can clash."""
+    """Makes the environment of a worker that loads this driver alone. Two in one process can clash."""
     environment = {name: value for name, value in os.environ.items() if name not in SCRUBBED}
     # PyOpenCL's own cache of binaries would stand between the source and the compiler under test.
     environment["PYOPENCL_NO_CACHE"] = "1"
@@ -48,7 +48,7 @@ def environment_for(library: str) -> dict[str, str]:
 
 
 def installed_icds() -> list[Icd]:
-    """The drivers in their order. The loader's own settings narrow the search, as for any OpenCL program."""
+    """Lists the drivers in order. The loader's own settings narrow the search, as for any program."""
     if sys.platform != "linux":
         return [Icd("")]
     first = [Icd(name) for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
@@ -74,7 +74,7 @@ def installed_icds() -> list[Icd]:
 
 
 def named_icds(names: tuple[str, ...]) -> list[Icd]:
-    """The drivers that `--icd` names."""
+    """Gives the drivers that `--icd` names."""
     if names and sys.platform != "linux":
         raise UsageError("--icd works on Linux only: here the loader cannot be made to load one driver alone")
     return _distinct([Icd(_library_of(name)) for name in names])
@@ -116,7 +116,7 @@ def _library_of(icd: str) -> str:
 
 
 def _read_icd(file: Path) -> str:
-    """The library that an .icd file names, or nothing if it names none."""
+    """Reads the library that an .icd file names, or nothing if it names none."""
     try:
         lines = read_text(file).split("\0")[0].strip().splitlines()
     except UsageError:

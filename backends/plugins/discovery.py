@@ -45,7 +45,7 @@ def find_plugin(name: str, target: str, variant: str | None, options: Options) -
 
 
 def installed_plugins(built_in: Collection[str]) -> tuple[dict[str, str], list[Missing]]:
-    """Each plug-in's `module:class` by its name, and those that were refused."""
+    """Gives each plug-in's `module:class` by its name, and those that were refused."""
     from importlib.metadata import distributions
 
     claims: dict[str, dict[str, str]] = {}

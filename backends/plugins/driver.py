@@ -37,10 +37,10 @@ class Driver(Protocol):
     device_count: int
 
     def __init__(self, index: int, switches: Sequence[str]) -> None:
-        """Open the numbered device, to build with these switches, or raise BackendUnavailable."""
+        """Opens the numbered device, to build with these switches, or raises BackendUnavailable."""
 
     def build(self, source: str, entry: str) -> Any:
-        """Compile one kernel. The result is only ever handed back to `launch`."""
+        """Compiles one kernel. The result is only ever handed back to `launch`."""
 
     def launch(
         self,
@@ -50,7 +50,7 @@ class Driver(Protocol):
         group_count: int,
         group_size: int,
     ) -> None:
-        """Copy all of `memory` to the device, run, and copy all of it back.
+        """Copies all of `memory` to the device, runs the kernel, and copies all of it back.
 
         A buffer comes as its offset and size within `memory`, and a scalar as its bytes.
         """
@@ -58,7 +58,7 @@ class Driver(Protocol):
 
 @contextmanager
 def _raising_only(refusals: _Refusals) -> Iterator[None]:
-    """A plug-in's own class of error would import the plug-in into the harness, and could end a command."""
+    """Turns a plug-in's own class of error into ours. It would import the plug-in into the harness."""
     try:
         yield
     except ConformanceError as error:
@@ -103,7 +103,7 @@ class HeldDriver:
             yield f"its max_group_size is {self.device.max_group_size}"
 
     def _switch_faults(self, flag_of: Mapping[str, str], asked: Sequence[str]) -> Iterator[str]:
-        """The flags are what a receipt records, so they must show each switch, and none unasked."""
+        """Finds switches that the flags lack or add. A receipt records the flags, so they must agree."""
         wanted, flags = {flag_of[switch] for switch in asked}, self.device.flags
         for switch, flag in flag_of.items():
             if flag in wanted and flag not in flags:

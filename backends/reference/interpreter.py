@@ -203,7 +203,7 @@ class _Groups:
             memory.stored[locations] = True
 
     def access(self, access: str, memory: _Memory, index: Array, active: Array) -> tuple[Array, Array]:
-        """The threads that reach inside the memory, and the locations that they touch."""
+        """Records an access. Gives the threads that reach inside the memory, and their locations."""
         inside = active & (index < memory.length)
         threads = inside.nonzero()[0] if len(inside) > 1 else np.arange(len(self.period) * bool(inside[0]))
         if memory.buffer.name in self.program.elementwise_buffers:

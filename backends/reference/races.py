@@ -25,7 +25,7 @@ class Ledger:
         self._accesses = np.zeros(size, np.uint8)
 
     def record(self, access: str, locations: Array, who: Array, period: Array) -> tuple[int, str] | None:
-        """Periods count from 1. On a conflict, gives the position of an access in it, and the cause."""
+        """Records accesses, in periods from 1. On a conflict, gives one's position and the cause."""
         fresh = self._period[locations] != period
         first_touched = locations[fresh]
         self._period[first_touched] = period[fresh]

@@ -141,7 +141,7 @@ class WorkerProcess:
             self._process.terminate()
 
     def disown(self) -> None:
-        """In a forked child, lets go of the pipes, so that the worker hears from its parent alone."""
+        """Lets go of the pipes in a forked child, so that the worker hears from its parent alone."""
         _DISOWNED.append(self)
         with open(os.devnull, "r+b") as nowhere:  # noqa: PTH123
             for pipe in (self._process.stdin, self._process.stdout):

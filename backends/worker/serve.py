@@ -40,7 +40,7 @@ def serve(names: str) -> None:
 
 
 def _exit_with_parent(parent: int) -> None:
-    """A kernel that hangs must not outlive a harness that was killed."""
+    """Exits when the parent does. A kernel that hangs must not outlive a harness that was killed."""
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(1)

@@ -46,7 +46,7 @@ class Size(NamedTuple):
 
 @cache
 def _context() -> cl.Context:
-    """Kept, since Intel's driver disowns a context that only its queue still holds."""
+    """Makes the one context. Intel's driver disowns a context that only its queue still holds."""
     load_first_driver()
     return cl.Context(cl.get_platforms()[0].get_devices()[:1])
 
@@ -73,7 +73,7 @@ def source_of(fault: Fault) -> str:
 
 
 def _shapes(kernel: str, s: Size) -> list[tuple[int, ...]]:
-    """Of the output, and then of each input."""
+    """Gives the shape of the output, and then of each input."""
     matrix, vector, table = (s.rows, s.columns), (s.length,), (s.length, s.depth)
     return {
         "gemm": [matrix, (s.rows, s.depth), (s.depth, s.columns)],
@@ -103,7 +103,7 @@ def _inputs(fault: Fault, shapes: list[tuple[int, ...]], seed: int) -> list[Arra
 
 
 def _launch(name: str, s: Size) -> tuple[list[int], tuple[int, ...], list[int]]:
-    """The threads, the group and the scalar arguments."""
+    """Gives the threads, the group and the scalar arguments."""
     if name in _MATRICES:
         threads, group, rows = (s.columns, s.rows), (s.tile, s.tile), s.rows
     else:
@@ -112,7 +112,7 @@ def _launch(name: str, s: Size) -> tuple[list[int], tuple[int, ...], list[int]]:
 
 
 def check_arguments(name: str, s: Size) -> list[str]:
-    """The same launch, for the `check` command."""
+    """Spells the same launch for the `check` command."""
     threads, group, scalars = _launch(name, s)
     out, *inputs = (int(np.prod(shape)) for shape in _shapes(name, s))
     t = "u32" if name in _INTEGERS else "f32"
@@ -134,7 +134,7 @@ def _run(name: str, source: str, s: Size, shape: tuple[int, ...], inputs: list[A
 
 
 def outputs_of(fault: Fault, size: Size, seed: int) -> Output:
-    """What the correct kernel gives, against three runs of the faulty one."""
+    """Runs the correct kernel once, and the faulty one three times."""
     shape, *input_shapes = _shapes(fault.kernel, size)
     inputs = _inputs(fault, input_shapes, seed)
     expected = _run(fault.kernel, _HEADER + SOURCES[fault.kernel], size, shape, inputs)

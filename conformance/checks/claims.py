@@ -117,7 +117,7 @@ def _atomics_in(context: CheckContext, size: int) -> Iterator[tuple[str, Tally]]
 
 @cache
 def _groups_kernel() -> Program:
-    """The last threads of a group leave their numbers for all of it to read."""
+    """Builds a kernel in which a group's last threads leave their numbers for all of it to read."""
     k = Kernel("claim_groups")
     last = k.shared("last", U32, _SLOTS)
     last[k.group_size - 1 - k.local_id] = k.global_id
@@ -141,7 +141,7 @@ def _in_groups_of(context: CheckContext, size: int) -> Tally:
 
 
 def _group_sizes(context: CheckContext) -> Iterator[tuple[str, Tally]]:
-    """A kernel's own limit may be below the device's. Every size that is tried up to that limit must run."""
+    """Probes group sizes. Each must run, up to the kernel's limit, which may be below the device's."""
     tallies: dict[int, Tally] = {}
 
     def is_refused(size: int) -> bool:

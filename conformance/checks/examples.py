@@ -18,7 +18,7 @@ def shown(values: Array, position: int, t: Type) -> Number:
 
 
 def simplest(operands: Sequence[Array], types: Sequence[Type], among: Array) -> tuple[float, int]:
-    """Of the positions `among`, the one whose operands take the fewest bits to say, and that cost."""
+    """Finds the position `among` these whose operands take the fewest bits to say, and that cost."""
     costs = sum((_cost(x[among], t) for x, t in zip(operands, types, strict=True)), np.zeros(len(among)))
     return float(costs.min()), int(among[costs.argmin()])
 
@@ -44,14 +44,14 @@ def example_of(
 
 
 def listed(arrays: Sequence[Array], t: Type) -> tuple[Number, ...]:
-    """Every element, for an example, or none if there are too many to read."""
+    """Spells every element for an example, or none if there are too many to read."""
     if sum(x.size for x in arrays) > _ELEMENTS_SHOWN:
         return ()
     return tuple(shown(x.ravel(), position, t) for x in arrays for position in range(x.size))
 
 
 def example_of_rows(op: ArrayOp, rows: Array, expected: Array, actual: Array, among: Array) -> Example:
-    """From an array law's inputs, which have the smallest first, and one element of each row's results."""
+    """Makes an example of an array law's first broken row. The rows have the smallest first."""
     at = int(among[0])
     case = rows[at].batch.only([rows[at].number])
     return Example(

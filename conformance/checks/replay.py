@@ -74,7 +74,7 @@ def tally_of(case: StoredCase, output: Buffer, actual: Array) -> Tally:
 
 
 def _as_formula(case: StoredCase) -> tuple[Formula, list[Array]] | None:
-    """A program that only stores a function of each thread's inputs can be diagnosed as an op is."""
+    """Reads a program that only stores a function of each thread's inputs as a formula, to diagnose."""
     program, launch = case.program, case.launch
     match program.body:
         case (ir.Store(name, ir.Index("global_id"), ir.Apply(op) as root),) if len(program.outputs) == 1:

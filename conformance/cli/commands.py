@@ -63,7 +63,7 @@ class Command(TyperCommand):
         return super().parse_args(ctx, self._inherited(given, args) if given.get("rerun") else args)
 
     def _inherited(self, given: dict[str, Any], args: list[str]) -> list[str]:
-        """For `--rerun`, adds what that report says of its work, wherever the command line says nothing."""
+        """Adds what the report of `--rerun` says of its work, wherever the command line says nothing."""
         with interruptible():
             settings = load_earlier(Path(given["rerun"][-1]), str(self.name)).settings
         settings = settings | {"no_optimise": settings.get("optimise") is False}

@@ -257,7 +257,7 @@ class RunPlan(Plan):
         return [result_of(outcome, "audit", backend.id, "program", "allow-list", reproduce=command)]
 
     def _without_old_passes(self, results: list[Result]) -> list[Result]:
-        """For `--rerun`, leaves out what passed then and now: a task may give several results."""
+        """Leaves out, for `--rerun`, what passed then and now: a task may give several results."""
         if (earlier := self.request.narrowing.earlier) is None:
             return results
 

@@ -90,7 +90,7 @@ class DeviceImplementation(Implementation):
     """A backend: formulas run packed into few kernels, and array ops pass by pass."""
 
     def __init__(self, backend: Backend, ops: Sequence[AnyOp] = ()) -> None:
-        """The scalar ops among `ops` share kernels. With none, each op is built alone."""
+        """Wraps a backend. The scalar ops among `ops` share kernels; with none, each is built alone."""
         super().__init__(backend.id, by_oracle, backend.device)
         self.backend = backend
         # The reference compiles nothing, so packs would gain nothing.

@@ -58,7 +58,7 @@ def _executor_for(plan: Plan, cleanup: ExitStack, opener: Opener) -> Executor:
 
 
 def _worth_running(selection: Selection[Described]) -> Selection[Described]:
-    """If no real device works, drops the reference and an unnamed emulator: they would delay the verdict."""
+    """Drops the reference and an unnamed emulator if no real device works: they would only delay."""
     is_named = selection.named and any(backend.device.kind != "reference" for backend in selection.backends)
     if selection.has_real_device or is_named or not any(m.is_finding for m in selection.missing):
         return selection
@@ -70,7 +70,7 @@ def _worth_running(selection: Selection[Described]) -> Selection[Described]:
 
 
 def _not_passed(plan: Plan, bundles: list[Bundle]) -> list[Bundle]:
-    """For `--rerun`, keeps the tasks that did not pass. If that run was not whole, so are those it lacks."""
+    """Keeps the tasks that did not pass in the report of `--rerun`, and those that it did not reach."""
     if (earlier := plan.request.narrowing.earlier) is None:
         return bundles
     passed, others = set[Hashable](), set[Hashable]()
@@ -88,7 +88,7 @@ def _not_passed(plan: Plan, bundles: list[Bundle]) -> list[Bundle]:
 def _compare_with_earlier(
     plan: Plan, selection: Selection[Described], every: list[Bundle], findings: Findings
 ) -> None:
-    """For `--rerun`, notes each way in which a pass now would not answer for the earlier report."""
+    """Notes each way in which a pass now would not answer for the report of `--rerun`."""
     path, earlier = plan.request.narrowing.rerun, plan.request.narrowing.earlier
     if earlier is None:
         return

@@ -50,7 +50,7 @@ class Unsupported(DeviceError):
 
 
 def quoted(value: object, limit: int = 60) -> str:
-    """A value from outside, cut short and escaped, for use in a message."""
+    """Shortens and escapes a value from outside, for use in a message."""
     text = repr(value)
     return text if len(text) <= limit else text[:limit] + "..."
 

@@ -30,7 +30,7 @@ def read_text(path: Path) -> str:
 
 
 def decode_text(data: bytes, origin: str) -> str:
-    """UTF-8, -16 or -32, with or without a mark. Stray bytes stay visible, so a comment may hold them."""
+    """Decodes UTF-8, -16 or -32, with or without a mark. Stray bytes stay visible, as in comments."""
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"{origin}: is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     encoding = json.detect_encoding(data)
@@ -57,7 +57,7 @@ def parse_json(text: str, origin: str) -> Any:
 
 
 def check_header(document: Any, kind: str, newest: int, origin: str) -> dict[str, Any]:
-    """Every stored JSON object but the report says what it is, and in which version."""
+    """Checks a stored JSON object's kind and version. Every one but the report states them."""
     if not isinstance(document, dict) or document.get("kind") != kind:
         raise UsageError(f'{origin}: is not a JSON object with "kind": "{kind}"')
     check_format(document, newest, origin)
@@ -73,7 +73,7 @@ def check_format(document: dict[str, Any], newest: int, origin: str) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Asked before long work, so that a slip in a path costs nothing."""
+    """Refuses a path that cannot be written, before long work, so that a slip costs nothing."""
     try:
         if path.is_dir():
             raise UsageError(f"{path}: cannot be written: it is a folder")
@@ -86,7 +86,7 @@ def check_writable(path: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """/dev/stdout may lead to a user's log, which is to be added to, not replaced."""
+    """Says whether a path is added to, not replaced. /dev/stdout may lead to a user's log."""
     return path.is_char_device() or path.is_fifo() or str(path).startswith(("/dev/std", "/dev/fd/"))
 
 

@@ -34,7 +34,7 @@ _STATE = _State()
 
 
 def ending_signals() -> list[signal.Signals]:
-    """The signals that ask a command to stop. SIGHUP stays ignored where it is, as under nohup."""
+    """Gives the signals that ask a command to stop. SIGHUP stays ignored where it is, as under nohup."""
     hangup = getattr(signal, "SIGHUP", None)
     is_heeded = hangup is not None and signal.getsignal(hangup) != signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if is_heeded else [])]

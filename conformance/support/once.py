@@ -9,7 +9,7 @@ _Made = TypeVar("_Made")
 
 
 def once(make: Callable[_Arguments, _Made]) -> Callable[_Arguments, _Made]:
-    """Every caller gets the same object. With `functools.cache`, two threads that race each get their own."""
+    """Caches a function so that all callers get one object. With `cache`, racing threads get two."""
     made: dict[object, _Made] = {}
 
     @wraps(make)

@@ -25,13 +25,13 @@ def _trusted(name: str, *operands: Array) -> Array:
 
 
 def _holds(results: Array, condition: Array, given: Array | bool = True) -> Claim:
-    """A result that fails the condition is shown beside its complement, which stands for any other value."""
+    """Claims a condition. A result that fails it is shown beside its complement, as any other value."""
     bits = bits_of(results)
     return Claim(results, np.where(condition, bits, ~bits).view(results.dtype), given)
 
 
 def halves(x: Array) -> tuple[Array, Array]:
-    """Cut at the greatest power of two below the length."""
+    """Cuts rows at the greatest power of two below their length."""
     at = 1 << (x.shape[1] - 1).bit_length() - 1
     return x[:, :at], x[:, at:]
 
@@ -74,7 +74,7 @@ def _finite(x: Array) -> Array:
 
 
 def _rounds_to_nearest(f: Subject, x: Array) -> Claim:
-    """The op itself finds on which side of each midpoint the exact sum lies. Infinity stands at 2^128."""
+    """Has the op find on which side of each midpoint the exact sum lies. Infinity stands at 2^128."""
     result = f(x)
     even, inside = bits_of(result) & 1 == 0, result == result
     for direction in (np.float32(1), np.float32(-1)):
@@ -95,7 +95,7 @@ def _non_finite_decides(f: Subject, x: Array) -> Claim:
 
 
 def _first_greatest(f: Subject, x: Array) -> Claim:
-    """What it points at beats all before it, and is beaten by nothing after it."""
+    """Claims that the chosen element beats all before it, and is beaten by nothing after it."""
     at = f(x)
     chosen = canonicalize_nans(np.take_along_axis(x, np.minimum(at, x.shape[1] - 1)[:, None], axis=1))
     unbeaten = bits_of(_scalar("max", chosen, x)) == bits_of(chosen)
@@ -140,7 +140,7 @@ def _shifts(f: Subject, x: Array) -> Claim | None:
 
 
 def _peak(f: Subject, x: Array) -> Claim | None:
-    """The greatest element's power is 1, so its share shows the total."""
+    """Checks the total by the greatest element's share, since that element's power is 1."""
     if not x.shape[1]:
         return None
     total = _trusted("sum", _scalar("exp", _below_greatest(x)))
@@ -157,7 +157,7 @@ def _logistic(f: Subject, x: Array) -> Claim | None:
 
 
 def _softmax_enclosure(f: Subject, x: Array) -> Claim | None:
-    """One rounding for each level of the sum and a few beside; that of x - max is scaled up by exp."""
+    """Bounds each result: a rounding for each level of the sum, a few more, and that of x - max."""
     if not x.shape[1]:
         return None
     result, below = f(x), x.astype(np.float64) - x.max(axis=1, keepdims=True)
@@ -168,7 +168,7 @@ def _softmax_enclosure(f: Subject, x: Array) -> Claim | None:
 
 
 def _with_a_one(x: Array) -> Array:
-    """In the last place, where the result then shows the row's factor."""
+    """Puts a one in each row's last place, where the result then shows the row's factor."""
     return np.hstack([x[:, :-1], np.ones((len(x), 1), x.dtype)])
 
 
@@ -184,7 +184,7 @@ def _factor_from_dot(f: Subject, x: Array, epsilon: Array) -> Claim:
 
 
 def _epsilon_cancels(f: Subject, x: Array, epsilon: Array) -> Claim:
-    """Only the right mean square, to the last bit, leaves exactly zero under the root."""
+    """Cancels the mean square. Only the right one, to the last bit, leaves zero under the root."""
     mean = _trusted("dot", x, x) / np.float32(x.shape[1])
     return Claim(f(x, -mean), _scalar("mul", x, np.full(1, np.inf, x.dtype)), np.isfinite(mean))
 
@@ -221,7 +221,7 @@ def _known_answer(f: Subject, counter: Array, key: Array) -> Claim:
 
 
 def _decrypts(f: Subject, counter: Array, key: Array) -> Claim:
-    """The multipliers are odd, so each round can be undone."""
+    """Undoes each round, which is possible because the multipliers are odd."""
     words = f(counter, key).T
     for turn in reversed(range(10)):
         undone = []

@@ -46,7 +46,7 @@ def _batches_in(rows: Array) -> Iterator[Batch]:
 
 
 def first_differences(left: Array, right: Array) -> tuple[Array, Array]:
-    """Of each row, the first two elements that differ, or else two that do not."""
+    """Finds in each row the first two elements that differ, or else two that do not."""
     if (left.shape, left.dtype) != (right.shape, right.dtype):
         raise AssertionError(f"{left.dtype}{left.shape} cannot be compared with {right.dtype}{right.shape}")
     if not left.size:
@@ -72,7 +72,7 @@ class ArrayLaw:
         return _sample(self.op, seed)
 
     def try_on(self, apply: ApplyOp, inputs: tuple[Array, ...]) -> LawEvaluation:
-        """`apply(op, *arrays)` is the implementation under test. Every other op is computed by its oracle."""
+        """Evaluates the law with `apply` as the op under test. Every other op goes by its oracle."""
         parts = []
         for batch in _batches_in(inputs[0]):
             with np.errstate(all="ignore"):

@@ -19,7 +19,7 @@ _SEEDS = 3
 
 
 def _parts(op: ArrayOp, batch: Batch) -> list[Batch]:
-    """The smaller cases from which the op's laws build this one."""
+    """Gives the smaller cases from which the op's laws build this one."""
     x, *others = batch.operands
     if x.shape[-1] < 2:
         return []

@@ -22,7 +22,7 @@ _SUMS = ("sum", "prefix_sum", "dot", "sum_exact", "gemm", "conv2d", "histogram")
 
 
 def _misread(source: Callable[[Array, int, int], Array]) -> Fault:
-    """Each place along the first operand's last axis reads from `source(place, length, tile)`, or 0 at -1."""
+    """Makes each place on the last axis read from `source(place, length, tile)`, or read 0 at -1."""
 
     def fault(op: ArrayOp) -> Defendant:
         tile = 3 if op.name == "philox4x32_10" else 256 if len(op.axes[0]) == 1 else 8
@@ -47,7 +47,7 @@ def _left_to_right(x: Array) -> Array:
 
 
 def _by_halves(x: Array) -> Array:
-    """The usual tree of a GPU: each element of the first half takes its twin in the second."""
+    """Sums in the usual tree of a GPU: each element of the first half takes its twin in the second."""
     while (half := x.shape[1] // 2) > 1:
         x = np.hstack([x[:, :half] + x[:, half : 2 * half], x[:, 2 * half :]])
     return _tree(x)
@@ -77,7 +77,7 @@ def _summed_by(total: Callable[[Array], Array]) -> Fault:
 
 
 def _scan_with_offsets(x: Array) -> Array:
-    """The usual scan of several passes: each tile takes the scanned total of those before it."""
+    """Scans in the usual several passes: each tile takes the scanned total of those before it."""
     tiles = [oracles.prefix_sum(_scalar, x[:, at : at + 256]) for at in range(0, x.shape[1] or 1, 256)]
     offsets = oracles.prefix_sum(_scalar, np.hstack([tile[:, -1:] for tile in tiles]))
     return np.hstack(
@@ -86,12 +86,12 @@ def _scan_with_offsets(x: Array) -> Array:
 
 
 def _only(name: str, function: Callable[..., Array], *, floats: bool = True) -> Fault:
-    """A fault of one op, which `function` is given first."""
+    """Makes a fault of one op, which `function` is given first."""
     return lambda op: partial(function, op) if op.name == name and (op.type.is_float or not floats) else None
 
 
 def _in_steps(apply: ApplyOp, *names: str) -> Fault:
-    """The right order, with wrong scalar ops."""
+    """Makes a fault that keeps the right order, with wrong scalar ops."""
     return lambda op: (lambda *xs: op.compute(xs, apply)) if op.type.is_float and op.name in names else None
 
 

@@ -101,7 +101,7 @@ def _batch(types: tuple[Type, ...], seed: int, number: int) -> Inputs:
 
 
 def _landmarks(t: Type) -> list[int]:
-    """Powers of two and of ten, and numbers that people type, with their neighbours and negatives."""
+    """Lists powers of two and ten, and numbers that people type, with their neighbours and negatives."""
     if t is BOOL:
         return [0, 1]
     numbers = [*range(260), *(10**n for n in range(20))]
@@ -126,7 +126,7 @@ def _landmark_table(t: Type) -> Array:
 
 
 def _landmark_block(types: tuple[Type, ...], seed: int, block: int) -> Inputs:
-    """Each operand is a landmark, a boundary or random."""
+    """Draws cases in which each operand is a landmark, a boundary or random."""
     stream, count = Stream("landmarks", types, seed, block), _BLOCK // (1 if block else 4)
     columns = []
     for t in types:
@@ -138,7 +138,7 @@ def _landmark_block(types: tuple[Type, ...], seed: int, block: int) -> Inputs:
 
 
 def _elementary_batches(t: Type, seed: int) -> Iterator[Inputs]:
-    """An approximation that is nearly good enough is wrong on one input in millions."""
+    """Draws millions of inputs, since a nearly good approximation is wrong on very few."""
     stream = Stream("elementary", seed)
     low, high = (number_to_bits(2.0**exponent, t) for exponent in (-13, 8))
     for _ in range(_ELEMENTARY_BATCHES // 2):
@@ -163,7 +163,7 @@ def _preimages(op: Op, results: Array, position: int, stream: Stream, usual: Inp
 
 
 def _hinted_batches(op: Op, hints: Sequence[int | float], seed: int) -> Iterator[Inputs]:
-    """The hints with each other; as each operand in turn, beside the usual others; and as results."""
+    """Tries the hints with each other, as each operand in turn beside usual others, and as results."""
     types = op.operands
     stream, usual = Stream("hints", types, seed), sample(types, seed)
     wholes = [hint for hint in hints if isinstance(hint, int)][:_MAX_SHIFTED]
@@ -185,7 +185,7 @@ def _hinted_batches(op: Op, hints: Sequence[int | float], seed: int) -> Iterator
 
 
 def aimed(law: Law, suspects: Inputs, others: Inputs) -> Inputs:
-    """The law's first variables run through the suspects, and the rest keep the values of `others`."""
+    """Makes inputs whose first variables run through the suspects. The rest come from `others`."""
     columns, types = list(others), law.subject.op.operands
     for position, (t, values) in enumerate(zip(types, suspects, strict=True)):
         if law.types[position : position + 1] == (t,):

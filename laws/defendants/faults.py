@@ -100,7 +100,7 @@ def operands_swapped(op: Op) -> Defendant | None:
 
 
 def approximate_reciprocal(op: Op) -> Defendant | None:
-    """A division as a product with the reciprocal, and a root as one with the reciprocal root."""
+    """Divides as a product with the reciprocal, and takes a root as one with the reciprocal root."""
     if not (op.type.is_float and op.name in ("div", "sqrt")):
         return None
     multiply = OPS[f"mul.{op.type}"]
@@ -108,7 +108,7 @@ def approximate_reciprocal(op: Op) -> Defendant | None:
 
 
 def carry_dropped(op: Op) -> Defendant | None:
-    """Worked in two halves, with nothing carried from the low one."""
+    """Works in two halves, with nothing carried from the low one."""
     t, half = op.type, op.type.width // 2
     low = (1 << half) - 1
     if not t.is_integer:
@@ -141,7 +141,7 @@ def done_in_32_bits(op: Op) -> Defendant | None:
 
 
 def conversion_wraps(op: Op) -> Defendant | None:
-    """Out of range, the low bits are kept."""
+    """Keeps the low bits of a value that is out of range."""
     if not (op.name.startswith("to_") and op.type.is_float and op.result.is_integer):
         return None
     modulus, whole = 2.0**op.result.width, OPS[f"to_u64.{op.type}"]

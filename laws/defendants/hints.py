@@ -62,7 +62,7 @@ def _parts(thing: object) -> Iterable[object]:
 
 
 def numbers_in(function: object) -> tuple[int | float, ...]:
-    """Its constants, defaults, closure and globals, and those of the functions that it calls."""
+    """Finds a function's constants, defaults, closure and globals, and those of what it calls."""
     things, seen = [function], {id(function)}
     for thing in things:
         for part in _parts(thing):
@@ -73,7 +73,7 @@ def numbers_in(function: object) -> tuple[int | float, ...]:
 
 
 def patterns_of(numbers: Iterable[int | float], t: Type) -> list[int]:
-    """Each number as a value of the type, and each integer as its bits too."""
+    """Gives each number as a value of the type, and each integer as its bits too."""
     if t is BOOL:
         return [0, 1]
     patterns = [0]

@@ -15,7 +15,7 @@ Moves = Callable[[Array, Array, Array, Array], Array]
 
 
 def _twice(extra_bits: int) -> Moves:
-    """A first rounding to a few more bits lands on the tie, and the second goes to the even side."""
+    """Rounds first to a few more bits, which lands on the tie, and then to the even side."""
     return lambda outward, negative, odd, distance: odd & (distance >= 0.5 - 2.0 ** -(extra_bits + 1))
 
 
@@ -92,7 +92,7 @@ def misrounded(moves: Moves, op: Op) -> Callable[..., Array] | None:
 
 
 def through_other_format(op: Op) -> Callable[..., Array] | None:
-    """Two roundings where one is due: by way of f64 to f32, or by way of f32 to f16."""
+    """Rounds twice where once is due: by way of f64 to f32, or by way of f32 to f16."""
     if op.id == "fma.f32":
         return lambda a, b, c: OPS["to_f32.f64"](_real(a, F32) * b + c)
     middle = {"to_f32.i64": F64, "to_f32.u64": F64, "to_f16.f64": F32}.get(op.id)
@@ -102,7 +102,7 @@ def through_other_format(op: Op) -> Callable[..., Array] | None:
 
 
 def rounds_subnormals_twice(op: Op) -> Callable[..., Array] | None:
-    """Normal results are right. Not for f64 results, whose error underflows here."""
+    """Rounds subnormal results twice. It is not for f64 results, whose error underflows here."""
     t, wrong = op.result, misrounded(_twice(F64.precision - F32.precision if op.name == "fma" else 11), op)
     if wrong is None or t is F64 or not op.type.is_float or op.name in ("add", "sub", "sqrt", "mul_add"):
         return None
@@ -115,7 +115,7 @@ def rounds_subnormals_twice(op: Op) -> Callable[..., Array] | None:
 
 
 def overflows_before_rounding(op: Op) -> Callable[..., Array] | None:
-    """Anything above the greatest number is infinite, though it should round down to it."""
+    """Makes anything above the greatest number infinite, though it should round down to it."""
     t, error_of = op.result, _error_of(op)
     if error_of is None or not op.type.is_float or op.name in ("sqrt", "div"):  # no quotient lies there
         return None
@@ -130,7 +130,7 @@ def overflows_before_rounding(op: Op) -> Callable[..., Array] | None:
 
 
 def sticky_bit_missed(op: Op) -> Callable[..., Array] | None:
-    """A narrowing that overlooks one low bit, where that bit can only break a tie."""
+    """Narrows, and overlooks one low bit, where that bit can only break a tie."""
     t = op.type
     if not op.name.startswith("to_") or _error_of(op) is None:
         return None
@@ -144,11 +144,11 @@ def sticky_bit_missed(op: Op) -> Callable[..., Array] | None:
 
 
 def wide_reciprocal(op: Op) -> Callable[..., Array] | None:
-    """Right but for exact ties, which only subnormal quotients have."""
+    """Divides by a wide reciprocal. That is right but for exact ties, which only subnormals have."""
     return (lambda a, b: OPS["to_f32.f64"](a * (1 / _real(b, F32)))) if op.id == "div.f32" else None
 
 
 def rounded_first(name: str, op: Op) -> Callable[..., Array] | None:
-    """A conversion to an integer that rounds by the op `name`, and not toward zero."""
+    """Converts to an integer, rounding by the op `name` and not toward zero."""
     fits = op.name.startswith("to_") and op.type.is_float and op.result.is_integer
     return (lambda a: op(OPS[f"{name}.{op.type}"](a))) if fits else None

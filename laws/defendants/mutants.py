@@ -37,7 +37,7 @@ class Mutant:
         return self.op.result.from_bits(np.where(fires, self.damage(bits), bits))
 
     def triggered(self, operands: tuple[Array, ...]) -> tuple[Array, ...]:
-        """The operands, changed just enough to set it off."""
+        """Changes the operands just enough to set the mutant off."""
         columns = list(operands)
         for trigger in self.triggers:
             t = self.op.operands[trigger.position]
@@ -88,7 +88,7 @@ def _triggers(op: Op, draw: Callable[[int], int]) -> Iterator[tuple[str, tuple[T
 
 
 def mutants_of(op: Op) -> dict[str, Mutant]:
-    """The op's id picks the bits and the values, so that ops differ and each is the same in every run."""
+    """Makes an op's mutants. Its id picks the bits and values, so they are the same in every run."""
     stream = Stream("mutants", op.id)
 
     def draw(limit: int) -> int:

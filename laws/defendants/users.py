@@ -33,7 +33,7 @@ def _flush_stdout() -> None:
 
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """The descriptor too, for C code and child processes."""
+    """Sends standard output to standard error. It moves the descriptor too, for C code and children."""
     _flush_stdout()
     saved = os.dup(1)
     try:
@@ -48,7 +48,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 @contextmanager
 def _users_code(path: Path, what: str) -> Iterator[None]:
-    """What it prints stays out of a JSON report, and what it raises becomes one line."""
+    """Runs a user's code. What it prints stays out of a JSON report, and what it raises is one line."""
     try:
         with _stdout_to_stderr(), np.errstate(all="ignore"):
             yield
@@ -88,7 +88,7 @@ class UserDefendant:
         raise UsageError(f"{self._path}: {self._what} must return {wanted}, not {got}")
 
     def require_elementwise(self, operands: tuple[Array, ...], answers: Array) -> None:
-        """No law can be blamed for missing a wrong answer that is not given again."""
+        """Refuses a defendant whose wrong answer is not given again. No law can be blamed for missing it."""
         count = len(answers)
         for length in (1, count, count + 1, 1 << 13) if count else ():
             again = self(*[np.resize(x, length) for x in operands])
@@ -98,7 +98,7 @@ class UserDefendant:
 
 
 def _refuse_repeated_keys(path: Path, tree: ast.AST) -> None:
-    """Python keeps the last, and the defendants under the others would go untried."""
+    """Refuses a repeated key. Python keeps the last, and the others' defendants would go untried."""
     for literal in (node for node in ast.walk(tree) if isinstance(node, ast.Dict)):
         seen = set()
         for key in literal.keys:

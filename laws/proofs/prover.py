@@ -70,7 +70,7 @@ def _widest_proof(law: Law, effort: int) -> int | None:
 
 
 def _least_counterexample(translator: Translator, law: Law, solver: Term) -> tuple[Array, ...]:
-    """Each variable in turn has the least bit pattern that still breaks the law, as far as effort allows."""
+    """Lowers each variable in turn to the least bits that still break the law, as far as effort allows."""
     model, variables = solver.model(), translator.variables(law)
     for variable, t in zip(variables, law.types, strict=True):
         low = 0

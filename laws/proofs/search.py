@@ -21,7 +21,7 @@ set_hypothesis_home_dir(_HOME.name)
 
 
 def _patterns(t: Type) -> st.SearchStrategy[int]:
-    """Bit patterns, which shrink toward zero: a float by sign, exponent and fraction."""
+    """Draws bit patterns, which shrink toward zero: a float by sign, exponent and fraction."""
     if t is BOOL:
         return st.integers(0, 1)
     if t.is_integer:
@@ -33,7 +33,7 @@ def _patterns(t: Type) -> st.SearchStrategy[int]:
 def search(
     law: Law, apply: ApplyOp, examples: int, seed: int
 ) -> tuple[tuple[Array, ...], LawEvaluation] | None:
-    """The simplest breaking input that was reached, and how it broke the law."""
+    """Searches for a breaking input. Gives the simplest that was reached, and how it broke the law."""
     found = []
 
     def breaks(patterns: tuple[int, ...]) -> bool:

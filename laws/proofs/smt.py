@@ -115,7 +115,7 @@ class Translator:
         return [z3.Const(variable.name, self.sort(variable.type)) for variable in law.variables]
 
     def statement(self, law: Law, subject: Callable[..., Term] | None = None) -> Term:
-        """The law over `variables(law)`, said of `subject`: by default the op itself."""
+        """Translates the law over `variables(law)`, said of `subject`: by default the op itself."""
 
         def apply(op: ir.Op, *operands: Term) -> Term:
             if subject is not None and op is law.subject.stand_in:
@@ -128,7 +128,7 @@ class Translator:
         return z3.Implies(given, left == right)
 
     def apply(self, op: ir.Op, *operands: Term) -> Term:
-        """A composed op is translated from its definition, which is what devices run."""
+        """Translates an op. A composed one goes by its definition, which is what devices run."""
         if op.name == "reverse_bits" and self._shrink > 1:
             return z3.Concat(*_bits(*operands))  # its definition is written for one width
         if op.body is not None:
@@ -173,7 +173,7 @@ class Translator:
         return [terms[id(root)] for root in roots]
 
     def _narrowed(self, t: Type, bits: int) -> int:
-        """The constant that plays the same part at the narrow width."""
+        """Gives the constant that plays the same part at the narrow width."""
         if self._shrink == 1 or t is BOOL:
             return bits
         sign = 1 << self.width(t) - 1

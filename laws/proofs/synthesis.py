@@ -73,7 +73,7 @@ def _synthesize(translator: Translator, op: Op, laws: Sequence[Law], effort: int
 
 
 def _require_true_of_the_op(translator: Translator, law: Law) -> None:
-    """A false law would admit no function at all, and that would read as pinning the op."""
+    """Refuses a false law. It would admit no function at all, which would read as pinning the op."""
     solver = z3.Solver(ctx=translator.context)
     solver.set(ctrl_c=False)
     if solver.check(z3.Not(translator.statement(law))) != z3.unsat:
@@ -81,7 +81,7 @@ def _require_true_of_the_op(translator: Translator, law: Law) -> None:
 
 
 def _nearest_model(solver: Term, agreements: list[Term]) -> Term:
-    """A function that differs in few entries is one that a person can read."""
+    """Finds a model that differs from the op in few entries, so that a person can read it."""
     model, kept = solver.model(), {agreement.get_id(): agreement for agreement in agreements}
     while (answer := solver.check(*kept.values())) == z3.unsat:
         del kept[solver.unsat_core()[0].get_id()]

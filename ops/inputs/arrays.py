@@ -32,7 +32,7 @@ class Shaped(Protocol):
 
 
 def _numbers(t: Type, stream: Stream, shape: Shape, spread: int = 8) -> Array:
-    """Floats near enough in size for the order of adding to matter, or integers of every length."""
+    """Draws floats near enough in size for the order of adding to matter, or integers of every length."""
     count = prod(shape)
     bits = stream.bits(count, t.width)
     if not t.is_float:
@@ -44,7 +44,7 @@ def _numbers(t: Type, stream: Stream, shape: Shape, spread: int = 8) -> Array:
 
 
 def _by_place(formula: Callable[[Array, Array], Array]) -> Pattern:
-    """From each element's line and column. A vector is one line."""
+    """Makes a pattern from each element's line and column. A vector is one line."""
 
     def pattern(t: Type, stream: Stream, shape: Shape) -> Array:
         return formula(*np.divmod(np.arange(prod(shape)), shape[-1] or 1)).astype(t.dtype)
@@ -53,7 +53,7 @@ def _by_place(formula: Callable[[Array, Array], Array]) -> Pattern:
 
 
 def _with_some(*specials: Callable[[Type], int]) -> Pattern:
-    """One element with each of these bit patterns. Integers have their extremes in place of them."""
+    """Plants one element with each of these bit patterns. Integers get their extremes instead."""
 
     def pattern(t: Type, stream: Stream, shape: Shape) -> Array:
         values = _numbers(t, stream, shape)
@@ -73,14 +73,14 @@ def _negative_infinity(t: Type) -> int:
 
 
 def _fade(t: Type, stream: Stream, shape: Shape) -> Array:
-    """Halving again and again, from just above the subnormals down to zero."""
+    """Halves again and again, from just above the subnormals down to zero."""
     count, width = prod(shape), t.precision + 2 if t.is_float else t.width
     shifts = (np.arange(count) * width // max(count, 1)).astype(np.uint64)
     return t.from_bits(stream.bits(count, width) >> shifts | stream.bits(count, 1) << np.uint64(t.width - 1))
 
 
 def _cancelling(t: Type, stream: Stream, shape: Shape) -> Array:
-    """Large values and their negations, in any order, around one small survivor or two."""
+    """Draws large values and their negations, in any order, around one small survivor or two."""
     count = prod(shape)
     large = _numbers(t, stream, (max(count - 1, 0) // 2,), t.bias if t.is_float else 0)
     values = np.concatenate([large, -large, _numbers(t, stream, (count - 2 * len(large),))])
@@ -88,7 +88,7 @@ def _cancelling(t: Type, stream: Stream, shape: Shape) -> Array:
 
 
 def _near_a_tie(t: Type, stream: Stream, shape: Shape) -> Array:
-    """A number, half of its last place, and perhaps something far smaller that decides the tie."""
+    """Draws a number, half of its last place, and perhaps something far smaller that decides the tie."""
     values = np.zeros(prod(shape), t.dtype)
     parts = _numbers(t, stream, (3,), 1)
     if t.is_float:
@@ -104,7 +104,7 @@ def _edges(t: Type, stream: Stream, shape: Shape) -> Array:
 
 
 def _strided(t: Type, stream: Stream, shape: Shape) -> Array:
-    """Zero but for every few elements, so that an access with the wrong stride finds the wrong ones."""
+    """Draws zeros but for every few elements, so that a wrong stride finds the wrong ones."""
     values, stride = _numbers(t, stream, shape), (2, 3, 32, 33)[int(stream.below(1, 4)[0])]
     return np.where(np.arange(len(values)) % stride == 0, values, t.dtype.type(0))
 
@@ -146,7 +146,7 @@ def _every_pattern(t: Type, shape: Shape, seed: int, position: int) -> Array:
 
 
 def batch_of(op: Shaped, sizes: Sizes, seed: int) -> Batch:
-    """With two operands, each pattern of one meets random values of the other."""
+    """Draws a row for each pattern. With two operands, each meets random values of the other."""
     named = dict(zip(dict.fromkeys(axis for axes in op.axes[:-1] for axis in axes), sizes, strict=False))
     t, shapes = op.type, [tuple(named[axis] for axis in axes) for axes in op.axes[:-1] if axes]
     stream = Stream("batch", t, sizes, seed)
@@ -228,7 +228,7 @@ def varied_batch(op: Shaped, seed: int) -> Batch:
 
 
 def drawn_batch(op: Shaped, seed: int) -> Batch:
-    """The seed picks the sizes too, from half to three times the ragged ones."""
+    """Draws a batch. The seed picks the sizes too, from half to three times the ragged ones."""
     plan, stream = _plan(op), Stream("sizes", op, seed)
     sizes = tuple(n // 2 + 1 + int(stream.below(1, 5 * n // 2)[0]) for n in plan.ragged)
     batch = batch_of(op, sizes if plan.largest else plan.ragged, seed)
@@ -241,7 +241,7 @@ def law_batches(op: Shaped, seed: int) -> list[Batch]:
 
 
 def parity_batches(op: Shaped, seed: int, cases: int) -> Iterator[Batch]:
-    """The last has about half as many elements as `cases`: by default, a row that needs three passes."""
+    """Draws batches. The last has about `cases` / 2 elements: by default, a row of three passes."""
     yield from (batch_of(op, sizes, seed) for sizes in _plan(op).parity)
     elements = min(cases // 2 + 3, LONGEST_ROW)
     if largest := _plan(op).largest:

@@ -20,7 +20,7 @@ def _mask(length: Array | int) -> Array:
 
 
 def _inverse(odd: Array) -> Array:
-    """Modulo 2^64, by Newton's method."""
+    """Inverts modulo 2^64, by Newton's method."""
     inverse: Array = odd * 3 ^ 2
     for _ in range(4):
         inverse = inverse * (2 - odd * inverse)
@@ -28,7 +28,7 @@ def _inverse(odd: Array) -> Array:
 
 
 def _root(square: Array) -> Array:
-    """Modulo 2^62, of a number that is 1 modulo 8."""
+    """Takes the root modulo 2^62 of a number that is 1 modulo 8."""
     reciprocal = np.ones_like(square)
     for _ in range(6):
         reciprocal = reciprocal * (3 - square * reciprocal * reciprocal >> 1)
@@ -37,7 +37,7 @@ def _root(square: Array) -> Array:
 
 
 def _top_of_product(x: Array, y: Array, low: Array, dropped: Array | int) -> Array:
-    """(x * y - low) / 2^dropped, a whole number. f64 gives its high bits, and a wrapping product the rest."""
+    """Computes (x * y - low) / 2^dropped. f64 gives its high bits, and a wrapping product the rest."""
     rough = np.ldexp(x.astype(np.float64) * y, -dropped).astype(np.uint64)
     rest = x * y - low - rough * (_mask(dropped) + _ONE)
     top: Array = rough.astype(np.int64) + (rest.view(np.int64) >> dropped)
@@ -72,19 +72,19 @@ class _Draw:
         return sign
 
     def whole(self, length: Array | int) -> Array:
-        """Of exactly that many bits."""
+        """Draws whole numbers of exactly that many bits."""
         unused = np.asarray(64 - length).astype(np.uint64)
         whole: Array = (self._stream.bits(self._count) | _ONE << 63) >> unused
         return whole
 
     def offset(self, below: Array | int) -> Array:
-        """0, 1 or any power of two under 2^below, with either sign. As wrapping u64."""
+        """Draws 0, 1 or any power of two under 2^below, with either sign, as a wrapping u64."""
         size = self.one_of(0, 1, *[1 << self.between(0, np.maximum(below, 1) - 1)] * 2)
         offset: Array = (size * self.sign()).view(np.uint64)
         return offset
 
     def result(self, t: Type) -> tuple[Array, Array]:
-        """The significand and last place of a float whose next midpoint up is worth reaching."""
+        """Draws the significand and last place of a float whose next midpoint up is worth reaching."""
         normal, anywhere = 1 << t.fraction_bits, self.between(1, 2 * t.bias) << t.fraction_bits
         subnormal = self.whole(self.between(1, t.fraction_bits)).view(np.int64)
         ordinary = anywhere | self.whole(t.precision).view(np.int64) - normal
@@ -94,13 +94,13 @@ class _Draw:
         return bits - (field << t.fraction_bits), field + _least_place(t)
 
     def split(self, exponent: Array) -> tuple[Array, Array]:
-        """Two exponents with this sum, both in the normal range."""
+        """Draws two exponents with this sum, both in the normal range."""
         most = self.t.bias - 2
         first = self.between(np.maximum(exponent - most, -most), np.minimum(exponent + most, most))
         return first, exponent - first
 
     def bits(self, size: Array) -> Array:
-        """Rounded to the type, and given either sign."""
+        """Rounds sizes to the type, and gives them either sign."""
         return bits_of((size * self.sign()).astype(self.t.dtype)).astype(np.uint64)
 
     def stepped(self, size: Array) -> Array:
@@ -109,7 +109,7 @@ class _Draw:
 
 
 def _solved(draw: _Draw, divides: bool) -> list[Array]:
-    """Any b, and the a whose product or quotient comes nearest to a chosen result or midpoint."""
+    """Draws any b, and the a whose product or quotient comes nearest to a chosen result or midpoint."""
     significand, place = draw.result(draw.t)
     fraction, exponent = np.frexp(significand + draw.one_of(0, 1, 1) / 2)
     length = draw.one_of(draw.t.precision, draw.between(2, draw.t.precision))
@@ -133,7 +133,7 @@ def _tied_product(draw: _Draw) -> list[Array]:
 
 
 def _tied_quotient(draw: _Draw) -> list[Array]:
-    """a / b is as near a midpoint as it can be. Only a subnormal quotient can be on one."""
+    """Draws a and b with a / b as near a midpoint as can be. Only a subnormal one can be on it."""
     t, p = draw.t, draw.t.precision
     length = draw.one_of(p, draw.between(1, p)) + 1  # of the midpoint
     exact = (length < p) & (draw.between(0, 1) == 1)
@@ -147,7 +147,7 @@ def _tied_quotient(draw: _Draw) -> list[Array]:
 
 
 def _tied_root(draw: _Draw) -> list[Array]:
-    """The square of a midpoint, less a little. No root is on a midpoint."""
+    """Draws the square of a midpoint, less a little. No root is on a midpoint."""
     t, dropped = draw.t, draw.t.precision + 1
     miss = (draw.whole(draw.between(1, t.precision // 2)) - _ONE) * draw.sign().view(np.uint64) * 8 + 1
     midpoint = _root(miss) * draw.sign().view(np.uint64) & _mask(dropped) | _ONE << t.precision
@@ -156,7 +156,7 @@ def _tied_root(draw: _Draw) -> list[Array]:
 
 
 def _half_a_place(draw: _Draw) -> tuple[Array, Array, Array]:
-    """c, and factors whose product is half its last place times 1 ± x, 1 - x^2 or 1 ± x^3."""
+    """Draws c, and factors whose product is half its last place times 1 ± x, 1 - x^2 or 1 ± x^3."""
     significand, place = draw.result(draw.t)
     x = _scaled(draw.sign() * draw.one_of(1, draw.between(0, 7)), -draw.between(3, draw.t.precision))
     first, second = draw.split(place - draw.one_of(1, 1, 1, 2))  # below a power of two the places are halved
@@ -185,7 +185,7 @@ def _product_at_an_edge(draw: _Draw) -> list[Array]:
 
 
 def _narrowed(draw: _Draw, target: Type) -> list[Array]:
-    """A midpoint of a narrower format, with any one lower bit added or taken."""
+    """Draws a midpoint of a narrower format, with any one lower bit added or taken."""
     significand, place = draw.result(target)
     midpoint = _scaled(2 * significand + draw.one_of(0, 1, 1, 1), place - 1)
     return [draw.bits(midpoint) + draw.offset(draw.t.fraction_bits)]
@@ -200,7 +200,7 @@ def _tied_integer(draw: _Draw) -> list[Array]:
 
 
 def _whole_quotient(draw: _Draw) -> list[Array]:
-    """a is a multiple of b, or nearly, and has not wrapped."""
+    """Draws an a that is a multiple of b, or nearly, and has not wrapped."""
     t = draw.t
     length = draw.between(1, t.width - t.is_signed)
     b = draw.whole(length)
@@ -231,7 +231,7 @@ def _families(t: Type, arity: int) -> list[Family]:
 
 
 def near_ties(types: tuple[Type, ...], stream: Stream, count: int) -> list[list[Array]]:
-    """At most `count` cases in all, family by family. There are none where the operands' types differ."""
+    """Draws up to `count` cases, family by family. There are none if the operands' types differ."""
     families = _families(types[0], len(types)) if len(set(types)) == 1 and len(types) <= 3 else []
     with np.errstate(all="ignore"):
         return [family(_Draw(types[0], stream, count // len(families))) for family in families]

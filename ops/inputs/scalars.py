@@ -16,7 +16,7 @@ _ONE = np.uint64(1)
 
 @cache
 def boundaries(t: Type) -> tuple[int, ...]:
-    """The bit patterns at a type's edges, the plainest first."""
+    """Gives the bit patterns at a type's edges, the plainest first."""
     if t is BOOL:
         return (0, 1)
     if t.is_integer:
@@ -48,13 +48,13 @@ def boundaries(t: Type) -> tuple[int, ...]:
 
 
 def patterns_between(t: Type, start: int, stop: int) -> Array:
-    """Every value whose bits lie in [start, stop), in order."""
+    """Gives every value whose bits lie in [start, stop), in order."""
     return t.from_bits(np.arange(start, stop, dtype=t.bits_dtype))
 
 
 @lru_cache(maxsize=16)
 def operands_for(types: tuple[Type, ...], seed: int, count: int, block: int = 0) -> tuple[Array, ...]:
-    """`count` cases, as one read-only array for each type. Each block of a seed has other cases."""
+    """Draws `count` cases, as a read-only array for each type. Each block of a seed has other cases."""
     stream = Stream("operands", types, seed, count, block)
     parts = [_crossed_boundaries(types, count // 3 if block == 0 else 0)]
     parts += near_ties(types, stream, count // (6 if len(types) == 1 else 5))
@@ -78,7 +78,7 @@ def _typed(bits: Array, t: Type) -> Array:
 
 
 def _crossed_boundaries(types: tuple[Type, ...], room: int) -> list[Array]:
-    """Every combination of boundaries, or of as many of the plainest as there is room for."""
+    """Gives every combination of boundaries, or of as many of the plainest as there is room for."""
     keep = max(len(boundaries(t)) for t in types)
     while keep and prod(min(keep, len(boundaries(t))) for t in types) > room:
         keep -= 1
@@ -96,7 +96,7 @@ def _boundary(t: Type, stream: Stream, count: int) -> Array:
 
 
 def _bit_runs(t: Type, stream: Stream, count: int) -> Array:
-    """Up to four edges between runs of ones and zeros: long carries, and sparse significands."""
+    """Draws up to four edges between runs of ones and zeros: long carries, and sparse significands."""
     runs = np.uint64(0) - stream.bits(count, 1)
     for edge in range(4):
         runs ^= ((_ONE << stream.below(count, t.width)) - _ONE) * (stream.below(count, 4) >= edge)
@@ -119,7 +119,7 @@ def _between(stream: Stream, count: int, low: int, high: int) -> Array:
 
 
 def _everyday(t: Type, stream: Stream, count: int) -> Array:
-    """Integers of every length, and floats from tiny fractions to just past the integer types."""
+    """Draws integers of every length, and floats from tiny fractions to just past the integer types."""
     bits = _random(t, stream, count)
     if t.is_float:
         wide = stream.bits(count, 1) == 1
@@ -130,7 +130,7 @@ def _everyday(t: Type, stream: Stream, count: int) -> Array:
 
 
 def _ties(t: Type, stream: Stream, count: int) -> Array:
-    """Exactly half way, or one step to either side, for rounding to an integer or a narrower format."""
+    """Draws ties, or one step to either side, for rounding to an integer or a narrower format."""
     kept = np.array([8, 11, 24, 24, 53], np.int64)[stream.below(count, 5)]
     if t.is_float:
         bits = _everyday(t, stream, count)
@@ -155,7 +155,7 @@ def _mixed(t: Type, stream: Stream, count: int) -> Array:
 
 
 def _landmarks(t: Type, stream: Stream, count: int) -> Array:
-    """For elementary functions: around 1, multiples of pi/2, and where exp and exp2 underflow or overflow."""
+    """Draws values around 1, multiples of pi/2, and where exp and exp2 underflow or overflow."""
     quarter_turns = (stream.bits(count, 24) >> stream.below(count, 24)) + _ONE
     ends = np.array([-150, -149, -126, 128, -103.97208, -87.33654, 88.72284])[stream.below(count, 7)]
     centres = np.choose(_between(stream, count, 0, 2), [np.ones(count), quarter_turns * (pi / 2), ends])
@@ -165,7 +165,7 @@ def _landmarks(t: Type, stream: Stream, count: int) -> Array:
 
 
 def _neighbours(types: tuple[Type, ...], stream: Stream, count: int) -> list[Array]:
-    """Operands that are equal or opposite, to within two steps."""
+    """Draws operands that are equal or opposite, to within two steps."""
     last = _mixed(types[-1], stream, count)
     columns = []
     for t in types[:-1]:
@@ -193,7 +193,7 @@ def _cancelling(types: tuple[Type, ...], stream: Stream, count: int) -> list[Arr
 
 
 def _half_a_place_apart(types: tuple[Type, ...], stream: Stream, count: int) -> list[Array]:
-    """Sparse floats whose sums and products fall on or beside a tie. For integers, shift counts."""
+    """Draws sparse floats whose sums and products fall on or beside a tie, or else shift counts."""
     t = types[-1]
     if not t.is_float:
         counts = _between(stream, count, -2, 2 * t.width + 2).astype(np.uint64)
@@ -212,7 +212,7 @@ def _half_a_place_apart(types: tuple[Type, ...], stream: Stream, count: int) -> 
 
 
 def _near_underflow(types: tuple[Type, ...], stream: Stream, count: int) -> list[Array]:
-    """Subnormal operands, and normal ones whose results are subnormal or overflow."""
+    """Draws subnormal operands, and normal ones whose results are subnormal or overflow."""
     columns = []
     for position, t in enumerate(types):
         bits = np.where(stream.bits(count, 1) == 1, _random(t, stream, count), _bit_runs(t, stream, count))

@@ -40,34 +40,34 @@ class Kernel:
         self.group_count = Value(ir.Index("group_count"))
 
     def input(self, name: str, t: Type) -> Memory:
-        """A buffer that can only be read."""
+        """Declares a buffer that can only be read."""
         return self._declare(ir.Buffer(name, t, "input"))
 
     def output(self, name: str, t: Type) -> Memory:
-        """A buffer of which every element must be stored."""
+        """Declares a buffer of which every element must be stored."""
         return self._declare(ir.Buffer(name, t, "written"))
 
     def accumulator(self, name: str, t: Type) -> Memory:
-        """An output that starts as zero, and takes atomics."""
+        """Declares an output that starts as zero, and takes atomics."""
         return self._declare(ir.Buffer(name, t, "accumulated"))
 
     def shared(self, name: str, t: Type, length: int) -> Memory:
-        """Memory of one group, which starts as zero."""
+        """Declares memory of one group, which starts as zero."""
         return self._declare(ir.Buffer(name, t, "shared", plain_int(length)))
 
     def scalar(self, name: str, t: Type) -> Value:
-        """A parameter with one value for the whole dispatch."""
+        """Declares a parameter with one value for the whole dispatch."""
         self._scalars.append(ir.Var(name, checked_type(t, name)))
         return Value(self._scalars[-1])
 
     def let(self, value: Value) -> Value:
-        """Compute a value here, once, instead of in each statement that uses it."""
+        """Computes a value here, once, instead of in each statement that uses it."""
         name = self._fresh_name()
         self._emit(ir.Let(name, *self._trees(expr_of(value))))
         return Value(ir.Var(name, value.type))
 
     def local(self, t: Type, initial: Operand) -> Local:
-        """A variable of one thread: read and assign its `.value`."""
+        """Declares a variable of one thread: read and assign its `.value`."""
         variable = ir.Var(self._fresh_name(), t)
         self._emit(ir.Let(variable.name, *self._trees(expr_of(initial, t, "local"))))
         return Local(self, variable)
@@ -91,7 +91,7 @@ class Kernel:
 
     @contextmanager
     def loop(self, count: Operand, *, bound: int | None = None) -> Iterator[Value]:
-        """Repeat min(count, bound) times, giving the counter. A constant count is its own bound."""
+        """Repeats min(count, bound) times, giving the counter. A constant count is its own bound."""
         (tree,) = self._trees(expr_of(count, U32, "loop"))
         bound = plain_int(bound)
         if bound is None and isinstance(tree, ir.Const):
@@ -209,7 +209,7 @@ class Memory(_NotAValue):
         self._kernel._emit(ir.Store(self._buffer.name, *self._operands(index, value)))
 
     def atomic(self, kind: ir.AtomicKind, index: Operand, value: Operand) -> None:
-        """Combine `value` into an element by add, min, max, and, or or xor."""
+        """Combines `value` into an element by add, min, max, and, or or xor."""
         self._kernel._emit(ir.Atomic(kind, self._buffer.name, *self._operands(index, value)))
 
     def _operands(self, index: Operand, value: Operand) -> list[ir.Expr]:

@@ -119,7 +119,7 @@ class Pack:
     def launch(
         self, formula: Formula, operands: Sequence[Array], group_size: int = DEFAULT_GROUP_SIZE
     ) -> tuple[Launch, str]:
-        """The launch that computes one formula, and the name of its output. Other buffers are empty."""
+        """Makes the launch of one formula, and names its output. Other buffers are empty."""
         count, output = len(operands[0]), f"out_{formula.type}"
         inputs = self._empty_inputs | dict(zip(_input_names(formula), operands, strict=True))
         inputs["which"] = U32.from_bits(self.formulas.index(formula))
@@ -134,7 +134,7 @@ def _input_names(formula: Formula) -> list[str]:
 def _switch(
     k: Kernel, which: Value, items: Sequence[_Item], emit: Callable[[_Item], None], first: int = 0
 ) -> None:
-    """A balanced tree of branches, with `emit(items[which - first])` at its leaves."""
+    """Emits a balanced tree of branches, with `emit(items[which - first])` at its leaves."""
     if len(items) == 1:
         emit(items[0])
         return

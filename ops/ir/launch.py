@@ -41,7 +41,7 @@ def plan_launch(
     lengths: Mapping[str, int] | None = None,
     group_size: int | None = None,
 ) -> Launch:
-    """Threads default to the longest input, and each output's length to the threads."""
+    """Checks a launch. Threads default to the longest input, and each output's length to the threads."""
     validate(program)
     if not isinstance(arguments, Mapping) or not isinstance(lengths, Mapping | None):
         raise UsageError(f"{program.name}: the inputs and the lengths are each a dict, by name")
@@ -95,7 +95,7 @@ def _with_f32_scalars(values: Any, depth: int = _MAX_AXES) -> Any:
 
 
 def as_array(values: Any, t: Type, place: str) -> Array:
-    """An array of the type. A NumPy array is never converted, since that could round it."""
+    """Makes an array of the type. A NumPy array is never converted, since that could round it."""
     if not isinstance(values, np.ndarray):
         items = np.array(_with_f32_scalars(values), dtype=object)
         return t.from_bits([constant_bits(item, t, place) for item in items.flat]).reshape(items.shape)

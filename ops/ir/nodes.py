@@ -248,7 +248,7 @@ def with_children(node: Expr, new: Iterable[Expr]) -> Expr:
 
 
 def postorder(*roots: Expr) -> list[Expr]:
-    """Each distinct node once, operands first. Not recursive: Python code can build very deep chains."""
+    """Lists each distinct node once, operands first. It does not recurse: chains can be very deep."""
     order: list[Expr] = []
     seen: set[int] = set()
     pending = [(root, False) for root in reversed(roots)]
@@ -274,7 +274,7 @@ def features_of(*roots: Expr) -> frozenset[str]:
 
 
 def expressions(statement: Statement) -> tuple[Expr, ...]:
-    """A statement's own expressions, without those of the blocks inside it."""
+    """Gives a statement's own expressions, without those of the blocks inside it."""
     match statement:
         case Let(value=value) | Assign(value=value) | If(condition=value) | Loop(count=value):
             return (value,)
@@ -301,5 +301,5 @@ def has_barrier(block: Block) -> bool:
 
 
 def nodes_in(block: Block) -> list[Expr]:
-    """Every expression node of a block and of the blocks inside it."""
+    """Gives every expression node of a block and of the blocks inside it."""
     return postorder(*(root for statement in statements(block) for root in expressions(statement)))

@@ -19,7 +19,7 @@ _TRUTHS = {"false": 0, "true": 1, "0": 0, "1": 1}
 
 
 def round_to_bits(magnitude: Fraction, negative: bool, t: Type) -> int:
-    """Round once to a float type: to nearest, ties to even."""
+    """Rounds once to a float type: to nearest, ties to even."""
     sign = t.sign_bit if negative else 0
     top, bottom = magnitude.numerator, magnitude.denominator
     if top == 0:
@@ -37,7 +37,7 @@ def round_to_bits(magnitude: Fraction, negative: bool, t: Type) -> int:
 
 
 def magnitude_of(bits: int, t: Type) -> Fraction:
-    """The exact absolute value of a finite float."""
+    """Gives the exact absolute value of a finite float."""
     field, significand = divmod(bits & (t.sign_bit - 1), 1 << t.fraction_bits)
     if field:
         significand += 1 << t.fraction_bits
@@ -50,7 +50,7 @@ def integer_of(bits: int, t: Type) -> int:
 
 
 def number_to_bits(value: bool | int | float, t: Type) -> int:
-    """A Python number as a constant of the type. Raises ValueError if it is not one."""
+    """Converts a Python number to a constant of the type. Raises ValueError if it is not one."""
     if isinstance(value, bool) != (t is BOOL) or (t.is_integer and isinstance(value, float)):
         raise ValueError(f"{quoted(value)} is not of type {t}")
     if not t.is_float:
@@ -72,7 +72,7 @@ def _converted(bits: int, source: Type, target: Type) -> int:
 
 
 def python_number(number: np.generic) -> object:
-    """Like `item`, but widens a float without the host's floating point."""
+    """Does what `item` does, but widens a float without the host's floating point."""
     for t in (F16, F32):
         if number.dtype == t.dtype:
             bits = _converted(int(bits_of(np.atleast_1d(number))[0]), t, F64)
@@ -81,7 +81,7 @@ def python_number(number: np.generic) -> object:
 
 
 def parse_bits(text: str, t: Type) -> int:
-    """A number as vector files spell it. Raises ValueError with the cause."""
+    """Parses a number as vector files spell it. Raises ValueError with the cause."""
     if len(text) > MAX_NUMBER_LENGTH:
         raise ValueError(f"a number may have {MAX_NUMBER_LENGTH} characters, and this has {len(text)}")
     word = text.lower()
@@ -132,7 +132,7 @@ def format_hex(bits: int, t: Type) -> str:
 
 @lru_cache(maxsize=4096)
 def format_decimal(bits: int, t: Type) -> str:
-    """The shortest decimal that reads back as these bits."""
+    """Spells the shortest decimal that reads back as these bits."""
     if t is BOOL:
         return {0: "false", 1: "true"}.get(bits, "neither true nor false")
     if t.is_integer:

@@ -9,7 +9,7 @@ _DEPTH_BEFORE_NAMING = 24
 
 
 def name_shared_parts(roots: list[Expr], fresh_name: Callable[[], str]) -> tuple[list[Let], list[Expr]]:
-    """Parts used once stay nested: that is what lets a loosened compiler contract them."""
+    """Names the parts that are reused. The others stay nested, so a loose compiler can contract them."""
     if not any(children(child) for root in roots for child in children(root)) and len(roots) == 1:
         return [], roots  # the common case: one op on names and constants
     nodes = postorder(*roots)

@@ -85,7 +85,7 @@ class Type:
         return self.infinity_bits | 1 << (self.fraction_bits - 1)
 
     def from_bits(self, bits: Any) -> Array:
-        """Bit patterns as an array of this type, with at least one dimension."""
+        """Views bit patterns as an array of this type, with at least one dimension."""
         return np.array(bits, self.bits_dtype, ndmin=1, copy=None).view(self.dtype)
 
 
@@ -111,12 +111,12 @@ _BITS_DTYPES = {t.dtype.itemsize: t.bits_dtype for t in TYPES.values()}
 
 
 def bits_of(values: Array) -> Array:
-    """The same memory seen as unsigned integers. Every comparison of outputs goes through this."""
+    """Views the same memory as unsigned integers. Every comparison of outputs goes through this."""
     return values.view(_BITS_DTYPES[values.dtype.itemsize])
 
 
 def is_nan(values: Array, t: Type) -> Array:
-    """Decided on the bits, so it serves bf16 and ignores the host's floating-point mode."""
+    """Finds NaNs by their bits, so it serves bf16 and ignores the host's floating-point mode."""
     if not t.is_float:
         return np.zeros(values.shape, np.bool_)
     found: Array = (bits_of(values) & (t.sign_bit - 1)) > t.infinity_bits

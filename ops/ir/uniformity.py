@@ -4,7 +4,7 @@ from conformance.ops.ir import nodes as ir
 
 
 def divergent_barrier(program: ir.Program) -> tuple[str, ir.Barrier] | None:
-    """A barrier that only part of a group might reach, with its place."""
+    """Finds a barrier that only part of a group might reach, with its place."""
     if not ir.has_barrier(program.body):
         return None
     changing = {buffer.name for buffer in program.buffers if buffer.role != "input"}

@@ -29,7 +29,7 @@ _LOCAL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 def validate(
     program: ir.Program, origins: Mapping[int, str] | None = None, ops: Mapping[str, ir.Op] = OPS
 ) -> None:
-    """Raise InvalidProgram at the first fault. `origins` has the source line of a statement, by its id()."""
+    """Raises InvalidProgram at the first fault. `origins` has each statement's source line, by id()."""
     if not isinstance(program, ir.Program):
         raise UsageError(f"{quoted(program)} is not a Program: get one from Kernel.build() or loads()")
     if "is_valid" not in vars(program):
@@ -38,7 +38,7 @@ def validate(
 
 
 def plain_int(value: _T) -> _T | int:
-    """NumPy's integers are as good as Python's wherever a count is asked for."""
+    """Turns NumPy's integers into Python's. They are as good wherever a count is asked for."""
     return int(value) if isinstance(value, np.integer) else value
 
 

@@ -51,7 +51,7 @@ class Value:
         raise InvalidProgram("types", "if, and, or, not", cause)
 
     def to(self, t: Type) -> Value:
-        """Convert by `to_T`; a value that has the type already is returned as it is."""
+        """Converts by `to_T`. A value that has the type already is returned as it is."""
         return self if t is self.type else call(f"to_{checked_type(t, 'to')}", self)
 
     def __neg__(self) -> Value:
@@ -92,7 +92,7 @@ def checked_type(t: Type, place: str) -> Type:
 
 
 def const(t: Type, number: Number) -> Value:
-    """A constant. Floats are rounded once; a NumPy scalar of the type keeps its bits, NaN payload too."""
+    """Makes a constant. Floats are rounded once; a NumPy scalar of the type keeps all its bits."""
     return Value(expr_of(number, t, "constant"))
 
 
@@ -105,7 +105,7 @@ def variable(name: str, t: Type) -> Value:
 
 
 def lookup(t: Type, entries: Iterable[Number], index: Operand) -> Value:
-    """`entries[index]` from a constant table, or zero past its end."""
+    """Reads `entries[index]` from a constant table, or zero past its end."""
     if not isinstance(entries, Iterable):
         raise InvalidProgram("types", "table", f"{quoted(entries)} is not a list of numbers")
     table = tuple(constant_bits(entry, t, "table") for entry in entries)
@@ -113,7 +113,7 @@ def lookup(t: Type, entries: Iterable[Number], index: Operand) -> Value:
 
 
 def expr_of(operand: Operand, t: Type | None = None, place: str = "value") -> Expr:
-    """The IR of an operand, which must have type `t` if that is given. Python numbers take that type."""
+    """Gives an operand's IR, which must have type `t` if that is given. Python numbers take that type."""
     if isinstance(operand, Value):
         if t is not None and operand.type is not t:
             raise InvalidProgram("types", place, f"needs {t} but got {operand.type}; convert with .to({t})")
@@ -144,7 +144,7 @@ def apply_op(op: Op, *operands: Operand) -> Value:
 
 
 def call(name: str, *operands: Operand) -> Value:
-    """The op of this name for the operands' type."""
+    """Applies the op of this name for the operands' type."""
     typed = [x for x in operands[name == "select" :] if isinstance(x, Value)]
     if not typed:
         raise InvalidProgram("types", name, "no operand has a type: write one as const(TYPE, ...)")
@@ -156,7 +156,7 @@ def call(name: str, *operands: Operand) -> Value:
 
 
 def to_bits(x: Value) -> Value:
-    """The bits of a number of any type, as `x.type.unsigned`."""
+    """Gives the bits of a number of any type, as `x.type.unsigned`."""
     return call(f"as_{x.type.unsigned}", x) if x.type.is_float else x.to(x.type.unsigned)
 
 

@@ -51,13 +51,13 @@ _MAX_DEPTH = MAX_BLOCK_DEPTH + MAX_EXPRESSION_DEPTH + 8  # just past what valida
 
 
 def dumps(program: ir.Program) -> bytes:
-    """The canonical bytes of a program: equal programs give equal bytes."""
+    """Gives the canonical bytes of a program: equal programs give equal bytes."""
     validate(program)
     return json.dumps(to_document(program), separators=(",", ":")).encode() + b"\n"
 
 
 def loads(data: bytes | str) -> ir.Program:
-    """Read and validate a program of any released format."""
+    """Reads and validates a program of any released format."""
     if not isinstance(data, bytes | str):
         raise UsageError(f"loads takes the bytes or text of a program, not {quoted(data)}")
     text = decode_text(data.encode(errors="replace") if isinstance(data, str) else data, "program")

@@ -18,7 +18,7 @@ PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
 def canonicalize_nans(x: Array) -> Array:
-    """With every NaN canonical."""
+    """Makes every NaN canonical."""
     return np.where(x != x, x.dtype.type(np.nan), x) if x.dtype.kind == "f" else x
 
 
@@ -33,7 +33,7 @@ def sum_rows(step: Step, x: Array) -> Array:
 
 
 def prefix_sum(step: Step, x: Array) -> Array:
-    """Sklansky: in each block, the second half takes the last sum of the first. Then the blocks double."""
+    """Scans as Sklansky does: a block's second half takes the first's last sum, and blocks double."""
     out, places, half = canonicalize_nans(x).copy(), np.arange(x.shape[1]), 1
     while half < len(places):
         second = places[places & half != 0]

@@ -24,7 +24,7 @@ _ROW = 64
 
 
 def _by_angle_sums(wave: Callable[[Array], Array], slope: Callable[[Array], Array], x: Array) -> Array:
-    """`wave(x)`. Huge arguments are slow, so evenly spaced ones go by the formula for a sum of angles."""
+    """Computes `wave(x)`. Huge arguments are slow, so evenly spaced ones go by sums of angles."""
     low, high = x.min(), x.max()
     differences_are_exact = high < 2 * low or low > 2 * high
     if len(x) % _ROW or not differences_are_exact:
@@ -83,7 +83,7 @@ def correctly_rounded(name: str, x: Array) -> Array:
 
 
 def rounded_estimate(name: str, x: Array) -> tuple[Array, Array]:
-    """The estimate as an f32, and where its error could have changed that."""
+    """Gives the estimate as an f32, and where its error could have changed that."""
     inner, outer = np.empty_like(x), np.empty_like(x)
     for start in range(0, len(x), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
@@ -93,7 +93,7 @@ def rounded_estimate(name: str, x: Array) -> tuple[Array, Array]:
 
 
 def by_mpfr(name: str, x: Array) -> Array:
-    """Rounded once, by MPFR, to f32's precision and range. Slow."""
+    """Computes by MPFR, rounded once to f32's precision and range. It is slow."""
     import gmpy2
 
     with gmpy2.ieee(32):
@@ -101,7 +101,7 @@ def by_mpfr(name: str, x: Array) -> Array:
 
 
 def mpfr_value(name: str, value: float) -> Any:
-    """Rounded as gmpy2's current context says."""
+    """Computes one value by MPFR, rounded as gmpy2's current context says."""
     import gmpy2
 
     x = gmpy2.mpfr(value)

@@ -46,7 +46,7 @@ Real = Fraction | float
 
 
 def exactly(op: Op, *operands: Array) -> Array:
-    """Any op, through its definition and exact primitives. Slow: for samples."""
+    """Computes any op through its definition and exact primitives. It is slow, and for samples."""
     return by_definition(op, *operands, primitive=_primitive_on_arrays)
 
 
@@ -95,7 +95,7 @@ def _convert(value: Real, negative: bool, t: Type) -> int:
 
 
 def _stand_in(value: Real) -> float:
-    """Beside an infinity or NaN, only the sign of a finite value matters."""
+    """Keeps only the sign of a finite value, which is all that matters beside an infinity or NaN."""
     return value if isinstance(value, float) else float((value > 0) - (value < 0))
 
 
@@ -106,7 +106,7 @@ def _combine(operation: Callable[[Any, Any], Real], a: Real, b: Real) -> Real:
 
 
 def _float_op(name: str, values: list[Real], signs: list[bool]) -> tuple[Real, bool]:
-    """The unrounded result, and the sign that it takes if it is exactly zero."""
+    """Gives the unrounded result, and the sign that it takes if it is exactly zero."""
     a = values[0]
     if name in _TO_WHOLE:
         return a if isinstance(a, float) else Fraction(_TO_WHOLE[name](a)), signs[0]
@@ -134,7 +134,7 @@ def _reciprocal(value: Real, negative: bool) -> Real:
 
 
 def _sqrt(value: Real) -> Real:
-    """Exact, or between the same two rounding boundaries as the true root."""
+    """Takes a root: exact, or between the same two rounding boundaries as the true one."""
     if value < 0:
         return math.nan
     if isinstance(value, float):

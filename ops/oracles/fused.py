@@ -10,14 +10,14 @@ from conformance.ops.ir.types import Array, Type, bits_of
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded sum and its exact error (Knuth)."""
+    """Gives the rounded sum and its exact error (Knuth)."""
     total = a + b
     b_part = total - a
     return total, (a - (total - b_part)) + (b - b_part)
 
 
 def two_product(t: Type, a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded product and its exact error (Dekker), for operands far from the ends of the range."""
+    """Gives the rounded product and its exact error (Dekker), for operands far from the ends of the range."""
     (a_high, a_low), (b_high, b_low) = _halves(t, a), _halves(t, b)
     product = a * b
     return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
@@ -30,7 +30,7 @@ def _halves(t: Type, x: Array) -> tuple[Array, Array]:
 
 
 def _step_toward(x: Array, direction: Array, wanted: Array) -> Array:
-    """The neighbour of a nonzero `x` on the side of `direction`'s sign, where `wanted`."""
+    """Steps a nonzero `x` to its neighbour on the side of `direction`'s sign, where `wanted`."""
     outward = (x < 0) == (direction < 0)
     stepped: Array = (bits_of(x) + (wanted & outward) - (wanted & ~outward)).view(x.dtype)
     return stepped

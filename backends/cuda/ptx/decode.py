@@ -32,7 +32,7 @@ class Symbol(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def literal(text: str, t: str) -> Array:
-    """A number's bits, as unsigned integers of the type's width."""
+    """Parses a number into its bits, as an unsigned integer of the type's width."""
     bits = DTYPES[unsigned(t)]
     if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", text) and 4 * len(text[2:]) == width_of(t):
         return np.array([int(text[2:], 16)], bits)
@@ -48,7 +48,7 @@ class Decoder:
         self.types = dict.fromkeys(SPECIAL_REGISTERS, "u32") | {CARRY: "pred"}
 
     def step(self, instruction: Instruction, unread: Container[str]) -> tuple[Step, list[str]]:
-        """The step, and the registers that it writes."""
+        """Decodes an instruction. Gives its step, and the registers that it writes."""
         opcode, operands = instruction.opcode, _OPERAND.findall(instruction.operands)
         if opcode.startswith("mov") and "{" in instruction.operands:
             opcode = (
@@ -141,7 +141,7 @@ class Decoder:
         return symbol, offset + (symbol.address if symbol else 0)
 
     def _load_argument(self, register: str, t: str, start: int) -> Step:
-        """A packed kernel begins with dozens of these, so they skip the checks of a computed address."""
+        """Decodes a load of an argument. Packs begin with dozens, so these skip the address checks."""
         write, dtype = self._writer(register, t), DTYPES[t]
         where = slice(start, start + dtype.itemsize)
         return lambda threads: write(threads, threads.batch.memory["param"][where].view(dtype))

@@ -35,7 +35,7 @@ _APPROXIMATED: dict[str, Callable[..., Array]] = {
 
 
 def flushed(x: Array) -> Array:
-    """What .ftz does, which is to f32 alone."""
+    """Flushes subnormals as .ftz does, which is in f32 alone."""
     if x.dtype != np.float32:
         return x
     bits = x.view(np.uint32)
@@ -82,7 +82,7 @@ def _fused(name: str, mode: str, ftz: str | None, t: str) -> Operation:
 
 @opcodes(rf"({'|'.join(_APPROXIMATED)})\.approx{_FLOAT}")
 def _approximate(name: str, ftz: str | None, t: str) -> Operation:
-    """Within the ISA's bound, but cut instead of rounded. These are not the hardware's bits."""
+    """Approximates within the ISA's bound, by cutting the result. These are not the hardware's bits."""
 
     def compute(a: Array) -> Array:
         close = _APPROXIMATED[name](_wide(a))

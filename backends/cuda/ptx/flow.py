@@ -19,7 +19,7 @@ class Block(NamedTuple):
 
 
 def blocks_of(function: Function) -> list[Block]:
-    """The entry is first. Running the earliest block that has threads lets the others catch up."""
+    """Splits a function into blocks, ordered so that running the earliest lets threads catch up."""
     instructions = [*function.instructions, Instruction("ret", "")]
     ends = {at + 1 for at, instruction in enumerate(instructions) if instruction.opcode in ENDS_A_BLOCK}
     bounds = sorted({0, *ends, *function.labels.values()})
@@ -48,7 +48,7 @@ def _block(function: Function, instructions: list[Instruction], following: int) 
 
 
 def _ordered(successors: dict[int, tuple[int, ...]]) -> list[int]:
-    """Reverse postorder, with the whole of a loop before whatever follows it."""
+    """Orders blocks in reverse postorder, with the whole of a loop before whatever follows it."""
     finished: list[int] = []
     predecessors: dict[int, list[int]] = {0: []}
     stack = [(0, iter(successors[0]))]

@@ -28,13 +28,13 @@ COMBINE |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 
 def bit_length(x: Array) -> Array:
-    """Of u64 values, as int64. With no two neighbouring ones, the conversion cannot round up a power."""
+    """Counts the bits of u64 values. Without neighbouring ones, a conversion cannot round up a power."""
     exponent: Array = np.frexp((x & ~(x >> 1)).astype(np.float64))[1]
     return exponent.astype(np.int64)
 
 
 def high_product(a: Array, b: Array) -> Array:
-    """The upper half of the full product."""
+    """Gives the upper half of the full product."""
     if a.itemsize < 8:
         wide = np.dtype(f"{a.dtype.kind}{2 * a.itemsize}")
         high: Array = (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)

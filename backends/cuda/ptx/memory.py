@@ -123,7 +123,7 @@ _UPDATES: dict[str, Callable[..., Any]] = {
 
 
 def _turns(index: Array, chance: np.random.Generator) -> list[Array]:
-    """The positions in an arbitrary order, in rounds that each touch no element twice."""
+    """Shuffles the positions into rounds, each of which touches no element twice."""
     shuffled = chance.permutation(len(index))
     by_element = shuffled[np.argsort(index[shuffled], kind="stable")]
     ordered = index[by_element]

@@ -56,7 +56,7 @@ def operation_of(opcode: str) -> Operation:
 
 
 def alike(compute: Callable[..., Array], t: str, count: int) -> Operation:
-    """The result and `count` sources have one type."""
+    """Makes an operation whose result and `count` sources have one type."""
     return Operation(compute, (t,), (t,) * count)
 
 

@@ -107,7 +107,7 @@ def parse(text: str) -> Module:
 
 
 def code_of(text: str, entry: str) -> str:
-    """The module without the functions and shared arrays that this kernel cannot reach."""
+    """Strips a module of the functions and shared arrays that this kernel cannot reach."""
     text = _COMMENT.sub("", text)
     spans: dict[str, tuple[int, int]] = {}
     name, start = "", 0
@@ -127,7 +127,7 @@ def code_of(text: str, entry: str) -> str:
 
 
 def opcodes_in(text: str) -> tuple[str, ...]:
-    """Even of a module with declarations that `parse` refuses."""
+    """Lists a module's opcodes, even if it has declarations that `parse` refuses."""
     opcodes = (found["opcode"] for found in _STATEMENT.finditer(_COMMENT.sub("", text)))
     return tuple(dict.fromkeys(filter(None, opcodes)))
 
@@ -137,7 +137,7 @@ def _renamed(text: str, names: dict[str, str]) -> str:
 
 
 def _append(function: Function, instruction: Instruction) -> None:
-    """Any guarded instruction but a branch becomes a branch around it."""
+    """Adds an instruction. Any guarded one but a branch becomes a branch around it."""
     guard, instructions = instruction.guard, function.instructions
     if guard and instruction.opcode not in ("bra", "bra.uni"):
         label = f"$skip${len(instructions)}"

@@ -17,7 +17,7 @@ def infinity_bits(t: str) -> int:
 
 
 def rounded(t: str, mode: str, negative: Array, magnitude: Array, exponent: Array | int) -> Array:
-    """The bits of magnitude * 2**exponent, rounded as .rn, .rz, .rm or .rp does."""
+    """Gives the bits of magnitude * 2**exponent, rounded as .rn, .rz, .rm or .rp does."""
     precision, width = PRECISIONS[t], width_of(t)
     smallest = 3 - precision - (1 << width - precision - 1)  # the exponent of the least subnormal
     last_place = np.maximum(bit_length(magnitude) + (exponent - precision), smallest)
@@ -39,14 +39,14 @@ def rounded(t: str, mode: str, negative: Array, magnitude: Array, exponent: Arra
 
 
 def _split(x: Array) -> tuple[Array, Array]:
-    """A finite f64's size as m * 2**(e - 63), where m has 63 bits or is zero."""
+    """Splits a finite f64's size into m * 2**(e - 63), where m has 63 bits or is zero."""
     fraction, exponent = np.frexp(np.abs(x))
     magnitude = (fraction * 2.0**63).astype(np.int64).view(np.uint64)
     return magnitude, np.where(x == 0, _FAR_BELOW, exponent).astype(np.int64)
 
 
 def narrowed(t: str, mode: str, x: Array) -> Array:
-    """The bits of f64 values in a narrower format."""
+    """Gives the bits of f64 values in a narrower format."""
     magnitude, exponent = _split(x)
     bits = rounded(t, mode, np.signbit(x), magnitude, exponent - 63)
     if not np.isfinite(x).all():
@@ -56,7 +56,7 @@ def narrowed(t: str, mode: str, x: Array) -> Array:
 
 
 def _shifted_right(high: Array, low: Array, count: Array) -> tuple[Array, Array]:
-    """Of 128 bits. Whatever falls off sets the lowest bit, which is all that rounding needs of it."""
+    """Shifts 128 bits right. Whatever falls off sets the lowest bit, which is all that rounding needs."""
     n = np.minimum(count, 127).view(np.uint64)
     # Of n - 64 and 64 - n, the negative one wraps to a huge count, and that term vanishes.
     lost = low & (_ONE << n) - _ONE | high << 128 - n
@@ -69,7 +69,7 @@ def _negated_where(wanted: Array, high: Array, low: Array) -> tuple[Array, Array
 
 
 def fused(t: str, mode: str, a: Array, b: Array, c: Array) -> Array:
-    """a * b + c of f64 values, summed in 128 bits and rounded once to the format."""
+    """Computes a * b + c of f64 values, summed in 128 bits and rounded once to the format."""
     (a_bits, a_exponent), (b_bits, b_exponent), (c_bits, c_exponent) = _split(a), _split(b), _split(c)
     product_negative, c_negative = np.signbit(a) ^ np.signbit(b), np.signbit(c)
     exponent = np.maximum(a_exponent + b_exponent, c_exponent)  # each term is 126 bits * 2**(its own - 126)

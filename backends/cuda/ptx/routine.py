@@ -63,7 +63,7 @@ class Routine:
             self._is_running = False
 
     def _follow(self, at: int, threads: Threads, ready: Queue, waiting: Queue, is_kernel: bool) -> None:
-        """Until these threads part, end, or should wait for others."""
+        """Runs these threads until they part, end, or should wait for others."""
         while True:
             block = self._blocks[at]
             steps, outputs, choose = self._decoded.get(at) or self._decode(at)
@@ -127,7 +127,7 @@ class Routine:
 
 
 def _in_turns(batch: Batch, ready: Queue) -> list[Queue]:
-    """Warps that ran in step would hide a missing barrier."""
+    """Splits the ready lanes into leaders and others. Warps in step would hide a missing barrier."""
     if batch.leaders is None:
         return [ready]
     lanes = {at: np.concatenate(parts) for at, parts in ready.items()}
@@ -159,7 +159,7 @@ def _parted(lanes: Array, targets: tuple[int, ...], choice: Array | None) -> lis
 
 
 def _require_whole_groups(batch: Batch, lanes: Array) -> None:
-    """Threads that have exited are not waited for."""
+    """Refuses a barrier that only part of a group has reached. Exited threads are not waited for."""
     alive = batch.alive.reshape(-1, batch.group_size).sum(axis=1)
     arrived = np.bincount(batch.groups[lanes], minlength=len(alive))
     if ((arrived != 0) & (arrived != alive)).any():

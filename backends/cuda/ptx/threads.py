@@ -20,7 +20,7 @@ SPECIAL_REGISTERS: dict[str, Callable[["Batch"], Array | list[int]]] = {
 
 
 def _along(axis: int, numbers: Array, extent: Extent) -> Array | list[int]:
-    """One coordinate of each number, where x varies fastest."""
+    """Gives one coordinate of each number, where x varies fastest."""
     if len(extent) == 1:
         return [0] if axis else numbers
     coordinates: Array = numbers // prod(extent[:axis]) % in_three_dimensions(extent)[axis]

@@ -10,13 +10,13 @@ from conformance.ops.ir.types import Array
 
 
 def _seats(threads: Threads, lanes: Array) -> tuple[Array, Array]:
-    """Each lane's warp, by its first lane, and its place in that warp."""
+    """Gives each lane's warp, by its first lane, and its place in that warp."""
     place = threads.batch.local_ids[lanes] % WARP_SIZE
     return lanes - place, place
 
 
 def _ballot(threads: Threads, voters: Array) -> Array:
-    """For each running lane, a bit for each of the voters that is in its warp."""
+    """Gives each running lane a bit for each of the voters that is in its warp."""
     warps, places = _seats(threads, voters)
     votes = np.zeros(threads.batch.size, np.uint32)
     np.bitwise_or.at(votes, warps, 1 << places)
@@ -25,7 +25,7 @@ def _ballot(threads: Threads, voters: Array) -> Array:
 
 
 def _gathered(threads: Threads, members: Array) -> Array:
-    """The members that are here, which must be all that have not exited."""
+    """Gives the members that are here, and requires them to be all that have not exited."""
     here: Array = _ballot(threads, threads.lanes) & members
     if (here != _ballot(threads, np.flatnonzero(threads.batch.alive)) & members).any():
         raise cannot_emulate("how to join threads of a warp that are on different paths")
@@ -68,7 +68,7 @@ def _reduce(kind: str, t: str) -> Operation:
 
 @opcodes(r"bar(?:rier)?(?:\.cta)?\.red\.(popc|and|or)(?:\.aligned)?\.(u32|pred)")
 def _count_at_barrier(kind: str, t: str) -> Operation:
-    """It waits for nobody, so it is known only where the whole group comes to it together."""
+    """Counts at a barrier. It waits for nobody, so the whole group must come to it together."""
 
     def count(threads: Threads, _: Array, choice: Array) -> Array:
         batch, groups = threads.batch, threads.batch.groups[threads.lanes]

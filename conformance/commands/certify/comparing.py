@@ -41,7 +41,7 @@ class Side:
         return {"array_cases": settings.get("cases")} | settings
 
     def shortfalls(self) -> Iterator[str]:
-        """Why this run has fewer bytes than it was asked for."""
+        """Says why this run has fewer bytes than it was asked for."""
         report = self.report
         if self.altered:
             yield f"{self.path} has been changed since it was sealed"
@@ -159,7 +159,7 @@ def _explained(pair: Pair, first: Path, second: Path) -> Pair:
 
 
 def _backend_pairs(a: Report, b: Report) -> list[tuple[str, str]]:
-    """Backends by name if both runs have the same names, and otherwise each against each."""
+    """Pairs backends by name if both runs have the same names, and otherwise each with each."""
 
     def backends(report: Report) -> list[str]:
         return [name for name in report.backends if name != "reference"] or list(report.backends)
@@ -173,7 +173,7 @@ def _key_of(result: Result) -> Key:
 
 
 def _by_key(report: Report, backend: str) -> dict[Key, list[Result]]:
-    """A law has no digest, a claim's inputs depend on the device, and `check` gives each digest again."""
+    """Sorts the comparable results. Laws have no digests, and a claim's inputs depend on the device."""
     repeated_or_unlike = ("parity", "baseline") if report.command == "check" else ("law", "claim")
     results: dict[Key, list[Result]] = {}
     for result in report.results:
@@ -190,7 +190,7 @@ def _work_of(report: Report) -> tuple[str, object]:
 def _lacking(
     mine: dict[Key, list[Result]], theirs: dict[Key, list[Result]], same_work: bool, other: Device
 ) -> Iterator[Key]:
-    """The results that the other run should have too. Another command need not make every check of an op."""
+    """Lists the results that the other run should have too. Another command may make fewer checks."""
     made = {(op, results[0].check) for (op, _), results in theirs.items()}
     for key, (result, *_) in mine.items():
         is_spared = other.kind == "reference" and result.check in _OF_A_COMPILER
@@ -199,7 +199,7 @@ def _lacking(
 
 
 def _unhashed_faults(report: Report, backend: str) -> set[Key]:
-    """The laws and claims that did not hold. They have no digests, but the runs must agree on them."""
+    """Lists the laws and claims that did not hold. They have no digests, but the runs must agree."""
     own = (r for r in report.results if r.backend == backend and r.check in ("law", "claim"))
     return {_key_of(result) for result in own if is_finding(result)}
 

@@ -109,5 +109,5 @@ def document_from(document: Any, origin: str) -> Report | Certificate:
 
 
 def load_document(path: str | Path) -> Report | Certificate:
-    """A report or certificate of any release, as it stands. Only `verify_file` tells if it can be trusted."""
+    """Reads a report or certificate of any release. Only `verify_file` tells if it can be trusted."""
     return document_from(read_json(Path(path)), str(path))

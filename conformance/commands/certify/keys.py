@@ -34,7 +34,7 @@ def public_path(private: Path) -> Path:
 
 
 def generate_keys(path: Path) -> str:
-    """Write a new pair, or neither, and give the public key in hex."""
+    """Writes a new pair of keys, or neither, and gives the public key in hex."""
     key = Ed25519PrivateKey.generate()
     private = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     public = key.public_key().public_bytes(_PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
@@ -81,7 +81,7 @@ def load_private_key(path: Path) -> Ed25519PrivateKey:
 
 
 def load_public_key(path: Path) -> str:
-    """In hex, as a certificate names its signer."""
+    """Reads a public key, and gives it in hex, as a certificate names its signer."""
     pem = _pem_of(path)
     try:
         key = serialization.load_pem_public_key(pem)

@@ -94,12 +94,12 @@ def hash_of(scope: Scope) -> str:
 
 
 def released_scopes() -> dict[str, str]:
-    """The hash of every scope that a release has had. A certificate cannot bring a smaller one of its own."""
+    """Reads the hash of every released scope. A certificate cannot bring a smaller one of its own."""
     return dict(check_header(read_json(RELEASED), KIND, FORMAT, str(RELEASED))["scopes"])
 
 
 def release_scopes() -> None:
-    """Add this release's scopes. None is ever removed."""
+    """Adds this release's scopes. None is ever removed."""
     scopes = released_scopes()
     for level in _LEAST_CASES:
         scopes.setdefault(hash_of(scope_of(level)), f"{level}, since {__version__}")
@@ -109,7 +109,7 @@ def release_scopes() -> None:
 
 @cache
 def this_suite() -> Suite:
-    """The hash is of `sha256sum`'s listing of the files, in order of their names, and with LF line ends."""
+    """Hashes `sha256sum`'s listing of the suite's files, in order of their names, with LF line ends."""
     listing = {}
     for package in (corpus, laws, ops):
         folder = Path(package.__path__[0])

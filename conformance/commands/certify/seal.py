@@ -15,7 +15,7 @@ _SEAL = ("sha256", "signature")
 
 
 def canonical(value: Any) -> bytes:
-    """ASCII JSON with sorted keys and no spaces. 120.0 is written 120, as other tools save it."""
+    """Encodes ASCII JSON with sorted keys and no spaces. 120.0 is written 120, as other tools save it."""
     plain = json.loads(json.dumps(value), parse_float=lambda text: _whole_if_it_is(float(text)))
     return json.dumps(plain, sort_keys=True, separators=(",", ":")).encode()
 
@@ -25,7 +25,7 @@ def _whole_if_it_is(number: float) -> float:
 
 
 def content_of(document: dict[str, Any]) -> bytes:
-    """From the JSON as it was read, so that fields which this release does not know are covered too."""
+    """Encodes what is sealed. It takes the JSON as read, so that unknown fields are covered too."""
     return canonical({name: value for name, value in document.items() if name not in _SEAL})
 
 

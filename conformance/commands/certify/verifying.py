@@ -61,7 +61,7 @@ class _Settings(msgspec.Struct):
 def verify_file(
     path: Path, public_key: str | None = None, *, recomputing: bool = False, level: LevelName = "quick"
 ) -> tuple[Certificate, Verification]:
-    """`public_key` is in hex, and `level` is the least that will do."""
+    """Verifies a certificate. `public_key` is in hex, and `level` is the least that will do."""
     return verify_document(read_json(path), path, public_key, recomputing=recomputing, level=level)
 
 
@@ -149,7 +149,7 @@ def _scope_faults(certificate: Certificate, settings: _Settings) -> Iterator[str
 
 
 def _settings_faults(certificate: Certificate, settings: _Settings) -> Iterator[str]:
-    """Settings that `certify` would have refused, or that cannot have given this report."""
+    """Finds settings that `certify` would have refused, or that cannot have given this report."""
     report = certificate.report
     if (
         settings.paths

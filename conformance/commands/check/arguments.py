@@ -100,7 +100,7 @@ def _naming(position: int, item: Given) -> Iterator[None]:
 
 
 def with_folder(spec: str, folder: Path) -> str:
-    """The same argument, with the file that it names, if any, looked for in that folder."""
+    """Rewrites an argument, so that any file that it names is looked for in that folder."""
     role, _, rest = spec.partition(":")
     return f"{role}:{folder / rest.strip()}" if rest.strip().lower().endswith(".npy") else spec
 
@@ -132,7 +132,7 @@ def _parsed(spec: str, seed: int, position: int) -> _Declared:
 
 
 def _value(spec: str) -> Argument:
-    """Several numbers make a vector or a struct, with C's padding."""
+    """Parses a scalar argument. Several numbers make a vector or a struct, with C's padding."""
     types: list[Type] = []
     packed = b""
     for member in spec.split(","):
@@ -146,7 +146,7 @@ def _value(spec: str) -> Argument:
 
 
 def _generated(t: Type, length: int, contents: str | None, seed: int, position: int) -> Array:
-    """By default no NaN or infinity, which would swallow the differences, and integers that are indices."""
+    """Generates a buffer. By default its floats are finite, and its integers serve as indices."""
     stream = Stream("check", seed, position)
     usual = "-1..1" if t.is_float else f"0..{min(length - 1, t.max)}"
     contents = usual if contents is None else contents.strip()
@@ -167,7 +167,7 @@ def _generated(t: Type, length: int, contents: str | None, seed: int, position: 
 
 
 def _in_pieces(t: Type, length: int, draw: Callable[[int], Array]) -> Array:
-    """Drawing takes several 64-bit temporaries for each element."""
+    """Draws an array in pieces, since drawing takes several 64-bit temporaries for each element."""
     values = np.empty(length, t.dtype)
     for start in range(0, length, _DRAWN_AT_ONCE):
         values[start : start + _DRAWN_AT_ONCE] = draw(min(_DRAWN_AT_ONCE, length - start))

@@ -18,7 +18,7 @@ _MAY_DIFFER = ("defines", "local", "loosen")
 
 
 def check_replaceable(path: Path) -> None:
-    """A slip in --baseline must not cost a key or a certificate."""
+    """Refuses to replace what is no baseline. A slip must not cost a key or a certificate."""
     if path.is_file() and path.stat().st_size:
         with suppress(UsageError):
             if load_report(path).command == "check":

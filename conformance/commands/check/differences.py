@@ -20,7 +20,7 @@ def differ(first: Array, other: Array) -> Array:
 
 
 def spell_positions(where: Array) -> str:
-    """As in "elements 0-3, 7, 9 and 12 more"."""
+    """Spells positions, as in "elements 0-3, 7, 9 and 12 more"."""
     edges = np.flatnonzero(np.diff(where, prepend=False, append=False))[: 2 * _RUNS_SHOWN]
     runs = [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
     count = np.count_nonzero(where)

@@ -32,7 +32,7 @@ def without_host_code(source: Source, log: str) -> Source | None:
 
 
 def _only_directives(text: str) -> str:
-    """They stay, since an #if may close outside the declaration."""
+    """Blanks all but the directives. They stay, since an #if may close outside the declaration."""
     kept = re.sub(r"[^\n]", " ", text)
     for found in DIRECTIVE.finditer(without_comments(text)):
         line = re.sub(r"/\*(?!.*\*/).*", blank, text[found.start() : found.end()])  # no comment is left open
@@ -41,7 +41,7 @@ def _only_directives(text: str) -> str:
 
 
 def _declarations(code: str) -> Iterator[tuple[int, int]]:
-    """Those of the file, of its namespaces and of its extern "C" blocks."""
+    """Finds the declarations of the file, of its namespaces and of its extern "C" blocks."""
     start = depth = 0
     for mark in re.finditer(r"[{};]", code):
         if not depth and (mark[0] == "}" or _OPENS_A_SCOPE.fullmatch(code, start, mark.start())):

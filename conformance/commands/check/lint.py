@@ -63,7 +63,7 @@ _Call = tuple[int, str, str]  # its place in a definition, the name called, and 
 
 
 def pointers_into(source: Source) -> Iterator[Caution]:
-    """A call inside a macro is pointed at there, and wherever a function uses that macro."""
+    """Points at suspect calls. One inside a macro is shown there, and wherever the macro is used."""
     definitions, whole = reachable_code(source), without_comments(source.text)
     own = {definition.name for definition in definitions}
     calls = {d: list(_suspect_calls(d, source, own, whole)) for d in definitions}
@@ -81,7 +81,7 @@ def pointers_into(source: Source) -> Iterator[Caution]:
 
 
 def order_may_show(source: Source) -> bool:
-    """Whether it uses atomics, and learns each thread's place only from the ids that can be mirrored."""
+    """Says whether it uses atomics, and learns each thread's place only from the ids that can be mirrored."""
     code = "\n".join(definition.text for definition in reachable_code(source))
     other_ids = re.search(r"sub_group|\bwork_group_(?!barrier|size)|_linear_id", code)
     return source.language == "opencl" and bool(re.search(r"\batom(?:ic)?_\w", code)) and not other_ids
@@ -97,7 +97,7 @@ def _suspect_calls(definition: Definition, source: Source, own: set[str], whole:
 
 
 def _within_macros(calls: dict[Definition, list[_Call]]) -> dict[str, dict[str, str]]:
-    """For each macro, the rule of each suspect call that it expands to."""
+    """Finds, for each macro, the rule of each suspect call that it expands to."""
     macros = [definition for definition in calls if definition.is_macro]
     users: dict[str, set[str]] = {}
     for macro in macros:

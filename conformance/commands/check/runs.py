@@ -90,7 +90,7 @@ class KernelCheck(Seen):
     def __init__(
         self, subject: Subject, request: CheckRequest, backend: Backend, *, warns: bool = True
     ) -> None:
-        """With `warns` off, it leaves out the loosened builds, which give only warnings."""
+        """Prepares the runs. With `warns` off it leaves out the loosened builds, which only warn."""
         super().__init__()
         self.backend, self._subject, self._request, self._warns = backend, subject, request, warns
         self._judged: set[str] = set()

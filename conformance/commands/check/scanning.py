@@ -44,7 +44,7 @@ class Definition(NamedTuple):
 
 
 def _read(source: Source) -> tuple[list[Definition], dict[str, str]]:
-    """Every definition, where those of -D have no path, and the path of every file that was opened."""
+    """Reads every definition, where those of -D have no path, and lists every file that was opened."""
     macros: dict[str, str] = {}
     seen = {os.path.realpath(source.path): source.path}
     given = list(_definitions("", "\n".join(source.define_lines), source, macros, seen, 0))
@@ -52,12 +52,12 @@ def _read(source: Source) -> tuple[list[Definition], dict[str, str]]:
 
 
 def files_of(source: Source) -> list[Path]:
-    """The source file and those that it includes."""
+    """Gives the source file and those that it includes."""
     return sorted(map(Path, _read(source)[1]))
 
 
 def decoded_headers(source: Source) -> tuple[tuple[str, bytes], ...]:
-    """The path and bytes of every included file, unless compilers can read them all as they are."""
+    """Decodes every included file, unless compilers can read them all as they are."""
     texts, is_plain = [], True
     for path in [Path(name) for name in _read(source)[1].values()][1:]:
         with suppress(OSError, UsageError):  # the compiler will say
@@ -71,7 +71,7 @@ def decoded_headers(source: Source) -> tuple[tuple[str, bytes], ...]:
 
 
 def reachable_code(source: Source) -> list[Definition]:
-    """All of it, if the kernel is not found, as when a macro writes it."""
+    """Lists the code that the kernel reaches, or all code if it is not found, as when a macro writes it."""
     (found, _), entry = _read(source), source.plain_name
     words: dict[str, set[str]] = {}
     for definition in found:
@@ -134,7 +134,7 @@ def _cut_out(code: str, spans: Iterator[tuple[str, int, int]], path: str) -> Ite
 
 
 def _truth(directive: str, condition: str, macros: dict[str, str]) -> bool | None:
-    """None where it cannot be told, as of an expression or of a macro that the compiler may define."""
+    """Evaluates a condition. Gives None for an expression, or a macro that the compiler may define."""
     condition = {"ifdef": "defined ", "ifndef": "!defined "}.get(directive, "") + condition
     if not (found := re.fullmatch(r"(!?) ?(defined\b)? ?\(? ?(\w+) ?\)?", " ".join(condition.split()))):
         return None

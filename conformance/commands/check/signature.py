@@ -14,7 +14,7 @@ _FORMS = {"buffer": "in:{0}[N], out:{0}[N] or inout:{0}[N]", "local": "local:{0}
 
 
 def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) -> list[tuple[str, Argument]]:
-    """Each argument with its name. In CUDA a local one is dynamic shared memory, which no parameter takes."""
+    """Names each argument. In CUDA a local one is dynamic shared memory, which no parameter takes."""
     place, parameters = f"{source.path}: {source.entry}", signature.parameters
     passed = [
         n
@@ -39,7 +39,7 @@ def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) ->
 
 
 def _padded(parameter: Parameter, argument: Argument) -> Argument:
-    """OpenCL's vectors of three take the room of four."""
+    """Pads a vector of three, which in OpenCL takes the room of four."""
     lane, values = argument.type.dtype.itemsize, argument.values
     is_triple = argument.role == "value" and argument.size == 3 * lane and parameter.spelled.endswith("3")
     if is_triple and values is not None and parameter.size == 4 * lane:
@@ -61,7 +61,7 @@ def _misfit(parameter: Parameter, argument: Argument) -> str | None:
 
 
 def _is_alike(parameter: Parameter, argument: Argument) -> bool:
-    """Integers may differ in sign, unless that would change a value. 16 bits are how halves are passed."""
+    """Says whether the types fit. Signs may differ if no value changes, and halves pass as 16 bits."""
     t, element = argument.type, parameter.element
     if element in (None, t.name) or (element, t.kind) == ("u16", "half"):
         return True

@@ -89,7 +89,7 @@ class SourceSubject:
         self._bound: dict[str, list[tuple[str, Argument]]] = {}  # by backend, from its first build
 
     def settings(self) -> dict[str, Any]:
-        """`inputs` tells whether two reports are of the same launch. Local memory is no input."""
+        """Gives the launch's settings. `inputs` tells whether two reports are of the same launch."""
         parts = [
             f"{a.role} {a.size} {'' if a.values is None else digest_of(a.values)}"
             for a in self.arguments
@@ -144,7 +144,7 @@ class SourceSubject:
 
 
 def _signature_on(backend: WorkerBackend, source: Source) -> Signature:
-    """A compiler stops after so many errors, so leaving out the host code may take several builds."""
+    """Builds without the host code. A compiler stops after so many errors, so it may take several tries."""
     while True:
         try:
             return backend._build_source(source)

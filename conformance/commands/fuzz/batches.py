@@ -35,7 +35,7 @@ class Batch:
         return (ir.If(apply("lt", _WHICH, count(high.start)), self._choice(low), self._choice(high)),)
 
     def running(self, sample: Sample) -> Sample:
-        """The launch of this kernel that does what the member would do alone."""
+        """Gives the launch of this kernel that does what the member would do alone."""
         program, launch = self.program, sample.launch
         if len(self.members) == 1:
             return sample
@@ -48,7 +48,7 @@ class Batch:
 
 
 def batches_of(programs: Sequence[ir.Program], most: int) -> list[Batch]:
-    """Programs with barriers are kept apart: a kernel that has one is slow to compile throughout.
+    """Batches programs. Those with barriers are kept apart, since such a kernel is slow to compile.
     Each loop around a barrier doubles PoCL's time again, so no two such programs share a kernel."""
     batches = []
     for cooperating, limit in ((False, most), (True, min(most, _MEMBERS_WITH_BARRIERS))):

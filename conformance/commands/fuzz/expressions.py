@@ -33,13 +33,13 @@ def count(number: int) -> ir.Expr:
 
 
 def folded(kept: ir.Expr, added: ir.Expr) -> ir.Expr:
-    """One value that depends on both."""
+    """Makes one value that depends on both."""
     return apply(_FOLD_ALWAYS.get(kept.type.kind, "add"), kept, added)
 
 
 @cache
 def _menu(ops: tuple[ir.Op, ...], palette: frozenset[Type], t: Type) -> list[ir.Op]:
-    """Each op as often as its weight. The elementary functions are rarer: they are long to compile."""
+    """Lists each op as often as its weight. The elementary functions are rarer, being slow to compile."""
     fitting = [op for op in ops if op.result is t and palette.issuperset(op.operands)]
     is_long = {op: op.body is not None and len(ir.postorder(op.body)) > 60 for op in fitting}
     return [op for op in fitting for _ in range(1 if is_long[op] else _WEIGHTS.get(op.name, _USUAL_WEIGHT))]
@@ -76,14 +76,14 @@ class Expressions:
         return self.buffers.setdefault(f"{name}_{t}", ir.Buffer(f"{name}_{t}", t, role, length)).name
 
     def of(self, t: Type, depth: int, *, uniform: bool = False) -> ir.Expr:
-        """A `uniform` value is the same throughout a group, so a barrier may depend on it."""
+        """Draws an expression. A `uniform` one is alike throughout a group, so a barrier may rest on it."""
         menu = _menu(self._ops, self._palette, t)
         if depth == 0 or not menu:
             return self._uniform_leaf(t) if uniform else self._leaf(t)
         return self.applying(self.pick(menu), depth, uniform=uniform)
 
     def applying(self, op: ir.Op, depth: int, *, uniform: bool = False) -> ir.Expr:
-        """One operand goes to the full depth and is never a literal, so the whole cannot be folded away."""
+        """Draws a call. One operand is deep and never a literal, so the whole cannot be folded away."""
         deep = self.below(len(op.operands)) if len(op.operands) > 1 else 0
         operands = []
         for position, t in enumerate(op.operands):

@@ -21,7 +21,7 @@ _PER_KERNEL = 48
 
 @lru_cache(maxsize=4096)
 def _program(outer: ir.Op, position: int = -1, inner: ir.Op | None = None) -> ir.Program:
-    """`outer` of inputs, with `inner` of inputs as one operand."""
+    """Builds a program of `outer` on inputs, with `inner` on inputs as one operand."""
     buffers: list[ir.Buffer] = []
 
     def applied(op: ir.Op, at: int) -> ir.Expr:
@@ -74,7 +74,7 @@ class Isolator:
         self._culprits: set[ir.Program] = set()
 
     def isolate(self, sample: Sample) -> tuple[Sample, Failed] | None:
-        """A fragment that gives wrong bytes when it is built alone."""
+        """Finds a fragment that gives wrong bytes when it is built alone."""
         fragments = list(_fragments(sample))
         for fragment in fragments:
             if fragment.program in self._culprits and (found := self._confirmed(fragment)):

@@ -28,7 +28,7 @@ def _below(limit: int) -> st.SearchStrategy[int]:
 
 @st.composite
 def samples(draw: st.DrawFn, ops: tuple[ir.Op, ...], key: object) -> Sample:
-    """`key` picks the values of the literals and inputs."""
+    """Draws a program with its launch. `key` picks the values of the literals and inputs."""
     threads = _FEWEST_THREADS + draw(_below(_FEWEST_THREADS))
     program = Statements(Expressions(lambda limit: draw(_below(limit)), ops, key)).program()
     validate(program)
@@ -47,7 +47,7 @@ def generate(run_seed: int, number: int, ops: tuple[ir.Op, ...]) -> Sample:
 
 @lru_cache(maxsize=1024)
 def _generate(run_seed: int, number: int, ops: tuple[ir.Op, ...]) -> Sample:
-    """A search of its own for each number, so that any worker can make any program, and no program is a
+    """Searches anew for each number, so that any worker can make any program, and no program is a
     small mutation of the one before. The first example of a search is the smallest; the second is random."""
     drawn: list[Sample] = []
 

@@ -16,12 +16,12 @@ def _with(statement: ir.Statement, changes: dict[str, object]) -> ir.Statement:
 
 
 def changed(expr: ir.Expr, change: Change) -> ir.Expr:
-    """Operands first."""
+    """Applies a change to each node, operands first."""
     return change(ir.with_children(expr, [changed(child, change) for child in ir.children(expr)]))
 
 
 def _mapped(block: ir.Block, change: Callable[[ir.Statement], ir.Block]) -> ir.Block:
-    """Each statement replaced by any number, inner blocks first."""
+    """Replaces each statement by any number of others, inner blocks first."""
     result: list[ir.Statement] = []
     for statement in block:
         inner = [name for name in _BLOCK_FIELDS if hasattr(statement, name)]
@@ -40,7 +40,7 @@ def _changed_throughout(block: ir.Block, change: Change) -> ir.Block:
 
 
 def renamed(program: ir.Program, prefix: str) -> ir.Block:
-    """The body, with a prefix on every local and loop counter."""
+    """Gives the body, with a prefix on every local and loop counter."""
 
     def declaration(statement: ir.Statement) -> ir.Block:
         own = [name for name in ("name", "counter") if hasattr(statement, name)]
@@ -55,7 +55,7 @@ def renamed(program: ir.Program, prefix: str) -> ir.Block:
 
 
 def tidied(program: ir.Program, body: ir.Block) -> ir.Program:
-    """The program with another body, and without the parameters that this no longer names."""
+    """Gives the program with another body, and without the parameters that this no longer names."""
     nodes = [*ir.statements(body), *ir.nodes_in(body)]
     named = {getattr(node, "buffer", None) for node in nodes}
     buffers = tuple(buffer for buffer in program.buffers if buffer.name in named)
@@ -75,7 +75,7 @@ def without_dead_code(body: ir.Block) -> ir.Block:
 
 
 def size_of(program: ir.Program) -> tuple[int, ...]:
-    """Each step of shrinking lowers it, so shrinking ends."""
+    """Measures a program. Each step of shrinking lowers this, so shrinking ends."""
 
     def tree(expr: ir.Expr) -> Iterator[ir.Expr]:
         yield expr
@@ -89,7 +89,7 @@ def size_of(program: ir.Program) -> tuple[int, ...]:
 
 
 def smaller_bodies(program: ir.Program) -> Iterator[ir.Block]:
-    """The boldest first. Many are not valid programs, and the caller must tell."""
+    """Lists smaller bodies, the boldest first. Many are not valid programs, and the caller must tell."""
     body = program.body
     for bold in _edits(body, _fewer_statements):
         yield without_dead_code(bold)
@@ -123,7 +123,7 @@ def _inlining(let: ir.Let) -> Change:
 
 
 def _edits(block: ir.Block, edit: Callable[[ir.Block], Iterator[ir.Block]]) -> Iterator[ir.Block]:
-    """The block with one edit, made in it or in any block inside it."""
+    """Lists the block with each single edit, made in it or in any block inside it."""
     yield from edit(block)
     for at, statement in enumerate(block):
         for name in _BLOCK_FIELDS:

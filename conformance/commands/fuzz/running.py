@@ -39,7 +39,7 @@ class Tried:
 
 @lru_cache(maxsize=1024)
 def _in_groups_of(sample: Sample, size: int) -> Sample:
-    """Kept, so that backends share the reference's work."""
+    """Regroups a sample, and keeps it, so that backends share the reference's work."""
     return sample.in_groups_of(size)
 
 
@@ -89,7 +89,7 @@ class _Run:
                 tried.failures.append(Failure(number, size, numbers, outcome))
 
     def _split(self, untried: list[ir.Program], failure: Failure) -> None:
-        """Each program still gets a verdict. If no part fails as the whole did, the whole is the failure."""
+        """Tries a failed batch in halves. If no part fails as the whole did, the whole is the failure."""
         before = len(self.tried.failures)
         for part in filter(None, (untried[: len(untried) // 2], untried[len(untried) // 2 :])):
             self.attempt(Batch(part), failure.group_size)

@@ -72,7 +72,7 @@ class Shrinker:
                 return
 
     def shrink_input(self) -> None:
-        """The kernel is already built, so these tries are cheap."""
+        """Shrinks the launch and its inputs. The kernel is already built, so these tries are cheap."""
         self._allow(_LAUNCHES)
         while any(self._takes(Sample(self.sample.program, part)) for part in _parts(self.sample)):
             pass
@@ -99,7 +99,7 @@ def _narrowed(launch: Launch, program: ir.Program) -> Launch:
 
 
 def _parts(sample: Sample) -> Iterator[Launch]:
-    """Launches of some of the threads: either half, and then all but a few at either end."""
+    """Lists launches of fewer threads: either half, and then all but a few at either end."""
     launch, scalars = sample.launch, {scalar.name for scalar in sample.program.scalars}
     dropped = launch.threads // 2
     while dropped:
@@ -112,7 +112,7 @@ def _parts(sample: Sample) -> Iterator[Launch]:
 
 
 def _plainer(values: Array, where: slice, t: Type) -> Iterator[Array]:
-    """Zeros, then ones, then ever fewer low bits cleared. Nothing leads back, so shrinking ends."""
+    """Lists plainer values: zeros, ones, then ever fewer low bits cleared. Nothing leads back."""
     bits, one = bits_of(values), number_to_bits(1, t) if t.kind != "bool" else 1
     if not bits[where].any():
         return

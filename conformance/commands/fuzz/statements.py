@@ -64,7 +64,7 @@ class Statements:
         return ir.Let(variable.name, value)
 
     def _output(self, value: ir.Expr) -> ir.Statement:
-        """Only at the top level, where every thread comes."""
+        """Stores a value in an output. It is only for the top level, where every thread comes."""
         t = value.type
         names = self._stored.setdefault(t, [])
         if len(names) < _OUTPUTS_OF_A_TYPE or t.kind == "half":
@@ -126,7 +126,7 @@ class Statements:
         return ir.Assign(variable.name, value if variable in ir.postorder(value) else folded(variable, value))
 
     def _condition(self) -> ir.Expr:
-        """The last two leave a group partly active."""
+        """Draws a condition. The last two kinds leave a group partly active."""
         match self.below(5):
             case 3:
                 return apply("lt", LOCAL_ID, count(1 + self.below(20)))
@@ -140,7 +140,7 @@ class Statements:
         return self.e.bounded(count(_TURNS + 1), uniform=uniform)
 
     def _binning(self) -> ir.Statement:
-        """Groups cannot be ordered, so this buffer takes one kind of atomic and nothing else."""
+        """Draws an atomic on the bins. Groups cannot be ordered, so they take only one kind."""
         t = self.pick(self._integers)
         kinds: list[ir.AtomicKind] = ["add", "xor", "max", "or", "min" if t.is_signed else "add"]
         kind = self._bin_kinds.setdefault(t, self.pick(kinds))
@@ -148,7 +148,7 @@ class Statements:
         return ir.Atomic(kind, name, self.e.bounded(count(BINS + 1)), self._value(t))
 
     def _cooperation(self) -> list[ir.Statement]:
-        """At most one branch or loop holds barriers: PoCL's compile time explodes with more."""
+        """Draws code with barriers, in at most one branch or loop: PoCL's compile time explodes with more."""
         e, outer = self.e, len(self.e.in_scope)
         match self.below(5):
             case 2:
@@ -164,7 +164,7 @@ class Statements:
         return self._exchange(0)
 
     def _exchange(self, depth: int) -> list[ir.Statement]:
-        """Threads write to their group's memory, and after a barrier each reads what another wrote."""
+        """Has threads write to their group's memory, and after a barrier read what another wrote."""
         e, atomic, in_global = self.e, self.chance(2), self.chance(4)
         t = self.pick(self._integers if atomic else e.types)
         name = e.declare("g", t, "accumulated") if in_global else e.declare("m", t, "shared", SHARED_LENGTH)

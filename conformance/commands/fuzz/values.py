@@ -16,7 +16,7 @@ _HARD_ONE_IN = 4
 
 @cache
 def _pools(t: Type) -> tuple[Array, Array]:
-    """Tame values, which go through a few ops without overflow or underflow, and hard ones."""
+    """Gives tame values, which go through a few ops without overflow or underflow, and hard ones."""
     stream = Stream("fuzz-pool", t)
     bits = stream.bits(_POOL, 1 if t is BOOL else t.width)
     if t.is_float:
@@ -28,7 +28,7 @@ def _pools(t: Type) -> tuple[Array, Array]:
 
 
 def input_values(t: Type, length: int, key: object, name: str) -> Array:
-    """The same elements are hard in every input of a program, so that the other threads stay alive."""
+    """Draws an input. The same elements are hard in all of a program's, so other threads stay alive."""
     is_hard = Stream("fuzz-hard", key).below(length, _HARD_ONE_IN) == 0
     tame, hard = _pools(t)
     picks = Stream("fuzz-input", key, name).below(length, _POOL)
@@ -36,7 +36,7 @@ def input_values(t: Type, length: int, key: object, name: str) -> Array:
 
 
 def literal_bits(t: Type, key: object, number: int) -> int:
-    """A small whole number, an edge of the type or a tame value: compilers rewrite around the first two."""
+    """Draws a small whole number, an edge of the type or a tame value. Compilers rewrite the first two."""
     entropy, kind = divmod(xxhash.xxh3_64_intdigest(f"{key}/{number}".encode()), 8)
     if t is BOOL or kind < 2:
         return boundaries(t)[entropy % len(boundaries(t))]

@@ -28,7 +28,7 @@ def _symptom_in(done: subprocess.CompletedProcess[bytes]) -> str | None:
 
 
 def confirmation(folder: Path, result: Result, timeout: float) -> str:
-    """As the index says it. The small case has failed in the harness already."""
+    """Runs a reproducer, and says what came of it, in the words of the index."""
     if result.backend.partition(":")[0] == "ptx":
         return "NOT CONFIRMED: it fails in the emulator, and its host program needs a GPU"
     # These would send it to another driver than the one that it records.

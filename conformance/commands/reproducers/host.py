@@ -190,7 +190,7 @@ def bytes_of(words: str) -> bytes:
 
 
 def differences(case: dict[str, Any], launch: Launcher, poison: int) -> list[str]:
-    """All buffers lie in one block. Guards, and outputs that must be written, start as the poison."""
+    """Launches once, and lists what is wrong. Guards and unwritten outputs start as the poison."""
     fill = bytes([poison])
     memory, expected = bytearray(fill * GUARD), bytearray(fill * GUARD)
     arguments: Arguments = []

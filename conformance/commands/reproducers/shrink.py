@@ -19,7 +19,7 @@ _KEPT = 4
 
 
 def shrink(backend: Backend, fault: Fault) -> tuple[Fault, bool]:
-    """The smallest dispatch found with the same kind of fault, and whether that comes and goes."""
+    """Finds the smallest dispatch with the same kind of fault, and says whether that comes and goes."""
     if fault.error and fault.error.reason == "hang":
         # Each try costs a whole timeout.
         return _recurs(backend, fault, _picked(fault, lambda x: x[:1]), 1) or fault, False
@@ -69,7 +69,7 @@ def _smaller(fault: Fault) -> Iterator[Launch]:
 
 
 def _picked(fault: Fault, pick: Callable[[Array], Array]) -> Launch:
-    """The same cut of every buffer, and of the threads."""
+    """Makes the same cut of every buffer, and of the threads."""
 
     def count(length: int) -> int:
         return length and len(pick(np.empty(length, np.uint8)))

@@ -32,7 +32,7 @@ class Trace:
             self._stretch *= 2
 
     def quarters(self) -> list[float]:
-        """The median of each, or nothing if it is too early to say."""
+        """Gives the median of each quarter, or nothing if it is too early to say."""
         count = len(self.points)
         if count < _CYCLES_TO_JUDGE:
             return []
@@ -50,7 +50,7 @@ class Stopwatch:
         self._trace = Trace()
 
     def add(self, cycle: int, seconds: float, *, failed: bool = False) -> bool:
-        """Whether the cycle is an anomaly. One that failed is slow because it was tried again."""
+        """Adds a cycle, and says whether it is an anomaly. A failed one is slow from being retried."""
         usual = max(_TIMES_THE_MEAN * self._mean, self._mean + _DEVIATIONS * self._deviation)
         if anomalous := not failed and self._count >= _CYCLES_TO_JUDGE // 2 and seconds > usual:
             self._anomalies += 1

@@ -69,7 +69,7 @@ class History:
         return record.firsts.setdefault(look, trial) is trial
 
     def _passing_again(self, backend: str) -> int:
-        """Over all of a backend's ops: a flipped bit falls on whichever is running."""
+        """Counts the failures that then passed, over all ops: a flipped bit falls on whichever runs."""
         return sum(record.looks["passed"] for record in self._records[backend].values())
 
     def _pattern_of(self, record: _Record) -> tuple[Pattern, CycleResult]:

@@ -142,7 +142,7 @@ class Monitor:
 
 @contextmanager
 def _keyboard(press: Callable[[str], None]) -> Iterator[bool]:
-    """Whether there is one."""
+    """Listens for keys, and says whether there is a keyboard."""
     if os.name != "posix" or not sys.stdin or not sys.stdin.isatty():
         yield False
         return

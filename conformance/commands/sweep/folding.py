@@ -37,7 +37,7 @@ def words_of(output: Value, key: Value) -> tuple[Value, Value]:
 
 
 def fold(start: int, outputs: Array) -> Array:
-    """The two sums, for the outputs of consecutive inputs. In place, since this is most of a pin's cost."""
+    """Computes the two sums for consecutive inputs. It works in place, being most of a pin's cost."""
     bits = bits_of(outputs)
     key = _key_steps(len(bits)) + np.uint32((start * KEY_STEP + _GOLDEN) % 2**32)
     low = bits.astype(np.uint32, copy=False)
@@ -61,7 +61,7 @@ def fold(start: int, outputs: Array) -> Array:
 
 
 def spelled(parts: Array) -> str:
-    """A block's digest, from the two sums of each of its parts."""
+    """Spells a block's digest, from the two sums of each of its parts."""
     return "{:08x}{:08x}".format(*parts.sum(axis=0, dtype=np.uint32).tolist())
 
 

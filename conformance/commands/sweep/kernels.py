@@ -15,7 +15,7 @@ MAX_TURNS = 1 << 12
 
 @cache
 def folding_kernel(op: Op, words: Callable[[Value, Value], tuple[Value, Value]] = words_of) -> Program:
-    """Each thread sums the words of `turns` consecutive inputs."""
+    """Builds the kernel in which each thread sums the words of `turns` consecutive inputs."""
     k = Kernel("fold")
     k._ops = OPS | INTERNAL_OPS  # for a half's bits: widening it would hide a NaN's payload
     outputs = k.output("first", U32), k.output("second", U32)

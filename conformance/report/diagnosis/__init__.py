@@ -81,7 +81,7 @@ def diagnose(samples: Sequence[Mismatches], outputs: Sequence[Output] = ()) -> D
 
 
 def _examined_part(o: Output) -> Output:
-    """Of a large output, the stretch with the first wrong element. Its places keep their lanes."""
+    """Cuts a large output to the stretch with the first wrong element. Its places keep their lanes."""
     if o.size <= _ELEMENTS_EXAMINED:
         return o
     width = o.width if o.width <= _ELEMENTS_EXAMINED >> 6 else 1
@@ -99,7 +99,7 @@ def _classified(output: Output) -> Diagnosis | None:
 
 
 def _agreed(outputs: Sequence[Output]) -> Diagnosis | None:
-    """Each output votes with its wrong elements. Small ones often show too little, and abstain."""
+    """Lets each output vote with its wrong elements. Small ones often show too little, and abstain."""
     weights = [len(output.wrong) for output in outputs]
     named = [(n, found) for n, output in zip(weights, outputs, strict=True) if (found := _classified(output))]
     votes: Counter[str] = Counter()

@@ -27,7 +27,7 @@ def nan_propagation(o: Output) -> str | None:
 
 
 def overflow_to_nan(o: Output) -> str | None:
-    """An infinity need not reach the output: over another, or less another, it is NaN."""
+    """Looks for an overflow. An infinity need not reach the output: less another, it is NaN."""
     blown = np.isfinite(o.right) & ~np.isfinite(o.given)
     if not np.isnan(o.given[blown]).any() or not 4 <= np.count_nonzero(blown) <= o.size - 4:
         return None
@@ -73,7 +73,7 @@ def underflow(o: Output) -> str | None:
 
 
 def narrowed(o: Output) -> str | None:
-    """Truncation leans one way, as a lost term does, but it leaves the low bits clear."""
+    """Looks for truncation, which leans one way as a lost term does, but leaves the low bits clear."""
     if not o.type.is_float or len(o.wrong) < 16:
         return None
     given = bits_of(o.actual).ravel()[o.wrong]

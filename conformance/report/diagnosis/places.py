@@ -32,7 +32,7 @@ class _Rhythm(NamedTuple):
 
 
 def _rhythm(differs: Array) -> _Rhythm | None:
-    """The shortest period in which some places nearly always go wrong, and the others nearly never."""
+    """Finds the shortest period in which some places nearly always go wrong, and others nearly never."""
     wrong, wrong_or_right = np.flatnonzero(differs), min(differs.sum(), (~differs).sum())
     for period in (p for p in _PERIODS if p * _LEAST_REPEATS <= len(differs)):
         counts = np.bincount(wrong % period, minlength=period)
@@ -50,7 +50,7 @@ def _rhythm(differs: Array) -> _Rhythm | None:
 
 
 def _tile_pattern(o: Output) -> Array | None:
-    """Which places of a square tile go wrong, if every whole tile of a matrix has the same ones."""
+    """Finds which places of a square tile go wrong, if every whole tile of a matrix has the same ones."""
     differs = o.differs.reshape(-1, o.width)
     for tile in (t for t in _TILES if 2 * t <= min(differs.shape)):
         rows, columns = (n // tile for n in differs.shape)
@@ -73,7 +73,7 @@ def race(o: Output) -> str | None:
 
 
 def _is_stale(o: Output, distance: int) -> bool:
-    """Whether the wrong values are those of the group before, which used the same local memory."""
+    """Says whether the wrong values are those of the group before, which used the same local memory."""
     at = o.wrong[o.wrong >= distance]
     stale = o.given[at] == o.right[at - distance]
     return bool(2 * stale.sum() > len(o.wrong) and len(np.unique(o.given[at[stale]])) >= 4)
@@ -103,7 +103,7 @@ def _seams(lines: Array) -> _Rhythm | None:
 
 
 def _few_seams(lines: Array) -> _Rhythm | None:
-    """Too few tiles for a rhythm, so the match must be exact. Only inner edges need be wrong."""
+    """Looks for wrong inner edges among too few tiles for a rhythm, so the match must be exact."""
     for tile in (t for t in _TILES[1:] if 2 * t <= len(lines)):
         rhythm = _Rhythm(tile, np.roll(lines[tile // 2 : tile // 2 + tile], tile // 2))
         inner = slice(tile // 4, -(tile // 4))

@@ -26,7 +26,7 @@ def _is_gross(o: Output, least: int = 4) -> bool:
 
 
 def _lag(wanted: Array, source: Array, at: Array, slack: Array) -> int | None:
-    """The distance d for which wanted[i] is source[i + d] at most of the positions, if there is one."""
+    """Finds the distance d for which wanted[i] is source[i + d] at most positions, if there is one."""
     near = [np.flatnonzero(np.abs(source - wanted[i]) <= slack[i]) - i for i in _sample(at, _PROBES)]
     lags, votes = np.unique(np.concatenate(near), return_counts=True)
     at = _sample(at)
@@ -56,7 +56,7 @@ def uninitialised(o: Output) -> str | None:
 
 
 def _transposed_factor(o: Output) -> str | None:
-    """If the output is a product of two inputs, one of them may have been read in the other order."""
+    """Looks for a product of two inputs, of which one was read in the other order."""
     rows, at = o.size // o.width, _sample(o.gross, _SAMPLE // 8)
     row, column = np.divmod(at, o.width)
     for x, y in permutations((x.ravel() for x in o.inputs), 2):
@@ -97,7 +97,7 @@ def addressing(o: Output) -> str | None:
 
 
 def _term_tables(o: Output, at: Array) -> Iterator[Array]:
-    """What the elements `at` may be sums of: a row or a column of an input, or of a product of two."""
+    """Lists what the elements `at` may be sums of: a row or column of an input, or of a product of two."""
     inputs = [x.ravel() for x in o.inputs if x.size > 1]
     for x in inputs:
         if x.size > o.size and x.size % o.size == 0:
@@ -134,7 +134,7 @@ def _miscounted_terms(o: Output) -> str | None:
 
 
 def _term_beyond_the_row(o: Output) -> str | None:
-    """Each error is one multiple of the input element just outside its row."""
+    """Looks for errors that are each one multiple of the input element just outside their row."""
     at = _sample(o.gross)
     for x in (x.ravel() for x in o.inputs if x.size > o.size and x.size % o.size == 0):
         for side, offset in (("before", -1), ("after", x.size // o.size)):
@@ -145,7 +145,7 @@ def _term_beyond_the_row(o: Output) -> str | None:
 
 
 def _miscounted_taps(o: Output) -> str | None:
-    """If the output is a stencil over an input, its weights can be solved for, and those of the error."""
+    """Solves for the weights of a stencil over an input, and for those of its error."""
     near, is_line = np.arange(-_REACH, _REACH + 1), o.width == o.size
     lags = near if is_line else np.add.outer(near * o.width, near).ravel()
     row, column = np.divmod(o.gross, o.width)
@@ -171,7 +171,7 @@ def _miscounted_taps(o: Output) -> str | None:
 
 
 def _few_products(o: Output) -> str | None:
-    """A matrix product is a sum of matrices of rank one, and an error of low rank is a few of them."""
+    """Looks for an error of low rank. A matrix product is a sum of matrices of rank one."""
     corner = (slice(_CORNER), slice(_CORNER))
     error, right, noise = (x.reshape(-1, o.width)[corner] for x in (o.error, o.right, o.noise))
     if min(error.shape) < 8 or not np.isfinite([error, right]).all():

@@ -41,7 +41,7 @@ class Mismatches:
     formula: Formula | Elements | None = None
 
     def predicted_by(self, formulas: Sequence[Formula | Elements], applies: list[ApplyOp]) -> Array:
-        """Where any of these wrong ways to compute gives the actual bytes."""
+        """Finds where any of these wrong ways to compute gives the actual bytes."""
         matched = np.zeros(len(self.actual), np.bool_)
         for formula, apply in product(formulas, applies):
             matched |= bits_of(formula.compute(self.operands, apply)) == bits_of(self.actual)
@@ -56,7 +56,7 @@ def _with(fault: faults.Fault) -> ApplyOp:
 
 
 def _flushing(op: ir.Op, *operands: Array) -> Array:
-    """Flush-to-zero as hardware does it: in arithmetic, not in moves."""
+    """Applies an op with flush-to-zero as hardware does it: in arithmetic, not in moves."""
     if op.moves_bits:
         return op(*operands)
     return faults.flush(op(*map(faults.flush, operands, op.operands)), op.result)
@@ -79,7 +79,7 @@ def _flushed(wrong: Mismatches) -> Array:
 
 
 def _contractions(formula: Formula) -> Iterator[Formula]:
-    """The formula with its products fused into the sums above them, preferring each side in turn."""
+    """Fuses the formula's products into the sums above them, preferring each side in turn."""
 
     def fuse(node: ir.Expr, side: int) -> ir.Expr:
         node = ir.with_children(node, [fuse(child, side) for child in ir.children(node)])
@@ -99,7 +99,7 @@ def _contractions(formula: Formula) -> Iterator[Formula]:
 
 
 def _fusing_the_other_product() -> ApplyOp:
-    """An array op's oracle spells a*b + c*d as mul_add(a, b, mul(c, d)). A compiler may fuse c*d instead."""
+    """Fuses c*d in a*b + c*d, which an array op's oracle spells as mul_add(a, b, mul(c, d))."""
     factors: list[Array] = []
 
     def apply(op: ir.Op, *operands: Array) -> Array:
@@ -126,7 +126,7 @@ def _other_nan(wrong: Mismatches) -> Array:
 
 
 def _nan_unnoticed(op: ir.Op, *operands: Array) -> Array:
-    """`ne` as "less or greater", which is what remains once a compiler assumes that there is no NaN."""
+    """Applies `ne` as "less or greater", as a compiler does once it assumes that there is no NaN."""
     if op.name != "ne":
         return op(*operands)
     ordered: Array = OPS[f"lt.{op.type}"](*operands) | OPS[f"gt.{op.type}"](*operands)
@@ -164,7 +164,7 @@ DIAGNOSES: dict[str, tuple[Callable[[Mismatches], Array], str]] = {
 
 
 def diagnose_values(samples: Sequence[Mismatches]) -> tuple[str, str]:
-    """A fault's name or "unknown", and a sentence with the evidence."""
+    """Gives a fault's name or "unknown", and a sentence with the evidence."""
     total = sum(len(wrong.actual) for wrong in samples)
     # Every fault that changes nothing would "predict" a right answer, so those are set apart.
     right = np.concatenate([wrong.predicted_with(by_oracle) for wrong in samples])

@@ -32,7 +32,7 @@ def _grids(
     stand_ins: Array,
     fit: Fit = Scale.fitted,
 ) -> dict[str, Any]:
-    """Each cell shows its most wrong element, so none is hidden; failing that, one of the `stand_ins`."""
+    """Fills the cells. Each shows its most wrong element, or failing that one of the `stand_ins`."""
     chosen, worst = np.full(cells[0] * cells[1], -1), np.zeros(cells[0] * cells[1], np.uint64)
     chosen[cell_of(stand_ins)] = stand_ins
     for wrong in _wrong_positions(expected, actual):
@@ -73,7 +73,7 @@ def _touching(cells: set[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
 
 
 def _regions(sheet: Sheet, expected: Array, actual: Array) -> tuple[str, ...]:
-    """The groups of touching cells with wrong elements, largest first, each with its exact bounds."""
+    """Describes the groups of touching cells with wrong elements, largest first, with their bounds."""
     count = sheet.cells[0] * sheet.cells[1]
     wrong_in, low, high = np.zeros(count, int), np.full((2, count), sheet.size), np.zeros((2, count), int)
     for wrong in _wrong_positions(expected, actual):
@@ -118,7 +118,7 @@ def picture_of_output(
 
 
 def _gatherings(named: dict[str, tuple[Array, Type]], wrong: Array) -> tuple[str, ...]:
-    """The kinds of value that are much commoner among the wrong cases than among all."""
+    """Gives the kinds of value that are much commoner among the wrong cases than among all."""
     found = []
     for name, (values, t) in named.items():
         for kind, where in kinds_of(values, t).items():
@@ -133,7 +133,7 @@ def _gatherings(named: dict[str, tuple[Array, Type]], wrong: Array) -> tuple[str
 def picture_of_inputs(
     t: Type, expected: Array, actual: Array, operands: Sequence[Array], types: Sequence[Type]
 ) -> Picture:
-    """For a scalar op: the first operand across, and the second down."""
+    """Draws a scalar op's cases, with the first operand across and the second down."""
     named = dict(zip(ascii_lowercase, zip(operands, types, strict=True), strict=False))
     x, columns, across = along_operand(*named["a"], "a")
     y, rows, down = along_operand(*named["b"], "b") if "b" in named else along_detail(*named["a"])
@@ -150,7 +150,7 @@ def picture_of_inputs(
 
 
 def heatmap(t: Type, values: Array, side: int, fit: Fit) -> tuple[Array, Scale, Sheet]:
-    """A cell of many elements shows a NaN, else an infinity, else the value furthest from the median."""
+    """Draws values. A cell of many shows a NaN, else an infinity, else the furthest from the median."""
     sheet, numbers = Sheet.of(values.shape, side), numbers_of(values, t).ravel()
     scale, finite = fit(numbers), numbers[np.isfinite(numbers)]
     middle = np.percentile(finite, 50, method="nearest") if len(finite) else 0.0

@@ -52,7 +52,7 @@ class Sheet:
         return cell
 
     def corners(self) -> Array:
-        """The first element of each cell that has any."""
+        """Gives the first element of each cell that has any."""
         lines, columns = np.arange(0, self.height, self.block[0]), np.arange(0, self.width, self.block[1])
         positions: Array = np.add.outer(lines * self.width, columns).ravel()
         return positions[positions < self.size]
@@ -71,7 +71,7 @@ class Sheet:
 
 
 def _share_of(count: Array, whole: int, cells: int) -> Array:
-    """From 1 to `whole`, onto the cells from 0."""
+    """Maps counts from 1 to `whole` onto the cells from 0."""
     share: Array = (count.astype(np.int64) - 1) * cells // whole
     return share
 
@@ -82,7 +82,7 @@ def _bit_length(sizes: Array) -> Array:
 
 
 def along_operand(values: Array, t: Type, name: str) -> tuple[Array, int, Axis]:
-    """Each value's cell, the number of cells, and their axis: in order of value, by sign and magnitude."""
+    """Lays values out by sign and magnitude. Gives each one's cell, the count of cells and the axis."""
     bits = bits_of(values)
     if t is BOOL:
         return np.minimum(bits, 1).astype(np.int64), 2, Axis(name, ((0.25, "false"), (0.75, "true")))
@@ -106,7 +106,7 @@ def along_operand(values: Array, t: Type, name: str) -> tuple[Array, int, Axis]:
 
 
 def along_detail(values: Array, t: Type) -> tuple[Array, int, Axis]:
-    """The second axis for an op of one operand."""
+    """Gives the second axis for an op of one operand."""
     cells = 1 << _DETAIL_BITS
     bits = bits_of(values) >> (t.fraction_bits - _DETAIL_BITS if t.is_float else 0) & (cells - 1)
     ticks = ((0, "1"), (1, "2")) if t.is_float else ((0, "0"), (1, str(cells - 1)))
@@ -114,7 +114,7 @@ def along_detail(values: Array, t: Type) -> tuple[Array, int, Axis]:
 
 
 def kinds_of(values: Array, t: Type) -> dict[str, Array]:
-    """The classes of value in which faults gather."""
+    """Gives the classes of value in which faults gather."""
     bits = bits_of(values)
     if not t.is_float:
         top = {"negative" if t.is_signed else "in the upper half of its range": bits >= t.sign_bit}

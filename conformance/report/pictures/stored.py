@@ -52,7 +52,7 @@ class Picture(msgspec.Struct, frozen=True, kw_only=True):
         return len(self.expected) + len(self.actual) + len(self.difference) + 2500  # with its text
 
     def grids(self) -> list[Array]:
-        """Expected, actual and difference. Raises ValueError if one is damaged."""
+        """Gives expected, actual and difference. Raises ValueError if one is damaged."""
         texts = self.expected, self.actual, self.difference
         return [_unpack(text, (self.rows, self.columns), np.dtype(np.uint8)) for text in texts]
 

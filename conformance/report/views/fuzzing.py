@@ -32,7 +32,7 @@ class FuzzMeasures(msgspec.Struct, frozen=True):
 
 
 def fuzz_measures(report: Report) -> FuzzMeasures | None:
-    """None if it has none of this shape: a saved report's measures are free in form."""
+    """Reads a report's fuzzing measures, if it has any of this shape: they are free in form."""
     try:
         return msgspec.convert(report.measures, FuzzMeasures)
     except (msgspec.ValidationError, UnicodeError):

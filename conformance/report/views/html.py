@@ -81,7 +81,7 @@ def _worst_first(rows: list[tuple[str, Score, list[Score]]]) -> list[tuple[str, 
 
 
 def _as_text(value: object) -> object:
-    """Every value on its way into the page, before it is escaped."""
+    """Makes each value printable on its way into the page, before it is escaped."""
     if isinstance(value, Markup):
         return value
     text = f"{value:,}" if type(value) is int else str(value)
@@ -91,7 +91,7 @@ def _as_text(value: object) -> object:
 
 @cache
 def _panels(picture: Picture) -> list[Markup]:
-    """Drawn again from the cells: no bytes of the report reach the browser's image decoder."""
+    """Draws the panels again from the cells, so no bytes of the report reach the image decoder."""
     try:
         images = png.panel_pngs(picture)
     except ValueError:
@@ -100,7 +100,7 @@ def _panels(picture: Picture) -> list[Markup]:
 
 
 def _polyline(trace: Sequence[float]) -> str:
-    """In a box of 100 by 20 whose floor is zero, so that what is flat looks flat."""
+    """Plots a trace in a box of 100 by 20 whose floor is zero, so that what is flat looks flat."""
     values = [value for value in trace[:100] if 0 < value < math.inf]
     if len(values) < 2:
         return ""
@@ -126,7 +126,7 @@ def _findings(report: Report) -> list[Result]:
 
 
 def _listed(value: object, prefix: str = "", depth: int = 2) -> dict[str, str]:
-    """Whatever a command has added to its report, as labelled lines."""
+    """Lists whatever a command has added to its report, as labelled lines."""
     if isinstance(value, dict) and depth:
         parts = (_listed(item, f"{prefix} {name}".strip(), depth - 1) for name, item in value.items())
         return {label: text for part in parts for label, text in part.items()}
@@ -144,7 +144,7 @@ def _belies_its_pass(result: Result) -> bool:
 
 
 def _as_earned(report: Report) -> Report:
-    """A file can be edited. The page shows no status or verdict better than the figures give."""
+    """Lowers each status and verdict to what the figures give, since a file can be edited."""
     results = tuple(
         replace(r, status="fail") if r.status == "pass" and _belies_its_pass(r) else r for r in report.results
     )

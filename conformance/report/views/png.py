@@ -38,7 +38,7 @@ def encoded(image: Image.Image) -> bytes:
 
 
 def heatmap_png(levels: Array, palette: PaletteName, side: int) -> bytes:
-    """Enlarged by a whole number, so that every cell is the same size. Cells with no element are clear."""
+    """Encodes a heatmap, enlarged by a whole number. Cells with no element are clear."""
     image = _image(levels, palette, max(side // max(levels.shape), 1))
     if (levels == EMPTY).any():
         image.info["transparency"] = EMPTY
@@ -46,7 +46,7 @@ def heatmap_png(levels: Array, palette: PaletteName, side: int) -> bytes:
 
 
 def panel_pngs(picture: Picture) -> list[bytes]:
-    """Expected, actual and difference, at a pixel a cell."""
+    """Encodes expected, actual and difference, at a pixel a cell."""
     palettes: tuple[PaletteName, ...] = ("viridis", "viridis", "heat")
     return [heatmap_png(grid, palette, 1) for grid, palette in zip(picture.grids(), palettes, strict=True)]
 

@@ -36,12 +36,12 @@ Cell = str | tuple[str, str]  # text, or text and its style
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
-    """Further lines are indented, so that no name or log can pass for a line of ours, such as a verdict."""
+    """Prints text. Further lines are indented, so that no name or log can pass for a line of ours."""
     console.print(Text(printable(text).replace("\n", "\n  "), style), soft_wrap=True)
 
 
 def print_table(console: Console, rows: Sequence[Sequence[Cell]]) -> None:
-    """Plain columns under a heading. Nothing is cut or wrapped, so a digest or a command can be copied."""
+    """Prints plain columns. Nothing is cut or wrapped, so a digest or a command can be copied."""
     table = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
     widths = [max(len(one_line(text)) for text, _ in column) for column in zip(*table, strict=True)]
     for number, row in enumerate(table):
@@ -84,7 +84,7 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
 
 
 def _check_notes(report: Report) -> Iterator[str]:
-    """What was varied, so that a pass is not taken for more than it is."""
+    """Says what was varied, so that a pass is not taken for more than it is."""
     ran = report.measures.get("group_sizes", {}) if report and report.command == "check" else {}
     for name, sizes in ran.items():
         yield f"{name} ran it in groups of {' and '.join(sizes)}{' only' * (len(sizes) == 1)}"
@@ -179,7 +179,7 @@ def _sharers(others: Sequence[Result]) -> Iterator[tuple[str, str]]:
 
 
 def _summary_row(result: Result) -> str:
-    """Laws that rest on computed numbers, not on algebra, are counted apart."""
+    """Picks a result's row. Laws that rest on computed numbers, not on algebra, are counted apart."""
     apart = result.check == "law" and result.law in ("enclosure", "known-answer")
     return f"{result.law} law" if apart else result.check
 

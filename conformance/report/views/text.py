@@ -8,12 +8,12 @@ from conformance.report.views.soak import soak_flags
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out, so a driver's log cannot steer a terminal or break XML."""
+    """Spells out control characters, so that a driver's log cannot steer a terminal or break XML."""
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
 
 
 def one_line(text: str) -> str:
-    """For a name, which must not be able to start a line of its own, such as a verdict."""
+    """Keeps a name on one line, so that it cannot start one of its own, such as a verdict."""
     return printable(text).replace("\n", "\\n")
 
 
@@ -41,7 +41,7 @@ def by_cause(findings: Sequence[Result]) -> list[list[Result]]:
 
 
 def _cause_of(result: Result) -> str:
-    """A key that findings share if one fault of one backend explains them."""
+    """Gives a key that findings share if one fault of one backend explains them."""
     message = result.message or ""
     if result.reason in ("build-failed", "crash", "driver-error", "hang", "overrun", "unwritten"):
         # Kernels differ in their names and line numbers, and drivers name scratch files and addresses.
@@ -66,7 +66,7 @@ _NARROWINGS = {
 
 
 def caveats(report: Report) -> list[str]:
-    """What a reader must know beside the verdict."""
+    """Lists what a reader must know beside the verdict."""
     notes = list(report.unchecked)
     notes += [
         f"{m.backend} is broken, and was left out" for m in report.unavailable if m.broken and m.optional
@@ -117,7 +117,7 @@ def _spelled(number: Number) -> str:
 
 
 def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, str]]:
-    """Labelled lines that explain a result which did not pass."""
+    """Gives labelled lines that explain a result which did not pass."""
     if example := result.example:
         if example.where:
             yield "where", example.where

@@ -18,7 +18,7 @@ _COLUMNS = _DIGITS + len(_COUNTED)
 
 @cache
 def _digits_kernel() -> Program:
-    """For each tile: the sum of each digit, with no carries, and then how often each of _COUNTED occurs."""
+    """Builds the kernel that sums each digit of a tile with no carries, and counts each of _COUNTED."""
     k = Kernel("exact_digits")
     x, out = k.input("x", F32), k.output("columns", I64)
     columns, tile = k.shared("totals", I32, _COLUMNS), Tile(k)
@@ -43,7 +43,7 @@ def _digits_kernel() -> Program:
 
 
 def _rounded(leading: Value, place: Value) -> Value:
-    """The bits of a magnitude, from its three leading digits and the place of the first. Bit 0 is sticky."""
+    """Rounds a magnitude, from its three leading digits and the place of the first. Bit 0 is sticky."""
     unit = (place.to(I64) - 2) * _DIGIT_BITS
     scale = (64 - leading.clz().to(I64) + unit - F32.precision).max(0)
     dropped = (scale - unit).to(U64)

@@ -115,7 +115,7 @@ class ArrayOp:
         ]
 
     def compute(self, operands: Sequence[Array], apply: ApplyOp = by_oracle) -> Array:
-        """The oracle, with the caller's choice of what computes each scalar op in it."""
+        """Computes the oracle, with the caller's choice of what computes each scalar op in it."""
         with np.errstate(all="ignore"):
             return self.over_rows(lambda *rows: self.oracle(steps_by(apply), *rows), operands)
 
@@ -124,7 +124,7 @@ class ArrayOp:
         return self.over_rows(lambda *rows: self.passes(passes, *rows).view(self.result.dtype), operands)
 
     def row_by_row(self, function: Callable[..., Array], operands: Sequence[Array]) -> Array:
-        """For a function that knows of no batch. It is given the shape of its result first."""
+        """Applies a function that knows of no batch. It is given the shape of its result first."""
         shape = self.shapes(operands)[1][-1]
 
         def each(*rows: Array) -> Array:
@@ -147,7 +147,7 @@ class ArrayOp:
         return np.concatenate(parts).reshape(batch + own_shapes[-1])
 
     def shapes(self, operands: Sequence[Array]) -> tuple[Shape, list[Shape]]:
-        """The batch's shape, and the own shape of each operand and of the result. Refuses a misfit."""
+        """Gives the batch's shape, and the own shape of each operand and the result. Refuses a misfit."""
         try:
             return self._fit(operands)
         except ValueError as error:

@@ -40,7 +40,7 @@ class Geometry:
         return f"groups of {self.group_size} and tiles of {self.tile}"
 
     def cut(self, length: int) -> tuple[int, int]:
-        """The tile for rows of this length, and how many tiles a row has. An empty row has one."""
+        """Picks the tile for rows of this length, and counts a row's tiles. An empty row has one."""
         tile = next(tile for tile in TILES if tile >= min(length, self.tile))
         return tile, max(1, -(-length // tile))
 
@@ -55,7 +55,7 @@ class Passes:
     def on_threads(
         self, program: Program, threads: int, lengths: Mapping[str, int], **arguments: Array | int
     ) -> dict[str, Array]:
-        """Buffers are passed as bits, so that one kernel serves every type of its width."""
+        """Dispatches one pass. Buffers go as bits, so that one kernel serves every type of its width."""
         if (largest := max(threads, *lengths.values())) > MAX_ELEMENTS:
             need = f"{largest} threads or elements, and the limit is {MAX_ELEMENTS}"
             raise UsageError(
@@ -75,7 +75,7 @@ class Passes:
 
 @contextmanager
 def shared_out(k: Kernel, count: Operand, bound: int) -> Iterator[Value]:
-    """Each number below `count` goes to one thread of the group, whatever the group's size."""
+    """Loops so that each number below `count` goes to one thread of the group, whatever its size."""
     with k.loop((count + k.group_size - 1 - k.local_id) / k.group_size, bound=bound) as turn:
         yield k.let(turn * k.group_size + k.local_id)
 

@@ -17,13 +17,13 @@ _TAPS_IN_A_PASS = 4096
 
 
 def side_of(tile: int) -> int:
-    """Of a matrix's square tile: 1 to 16, and not always a power of two."""
+    """Gives the side of a matrix's square tile: 1 to 16, and not always a power of two."""
     return isqrt(tile // MIN_TILE)
 
 
 @cache
 def _gemm_kernel(t: Type) -> Program:
-    """A group makes one tile of the result. An empty `start` reads as +0."""
+    """Builds the kernel in which a group makes one tile of the result. An empty `start` reads as +0."""
     k = Kernel(f"gemm_{t}")
     a, b, start, out = k.input("a", t), k.input("b", t), k.input("start", t), k.output("out", t)
     m, depth, n, side = (k.scalar(name, U32) for name in ("m", "depth", "n", "side"))
@@ -68,7 +68,7 @@ def gemm(t: Type, p: Passes, a: Array, b: Array) -> Array:
 
 @cache
 def _conv2d_kernel() -> Program:
-    """A thread makes one cell. An empty `start` reads as +0."""
+    """Builds the kernel in which a thread makes one cell. An empty `start` reads as +0."""
     k = Kernel("conv2d_f32")
     image, weights, start = (k.input(name, F32) for name in ("image", "weights", "start"))
     out = k.output("out", F32)

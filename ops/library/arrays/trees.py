@@ -21,14 +21,14 @@ _SLOTS = MAX_TILE // 4  # a thread combines four neighbours at once, which halve
 
 @contextmanager
 def _leaves(k: Kernel, tile: Tile) -> Iterator[tuple[Value, list[Value]]]:
-    """Each slot of shared memory, with the places in the tile of its four elements."""
+    """Loops over the slots of shared memory, each with the places in the tile of its four elements."""
     with shared_out(k, tile.size >> 2, _SLOTS) as slot:
         yield slot, [k.let(slot * 4 + n) for n in range(4)]
 
 
 @contextmanager
 def _branches(k: Kernel, tile: Tile) -> Iterator[list[Value]]:
-    """The slots of each four neighbouring branches, from the leaves up. The first takes their result."""
+    """Loops over each four neighbouring branches, from the leaves up. The first takes their result."""
     k.barrier()
     with k.loop((30 - tile.size.clz()) >> 1, bound=_SLOTS.bit_length() // 2) as level:
         count = k.let((tile.size >> (2 * level + 4)).max(1))
@@ -43,13 +43,13 @@ def _added_as(t: Type) -> Type:
 
 
 def _nothing(t: Type) -> Value:
-    """What changes no value that it is added to. For floats that is -0, since +0 would change -0."""
+    """Gives what changes no value that it is added to. For floats that is -0: +0 would change -0."""
     return const_bits(t, t.sign_bit if t.is_float else 0)
 
 
 @cache
 def _sum_kernel(t: Type, *, of_products: bool = False) -> Program:
-    """`before[j]`, if there is room for it, is the total of the branch that ends just before element j."""
+    """Builds the sum's kernel. `before[j]`, if it has room, gets the branch that ends just before j."""
     k = Kernel(f"{'dot' if of_products else 'sum'}_{t}")
     x, y = k.input("x", t), k.input("y", t) if of_products else None
     totals, before = k.output("totals", t), k.accumulator("before", t)
@@ -135,7 +135,7 @@ def prefix_sum(t: Type, p: Passes, x: Array) -> Array:
 
 @cache
 def _extreme_kernel(u: Type) -> Program:
-    """The first element with the greatest key. The scalars make keys, from bits, for each type and order."""
+    """Builds the kernel that finds the first greatest key. The scalars make keys from bits."""
     k = Kernel(f"extreme_{u.width}")
     x, origins = k.input("x", u), k.input("origins", U32)
     winners, places = k.output("winners", u), k.output("places", U32)

@@ -23,7 +23,7 @@ _BIASED_ROUNDER = _ROUNDER + F64.bias
 
 
 def _polynomial(x: Value, polynomial: Polynomial) -> Value:
-    """Estrin's scheme, for its short chains. The largest term comes last, to round once at its size."""
+    """Evaluates by Estrin's scheme. The largest term comes last, to round once at its size."""
     first, *terms = (const(F64, coefficient) for coefficient in polynomial)
     power = x
     while len(terms) > 1:
@@ -33,7 +33,7 @@ def _polynomial(x: Value, polynomial: Polynomial) -> Value:
 
 
 def _odd_sum(high: Value, low: Value) -> Value:
-    """The odd f64 beside the sum, for |high| >= |low| or high = 0. The nearest could be a tie of f32."""
+    """Adds and rounds to odd, for |high| >= |low| or high = 0. The nearest f64 could be a tie of f32."""
     total = high + low
     bits, error = to_bits(total), (high - total) + low
     return from_bits((bits - ((bits ^ to_bits(error)) >> 63)) | 1, F64)
@@ -44,12 +44,12 @@ def _clamped(a: Value, limit: float) -> Value:
 
 
 def _power_of_two(shifted: Value) -> Value:
-    """2^k, from k + _BIASED_ROUNDER."""
+    """Makes 2^k, from k + _BIASED_ROUNDER."""
     return from_bits(to_bits(shifted) << F64.fraction_bits, F64)
 
 
 def _reduce_by_ln_2(x: Value) -> tuple[Value, Value]:
-    """2^k and r, where x = k ln 2 + r."""
+    """Gives 2^k and r, where x = k ln 2 + r."""
     shifted = x * LOG2_E + _BIASED_ROUNDER
     k = shifted - _BIASED_ROUNDER
     return _power_of_two(shifted), (x - k * LN_2[0]) - k * LN_2[1]
@@ -75,12 +75,12 @@ def tanh(a: Value, polynomial: Polynomial = POLYNOMIALS["tanh"]) -> Value:
 
 
 def _keeping_zero(a: Value, result: Value) -> Value:
-    """A range reduction loses the sign of a zero."""
+    """Restores the sign of a zero, which a range reduction loses."""
     return (a == 0).select(a, result)
 
 
 def _reduce_to_ratio(a: Value) -> tuple[Value, Value]:
-    """k and s = (m - 1) / (m + 1), where a = 2^k m and m is within a factor of sqrt 2 of 1."""
+    """Gives k and s = (m - 1) / (m + 1), where a = 2^k m and m is within a factor of sqrt 2 of 1."""
     least = number_to_bits(SQRT_HALF, F64)
     moved = to_bits(a.to(F64)) + (number_to_bits(1, F64) - least)
     k = from_bits((moved >> F64.fraction_bits) | number_to_bits(_ROUNDER, F64), F64) - _BIASED_ROUNDER
@@ -104,7 +104,7 @@ def log2(a: Value, polynomial: Polynomial = POLYNOMIALS["log2"]) -> Value:
 
 
 def _half_turns(a: Value) -> list[Value]:
-    """Four terms whose sum is a/pi less an even whole number. The first three are exact products."""
+    """Gives four terms whose sum is a/pi less an even whole number. The first three are exact."""
     x, magnitude = a.to(F64), abs(a)
     (_, first), *rows = INVERSE_PI
     parts = [const(F64, part) for part in first]
@@ -115,7 +115,7 @@ def _half_turns(a: Value) -> list[Value]:
 
 
 def _sine(terms: list[Value], shifted: Value, root: Value, polynomial: Polynomial) -> Value:
-    """sin(pi (sum of terms - root)), negated if the whole number in `shifted` is odd."""
+    """Computes sin(pi (sum of terms - root)), negated if the whole number in `shifted` is odd."""
     r = terms[0] - root
     for term in terms[1:]:
         r = r + term  # exact whenever the next term could cancel it
