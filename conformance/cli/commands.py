@@ -15,29 +15,10 @@ _REPLACEABLE = {"--timeout", "--jobs", "--batch", "--cases"}
 
 # The settings that say what a report's work was, each with its option. None of them loads code.
 _INHERITED = {"backends": "--backend", "ops": "--op", "checks": "--check", "only_laws": "--only-law"}
-_INHERITED |= {"widths": "--width", "group_sizes": "--group-size", "no_optimise": "--no-optimise"}
-_INHERITED |= {
-    key: f"--{key}"
-    for key in [
-        "exclude",
-        "shard",
-        "seed",
-        "cases",
-        "require",
-        "level",
-        "range",
-        "prove",
-        "search",
-        "synthesize",
-        "redundant",
-        "programs",
-        "first",
-        "optimiser",
-        "batch",
-        "cycle",
-        "cycles",
-    ]
-}
+_INHERITED |= {"widths": "--width", "group_sizes": "--group-size"}
+_NAMED_ALIKE = """exclude shard seed cases require no_optimise level range prove search synthesize redundant
+programs first optimiser batch cycle cycles duration interval max_failures max_cycle_time max_memory_growth"""
+_INHERITED |= {key: "--" + key.replace("_", "-") for key in _NAMED_ALIKE.split()}
 
 
 class Command(TyperCommand):
@@ -69,9 +50,11 @@ class Command(TyperCommand):
         settings = settings | {"no_optimise": settings.get("optimise") is False}
         options, words = {flag: option for option in self.params for flag in option.opts}, []
         for key, flag in _INHERITED.items():
-            if flag in options and not given.get(options[flag].name or "") and (value := settings.get(key)):
-                values = value if isinstance(value, list) else [value]
-                words += [flag if each is True else f"{flag}={each}" for each in values]
+            if flag in options and not given.get(options[flag].name or ""):
+                values = value if isinstance(value := settings.get(key), list) else [value]
+                words += [
+                    flag if x is True else f"{flag}={x}" for x in values if x is not None and x is not False
+                ]
         paths = settings.get("paths") if "paths" in options and not given.get("paths") else None
         if "\0" in f"{''.join(words)}{''.join(map(str, paths)) if isinstance(paths, list) else ''}":
             raise UsageError(f"--rerun {given['rerun'][-1]}: its settings hold a NUL character")

@@ -28,7 +28,7 @@ from conformance.ops.ir.evaluate import by_oracle
 from conformance.ops.library.arrays.op import ArrayOp
 from conformance.ops.library.protocol import DEFAULT_CASES
 from conformance.report.outcomes import Errored, result_of
-from conformance.report.results import Caution, Result, is_finding
+from conformance.report.results import Caution, Report, Result, is_finding
 from conformance.report.verdict import Findings
 from conformance.support.errors import DeviceError
 from conformance.support.files import read_text
@@ -51,9 +51,7 @@ _OF_THE_GAUNTLET = ("gauntlet", "law", "redundancy", "synthesis")
 
 class Answer(NamedTuple):
     results: list[Result]
-    refused: tuple[
-        str, ...
-    ] = ()  # PTX opcodes that a loosened backend has run, though the audit refuses them
+    refused: tuple[str, ...] = ()  # PTX opcodes that a loosened backend ran, though the audit refuses them
 
 
 class RunPlan(Plan):
@@ -241,37 +239,37 @@ class RunPlan(Plan):
             )
         for backend in selection.backends:
             results += self._refused_elsewhere(backend, sorted(refused[backend.id]), results)
-        unchecked = list(self._unchecked(every if results else []))
-        return Findings(self._without_old_passes(results), unchecked, list(self._warnings()))
+        findings = Findings(results, list(self._unchecked(every if results else [])), list(self._warnings()))
+        if (earlier := self.request.narrowing.earlier) is not None:
+            ran = {key for bundle in bundles for task in bundle.tasks for key in self.keys_of_task(task)}
+            self._hold_to(earlier, ran, findings)
+        return findings
 
     def _refused_elsewhere(
         self, backend: Described, opcodes: list[str], results: list[Result]
     ) -> list[Result]:
         """Reports refused PTX that no op shows alone, as from a program or a compound expression."""
-        narrowing = self.request.narrowing
         is_told = any(result.check == "audit" and result.backend == backend.id for result in results)
-        if not opcodes or is_told or narrowing.shard or not narrowing.takes("audit"):
+        if not opcodes or is_told or not self.request.narrowing.takes("audit"):
             return []
         outcome = audit_of(opcodes, len(opcodes), architecture_of(backend.device))
         command = self.request.for_backend(backend.selector).command_line()
         return [result_of(outcome, "audit", backend.id, "program", "allow-list", reproduce=command)]
 
-    def _without_old_passes(self, results: list[Result]) -> list[Result]:
-        """Leaves out, for `--rerun`, what passed then and now: a task may give several results."""
-        if (earlier := self.request.narrowing.earlier) is None:
-            return results
+    def _hold_to(self, earlier: Report, ran: set[Hashable], findings: Findings) -> None:
+        """Looks for each file and defendant that had failed, and leaves out what passed then and now."""
 
         def identity(r: Result) -> Hashable:
-            return r.status == "pass" and (
-                r.backend,
-                r.check,
-                r.op,
-                r.subject,
-                r.law if not r.defendant else r.defendant,
-            )
+            return r.backend, r.check, r.op, r.subject, r.defendant or r.law
 
-        passed = set(map(identity, earlier.results)) - {False}
-        return [result for result in results if identity(result) not in passed] or results
+        now = set(map(identity, findings.results))
+        for old in earlier.results:
+            is_a_part = old.op and old.check in ("replay", "gauntlet") and ran & self.keys_of_result(old)
+            if is_a_part and old.status != "pass" and identity(old) not in now:
+                findings.unchecked.append(self.request.narrowing.left_out(old))
+        passed = {identity(result) for result in earlier.results if result.status == "pass"}
+        news = [r for r in findings.results if r.status != "pass" or identity(r) not in passed]
+        findings.results = news or findings.results
 
     def _unchecked(self, tasks: list[Task]) -> Iterator[str]:
         yield from (f"{origin} holds no case" for origin in self.corpus.empty)
@@ -291,6 +289,9 @@ class RunPlan(Plan):
             listed = ", ".join(names[:_FILES_NAMED]) + ", ..." * (len(names) > _FILES_NAMED)
             cause = "hidden, or not named .vec or .json"
             yield Caution("passed-over", f"{len(names):,} file(s) passed over, being {cause}: {listed}")
+
+    def is_finished(self, result: Result) -> bool:
+        return True  # a task that is cut short gives no result
 
     def keys_of_task(self, task: Task) -> set[Hashable]:
         keys: set[Hashable] = {(task.check, task.target, task.backend), ("audit", "program", task.backend)}

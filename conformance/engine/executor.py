@@ -147,11 +147,15 @@ class Executor(ABC):
                 backlog.drop()
                 if not isinstance(error, Interrupted):
                     raise
-        if not (self._is_stopped or interruption()):
-            # Whatever went wrong on the way, a task is never passed over.
-            lost = DeviceError(LOST, "no worker was left to carry it out")
-            answers = {task: answers.get(task, lost) for bundle in bundles for task in bundle.tasks}
-        return answers
+        if self._is_stopped or interruption():
+            return answers
+        # Whatever went wrong on the way, a task is never passed over.
+        lost = DeviceError(LOST, "no worker was left to carry it out")
+        whole = {task: answers.get(task, lost) for bundle in bundles for task in bundle.tasks}
+        for task in whole:
+            if on_answer and task not in answers:
+                on_answer(task, lost)
+        return whole
 
     def _drive(self, lane: Lane, backlog: _Backlog, tell: Callable[[Any], None]) -> None:
         last = None

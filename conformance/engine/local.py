@@ -17,7 +17,7 @@ from conformance.engine.executor import LOST, Declined, Executor, Lane, Reply, i
 from conformance.engine.plan import Plan
 from conformance.engine.task import HOST, Bundle, Task
 from conformance.support.errors import BackendUnavailable, ConformanceError, DeviceError
-from conformance.support.interruption import catch_signals
+from conformance.support.interruption import catch_signals, interruption
 
 Opener = Callable[[Sequence[str], Options], AbstractContextManager[Selection[Backend]]]
 
@@ -88,13 +88,16 @@ class _Job:
             self.close()
             raise Declined from None
         try:
-            replies, error = call("perform", tasks)
+            replies, error, is_signalled = call("perform", tasks)
         except DeviceError as death:
             self._sent.clear()
             cause = death.message.replace("the driver crashed while running a kernel", "a job's process died")
             return [Reply(DeviceError(LOST, cause))]
         if error:
             raise error
+        if is_signalled:  # its devices are gone, so it takes no more; the executor reports what it dropped
+            self.close()
+            self._sent.clear()
         return cast(list[Reply], replies)
 
     def close(self) -> None:
@@ -122,11 +125,11 @@ class JobService:
             raise BackendUnavailable("device-mismatch", f"{backend.device.name} answered in its place")
         backend._probe()
 
-    def perform(self, tasks: Sequence[Task]) -> tuple[list[Reply], Exception | None]:
-        """Gives the replies, or the exception, which is not to be taken for a driver's."""
+    def perform(self, tasks: Sequence[Task]) -> tuple[list[Reply], Exception | None, bool]:
+        """Gives the replies, or an exception that is not a driver's, and says whether a signal came."""
         try:
-            return list(perform_here(self._plan, self._backends, tasks)), None
+            return list(perform_here(self._plan, self._backends, tasks)), None, bool(interruption())
         except Exception as error:
             if not isinstance(error, ConformanceError):
                 error.add_note(traceback.format_exc())
-            return [], error
+            return [], error, False

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.engine.task import Bundle
-from conformance.report.results import Report, report_from
+from conformance.report.results import Report, Result, report_from
 from conformance.support.errors import UsageError, quoted
 from conformance.support.files import parse_json, read_text
 
@@ -28,6 +28,11 @@ class Narrowing:
 
     def takes(self, check: str) -> bool:
         return not self.checks or check in self.checks
+
+    def left_out(self, result: Result) -> str:
+        """Says that a result of the earlier report did not pass, and was not tried again."""
+        title = f"{result.check} {result.op or result.subject or ''}".strip()
+        return f"{title} on {result.backend} did not pass in {self.rerun}, and is left out"
 
     def shard_of(self, bundles: Sequence[Bundle]) -> list[Bundle]:
         """Deals out the bundles in turn. Those that begin with one check of one target stay together."""

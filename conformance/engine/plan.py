@@ -38,6 +38,8 @@ class Plan(ABC):
     needs_a_device = False  # a real one, unless the backends were named
     uses_backends = True
     is_device_bound = False  # its time goes in the devices, so each gets a thread, and no processes start
+    # The settings that only pick among tasks, which `--rerun` tells apart by their keys.
+    selecting_settings: Sequence[str] = ("backends", "ops", "checks", "exclude", "shard", "paths", "widths")
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -68,6 +70,10 @@ class Plan(ABC):
 
     def keys_of_result(self, result: Result) -> set[Hashable]:
         return {(result.check, result.op, result.backend)}
+
+    def is_finished(self, result: Result) -> bool:
+        """Says whether a pass, in a report that was cut short, is known to cover all of its task."""
+        return False
 
 
 def open_real_devices(executor: Runs, request: Request) -> Selection[Described]:

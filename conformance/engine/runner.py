@@ -1,6 +1,6 @@
 """Runs a plan: opens its backends, narrows its tasks, has them carried out, and says what went unchecked."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
@@ -10,10 +10,10 @@ from conformance.backends.selection import Selection, absences, open_backends
 from conformance.engine.executor import Executor
 from conformance.engine.local import LocalExecutor, Opener
 from conformance.engine.plan import Plan, Progress
-from conformance.engine.task import Bundle
+from conformance.engine.rerun import compare_with_earlier, not_passed
 from conformance.ops.oracles.host import require_ieee_host
 from conformance.report.outcomes import Errored, result_of
-from conformance.report.results import Caution, Report, Result
+from conformance.report.results import Report, Result
 from conformance.report.verdict import Findings, build_report
 from conformance.support.errors import BackendUnavailable
 from conformance.support.interruption import Interrupted, interruptible, interruption
@@ -43,9 +43,9 @@ def run_plan(plan: Plan, progress: Progress | None = None, opener: Opener = open
             return report_of(plan, selection, Findings())
         # Work on the host must not stand in for a missing backend.
         every = plan.bundles(selection.backends) if selection.backends or not selection.missing else []
-        bundles = _not_passed(plan, plan.request.narrowing.shard_of(every))
+        bundles = not_passed(plan, plan.request.narrowing.shard_of(every))
         findings = plan.collect(executor, selection, bundles, progress or (lambda *_: None))
-        _compare_with_earlier(plan, selection, every, findings)
+        compare_with_earlier(plan, selection, every, findings)
         return report_of(plan, selection, findings, executor.ledger.take())
 
 
@@ -67,48 +67,6 @@ def _worth_running(selection: Selection[Described]) -> Selection[Described]:
         for b in selection.backends
     ]
     return Selection([], selection.missing + spared, selection.named)
-
-
-def _not_passed(plan: Plan, bundles: list[Bundle]) -> list[Bundle]:
-    """Keeps the tasks that did not pass in the report of `--rerun`, and those that it did not reach."""
-    if (earlier := plan.request.narrowing.earlier) is None:
-        return bundles
-    passed, others = set[Hashable](), set[Hashable]()
-    for result in earlier.results:
-        (passed if result.status == "pass" else others).update(plan.keys_of_result(result))
-    is_whole = not earlier.unchecked and all(r.op or r.status == "pass" for r in earlier.results)
-
-    def is_wanted(keys: set[Hashable]) -> bool:
-        return bool(keys & others) or not (is_whole or keys & passed)
-
-    kept = (b._replace(tasks=tuple(t for t in b.tasks if is_wanted(plan.keys_of_task(t)))) for b in bundles)
-    return [bundle for bundle in kept if bundle.tasks]
-
-
-def _compare_with_earlier(
-    plan: Plan, selection: Selection[Described], every: list[Bundle], findings: Findings
-) -> None:
-    """Notes each way in which a pass now would not answer for the report of `--rerun`."""
-    path, earlier = plan.request.narrowing.rerun, plan.request.narrowing.earlier
-    if earlier is None:
-        return
-    keys = {key for bundle in every for task in bundle.tasks for key in plan.keys_of_task(task)}
-    devices = {backend.id: backend.device for backend in selection.backends}
-    tried = {*devices, *(missing.backend for missing in selection.missing if missing.is_finding)}
-    for result in earlier.results:
-        is_of_a_backend = result.check in ("startup", "cluster") and result.backend in (*tried, "host")
-        if result.status != "pass" and not is_of_a_backend and not keys & plan.keys_of_result(result):
-            title = f"{result.check} {result.op or result.subject or ''}".strip()
-            findings.unchecked.append(f"{title} on {result.backend} did not pass in {path}, and is left out")
-            break
-    for name, device in earlier.backends.items():
-        if name in devices and devices[name].name != device.name:
-            findings.unchecked.append(f"{name} is {devices[name].name}, and in {path} it was {device.name}")
-    if earlier.verdict == "pass":
-        findings.unchecked.append(f"everything passed in {path}")
-    for key, value in plan.settings().items():
-        if key in ("loosen", "icds", "seed", "cases") and earlier.settings.get(key, value) != value:
-            findings.warnings.append(Caution("rerun", f"{path} was made with other {key!r} settings"))
 
 
 def report_of(

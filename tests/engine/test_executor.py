@@ -84,3 +84,11 @@ def test_a_bundle_ends_at_an_error_that_its_plan_lets_through():
 
     first, second = perform_here(Plan(), {"x": Bent()}, bundle("abc", backend="x").tasks)
     assert (first, second.answer.reason) == (Reply("opencl:0"), "hang")
+
+
+def test_a_plan_that_only_listens_hears_of_lost_tasks():
+    heard = []
+    executor_with(lambda tasks: echo(tasks[:1])).run(
+        [bundle("ab")], lambda task, answer: heard.append(answer)
+    )
+    assert (heard[0], heard[1].reason, len(heard)) == ("a", LOST, 2)

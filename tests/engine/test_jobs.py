@@ -8,6 +8,11 @@ from conftest import ROOT
 from conformance.engine.local import jobs_that_help
 from conformance.engine.task import Bundle
 
+SIGNALS_A_JOB = """
+import signal, sys
+if "JobService" in " ".join(sys.orig_argv[:4]):
+    sys.setprofile(lambda frame, *_: frame.f_code.co_name == "digest_blocks" and signal.raise_signal(15))
+"""
 DIES_IN_A_JOB = """
 import os, sys, time
 def wrong(a):
@@ -41,6 +46,13 @@ def test_a_job_that_dies_is_an_error(cli, tmp_path):
     done = cli("gauntlet", "--defendants", "d.py", "--jobs", 4, "--json")
     (lost,) = (result for result in done.json["results"] if result["status"] != "pass")
     assert (done.returncode, lost["reason"], "exit status 9" in json.dumps(lost)) == (1, "worker-lost", True)
+
+
+def test_a_sweep_whose_job_alone_gets_a_signal_is_no_pass(cli, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(SIGNALS_A_JOB)
+    command = "sweep --backend opencl:0 --op neg.f32 --range 0:0x80000000 --jobs 2 --fresh --json"
+    done = cli(*command.split(), env={"PYTHONPATH": f"{tmp_path}:{ROOT}"})
+    assert (done.returncode, [result["reason"] for result in done.json["results"]]) == (1, ["worker-lost"])
 
 
 def test_jobs_follow_the_work_and_the_cores(monkeypatch):

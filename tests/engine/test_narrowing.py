@@ -1,5 +1,6 @@
 """`--check`, `--exclude`, `--shard` and `--rerun` choose tasks, and change no result."""
 
+import json
 from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,6 +17,8 @@ from conformance.engine.request import Request
 from conformance.engine.runner import run_plan
 
 OPS = ("not.u32", "shl.u32", "neg.f64")
+RACES_UNSEEN = """kernel void k(global uint *out) {
+    volatile local uint last; last = get_local_id(0); out[get_global_id(0)] = 1; }"""
 
 
 def ran(bend=None, ops=OPS, name="a device", **narrowing):
@@ -85,6 +88,71 @@ def test_a_rerun_that_does_not_answer_for_its_report_is_no_pass():
     assert again(ran()).unchecked == ("no case ran", "everything passed in r.json")
     loose = replace(earlier, settings=earlier.settings | {"loosen": ["fma"]})
     assert [w.message for w in again(loose).warnings] == ["r.json was made with other 'loosen' settings"]
+
+
+def test_a_rerun_of_other_work_is_no_pass():
+    earlier, cause = ran(WRONG_F64), "r.json was made with other {!r} settings, so this is not the same work"
+    for key, value in (("seed", 1), ("cases", 999), ("only_laws", ["involution"])):
+        other = replace(earlier, settings=earlier.settings | {key: value})
+        assert again(other).unchecked == (cause.format(key),)
+    assert again(earlier, ops=OPS[2:]).verdict == "pass"
+    cut_short = replace(earlier, unchecked=("interrupted",))
+    assert again(cut_short, ops=OPS[2:]).unchecked == (cause.format("ops"),)
+    with_another = replace(cut_short, backends=earlier.backends | {"cuda:0": earlier.backends["opencl:0"]})
+    assert again(with_another).unchecked == ("cuda:0 is absent, and in r.json it was a device",)
+    second = replace(cut_short, settings=earlier.settings | {"rerun": "first.json"})
+    assert again(second).unchecked == ("r.json is an incomplete rerun itself, so rerun first.json",)
+
+
+def test_a_rerun_may_be_sharded_but_a_shard_must_be_answered_whole():
+    shards = [ran(WRONG_F64, shard=(number, 2)) for number in (1, 2)]
+    failing = next(number for number in (1, 2) if shards[number - 1].verdict == "fail")
+    assert again(ran(WRONG_F64), shard=(failing, 2)).verdict == "pass"
+    assert again(shards[failing - 1], shard=(failing, 2)).verdict == "pass"
+    assert "is left out" in again(shards[failing - 1], shard=(3 - failing, 2)).unchecked[-1]
+
+
+def test_a_shard_keeps_a_finding_that_belongs_to_no_op(cli):
+    done = cli(
+        "run", "--backend", "ptx", "--loosen", "fma", "--op", "neg.f32", "--cases", 9, "--shard", "1/1"
+    )
+    assert (done.returncode, "audit" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "cut"),
+    [("sweep --range 0:0x1000000 --op not.u32", 1 << 22), ("soak --cycles 2 --op not.u32", 1)],
+)
+def test_a_rerun_repeats_a_pass_that_was_cut_short(cli, tmp_path, command, cut):
+    whole = cli(*command.split(), "--backend", "opencl:0", "--json").json
+    part = {
+        "verdict": "incomplete",
+        "unchecked": ["SIGTERM"],
+        "results": [whole["results"][0] | {"cases": cut}],
+    }
+    (tmp_path / "r.json").write_text(json.dumps(whole | part))
+    done = cli(command.split()[0], "--rerun", "r.json", "--json")
+    assert (done.returncode, done.json["results"]) == (0, whole["results"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status"),
+    [
+        ("soak --backend opencl:0 --op not.u32 --cycles 3 --max-cycle-time 0", "soak", 1),
+        ("replay cases --backend reference", "replay cases/good.vec", 3),
+        ("gauntlet --defendants d.py --only-law commutative", "gauntlet --defendants d.py", 3),
+        ("check k.cl --kernel k --arg out:u32[64] --global 64", "FIRST --no-races", 3),
+    ],
+)
+def test_a_rerun_cannot_pass_without_what_failed(cli, tmp_path, first, second, status):
+    (tmp_path / "cases").mkdir()
+    (tmp_path / "cases/bad.vec").write_text("not.u32 0 -> 1")
+    (tmp_path / "cases/good.vec").write_text("not.u32 0 -> 0xffffffff")
+    (tmp_path / "d.py").write_text("DEFENDANTS = {'add.u32': {'xor': lambda a, b: a ^ b}}")
+    (tmp_path / "k.cl").write_text(RACES_UNSEEN)
+    assert cli(*first.split(), "--report", "r.json").returncode == 1
+    (tmp_path / "d.py").write_text("DEFENDANTS = {'add.u32': {'sub': lambda a, b: a - b}}")
+    assert cli(*second.replace("FIRST", first).split(), "--rerun", "r.json").returncode == status
 
 
 def test_a_rerun_takes_its_files_and_backends_from_the_report(cli, tmp_path):

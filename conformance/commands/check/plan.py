@@ -51,6 +51,7 @@ class CheckPlan(Plan):
     request: CheckRequest
     check_names = (*_ORACLES, "races")
     is_device_bound = True
+    selecting_settings = ()
 
     def __init__(self, request: CheckRequest, subject: Subject) -> None:
         super().__init__(request)
@@ -117,6 +118,10 @@ class CheckPlan(Plan):
             case Caution() as caution:
                 cautions.append(caution)
         findings = self._narrowed([self._explained(r, cautions) if is_finding(r) else r for r in found])
+        if (earlier := self.request.narrowing.earlier) is not None:  # no setting tells if the detector ran
+            races = [r for r in earlier.results if r.check == "races" and r.status != "pass"]
+            if races and all(result.check != "races" for result in found):
+                findings.unchecked.append(self.request.narrowing.left_out(races[0]))
         findings.warnings = [*cautions, *(caution for _, seen in runs for caution in seen.cautions)]
         findings.measures = {"group_sizes": {b.id: list(map(spell_extent, seen.groups)) for b, seen in runs}}
         return findings

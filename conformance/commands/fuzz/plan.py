@@ -86,6 +86,7 @@ class FuzzPlan(Plan):
     request: FuzzRequest
     check_names = ("fuzz",)
     needs_a_device = True
+    selecting_settings = ("backends",)
 
     def __init__(self, request: FuzzRequest) -> None:
         super().__init__(request)

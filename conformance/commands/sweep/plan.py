@@ -99,6 +99,9 @@ class SweepPlan(Plan):
     def keys_of_result(self, result: Result) -> set[Hashable]:
         return {(result.op, result.backend, result.vector_width)}
 
+    def is_finished(self, result: Result) -> bool:
+        return result.cases == len(self.request.inputs)
+
 
 def _inputs_of(block: int) -> range:
     return range(block * BLOCK, (block + 1) * BLOCK)
