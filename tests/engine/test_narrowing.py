@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from conformance import UsageError
 from conformance.backends.selection import Selection
 from conformance.commands.run import RunPlan
-from conformance.engine.narrowing import Narrowing
+from conformance.engine.narrowing import Narrowing, load_earlier, parse_shard
 from conformance.engine.request import Request
 from conformance.engine.runner import run_plan
 
@@ -174,6 +174,22 @@ def test_a_rerun_takes_its_files_and_backends_from_the_report(cli, tmp_path):
 def test_a_bad_choice_is_refused(cli, words):
     done = cli("gauntlet", *words.split())
     assert (done.returncode, words.split()[0] in done.stderr) == (2, True)
+
+
+def test_a_shard_is_read_with_spaces_and_only_within_its_count():
+    assert [parse_shard(text) for text in ("1/1", " 2 / 4 ")] == [(1, 1), (2, 4)]
+    for text in ("0/2", "3/2", "1", "1/2/3"):
+        with pytest.raises(UsageError, match=f"^--shard takes K/N .* not '{text}'$"):
+            parse_shard(text)
+
+
+def test_an_earlier_report_is_of_the_same_command_or_inside_a_certificate(tmp_path):
+    report, path = ran(ops=OPS[:1], checks=("parity",)), tmp_path / "r.json"
+    for text in (report.to_json(), f'{{"kind": "any", "report": {report.to_json()}}}'):
+        path.write_text(text)
+        assert load_earlier(path, "run") == report
+    with pytest.raises(UsageError, match=f"^--rerun {path}: is a report of 'run', not of `fuzz`"):
+        load_earlier(path, "fuzz")
 
 
 def test_a_narrowed_certificate_is_incomplete(cli):

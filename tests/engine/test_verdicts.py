@@ -17,6 +17,7 @@ from conformance.checks.table import CHECKS, Check
 from conformance.commands.run import RunPlan
 from conformance.engine import runner
 from conformance.engine.request import Request
+from conformance.report.outcomes import Failed, with_cause
 from conformance.report.verdict import verdict_of
 
 NO_CUDA = Missing("cuda", "no-driver", "none")
@@ -130,6 +131,32 @@ def test_a_driver_that_crashes_as_it_starts_is_a_finding():
     assert replace(report.results[0], next_step=None) == result(
         "error", 0, reason="crash", message="it died", reproduce=command, **labels
     )
+
+
+@pytest.mark.parametrize(
+    ("kinds", "named", "tried"),
+    [
+        (["reference", "emulated"], False, []),
+        (["reference"], True, []),
+        (["reference", "emulated"], True, ["reference", "emulated"]),
+        (["reference", "cpu"], False, ["reference", "cpu"]),
+    ],
+)
+def test_nothing_unnamed_delays_the_verdict_if_no_real_device_works(kinds, named, tried):
+    broken = Missing("opencl:0", "crash", "it died", broken=True)
+    report = conducted(*[Bent(name=kind, kind=kind) for kind in kinds], missing=[broken], named=named)
+    spared = [
+        Missing(kind, "not-tried", "not tried, since no real device works", optional=True) for kind in kinds
+    ]
+    assert (report.verdict, list(report.backends)) == ("fail", tried)
+    assert report.unavailable == (broken, *([] if tried else spared))
+    assert ("no real device works" in report.unchecked) == (not named and not tried)
+
+
+def test_a_cause_replaces_the_diagnosis_and_keeps_what_the_bytes_resemble():
+    named, vague = (Failed(diagnosis=name, message="m", cases=2) for name in ("ftz", "unknown"))
+    assert with_cause(vague, "repeat", "s") == Failed(diagnosis="repeat", message="s", cases=2)
+    assert with_cause(named, "repeat", "s").message == "s; it looks like ftz: m"
 
 
 def test_host_checks_open_no_backend_and_do_not_stand_in_for_a_missing_one():
