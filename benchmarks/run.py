@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from measure import conformance, measure
 
@@ -19,21 +20,27 @@ WITH_JOBS = {
 }
 
 
-def bare_runs(folder: Path, scratch: str) -> tuple[float, float, int]:
+def bare_runs(folder: Path) -> tuple[float, float, int]:
     """Runs the package in this folder twice. Gives both times, and the cases of all its results."""
     os.chdir(folder)  # `python -m` looks here first, and so do its workers
-    subprocess.run(
-        [sys.executable, "-m", "compileall", "-q", "conformance/", "ops", "laws", "backends", "corpus"],
-        check=True,
-    )
-    run = conformance("run", "--report", f"{scratch}/report.json")
-    cold, warm = measure(run, scratch), measure(run, scratch)
-    results = load_report(f"{scratch}/report.json").results
-    cases = sum(result.cases for result in results)
-    print(
-        f"{folder.name:<12} cold {cold}, warm {warm}; {len(results):,} results, {cases:,} cases", flush=True
-    )
+    packages = ("conformance/", "ops", "laws", "backends", "corpus")
+    subprocess.run([sys.executable, "-m", "compileall", "-q", *packages], check=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        run = conformance("run", "--report", f"{scratch}/report.json")
+        cold, warm = measure(run, scratch), measure(run, scratch)
+        cases = sum(result.cases for result in load_report(f"{scratch}/report.json").results)
+    print(f"{folder.name:<12} cold {cold}, warm {warm}; {cases:,} cases", flush=True)
     return cold.seconds, warm.seconds, cases
+
+
+def beside(earlier: Path, rounds: int) -> None:
+    """Compares the medians. The two releases take turns, so a passing load slows them alike."""
+    runs = [(bare_runs(earlier), bare_runs(ROOT)) for _ in range(rounds)]
+    for column, name in enumerate(("cold", "warm")):
+        before, now = (median(pair[side][column] for pair in runs) for side in (0, 1))
+        print(f"{name}: {before:.1f} s against {now:.1f} s, {before / now:.2f} times as fast", flush=True)
+    if any(new[2] < old[2] for old, new in runs):
+        raise SystemExit("it has fewer cases, so its time means nothing")
 
 
 def main() -> None:
@@ -41,29 +48,19 @@ def main() -> None:
     parser.add_argument("--commit", default="de5785f")
     parser.add_argument("--library", help="The OpenCL driver's library. Default: the drivers that are found.")
     parser.add_argument("--only", choices=("run", "jobs"))
+    parser.add_argument("--rounds", type=int, default=3)
     asked = parser.parse_args()
     os.environ.update({"OCL_ICD_VENDORS": asked.library} if asked.library else {})
-    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
+    with tempfile.TemporaryDirectory() as scratch:
         if asked.only != "jobs":
-            (earlier := Path(old, asked.commit)).mkdir()
-            archive = subprocess.run(
-                ["git", "archive", asked.commit], cwd=ROOT, capture_output=True, check=True
-            )
-            subprocess.run(["tar", "-x"], cwd=earlier, input=archive.stdout, check=True)
-            before, now = bare_runs(earlier, old), bare_runs(ROOT, new)
-            print(
-                "cold {:.2f} times as fast, warm {:.2f}".format(
-                    *(a / b for a, b in zip(before[:2], now, strict=False))
-                )
-            )
-            if now[2] < before[2]:
-                raise SystemExit("it has fewer cases, so its time means nothing")
+            (earlier := Path(scratch, asked.commit)).mkdir()
+            archive = subprocess.check_output(["git", "archive", asked.commit], cwd=ROOT)
+            subprocess.run(["tar", "-x"], cwd=earlier, input=archive, check=True)
+            beside(earlier, asked.rounds)
         for name, words in WITH_JOBS.items() if asked.only != "run" else ():
-            one, two = (measure(conformance(*words, "--jobs", jobs), new) for jobs in "12")
-            print(
-                f"{name:<12} 1 job {one}, 2 jobs {two}: {one.seconds / two.seconds:.2f} times as fast",
-                flush=True,
-            )
+            one, two = (measure(conformance(*words, "--jobs", jobs), scratch) for jobs in "12")
+            gain = one.seconds / two.seconds
+            print(f"{name:<12} 1 job {one}, 2 jobs {two}: {gain:.2f} times as fast", flush=True)
 
 
 if __name__ == "__main__":
