@@ -1,12 +1,13 @@
 import re
 import sys
 
-from conformance.backends.worker.process import DRIVER_SERVICE, JOB_SERVICE, start_spare_worker
 from conformance.support.interruption import catch_signals
 
 
 def _start_workers_early(command: str) -> None:
     """Guesses which worker the command will need. Starting up is much of a sweep or a gauntlet."""
+    from conformance.backends.worker.process import DRIVER_SERVICE, JOB_SERVICE, start_spare_worker
+
     if command.startswith("sweep"):
         start_spare_worker(DRIVER_SERVICE)
     elif re.match("run|gauntlet", command) and not re.search(r"--(op|help|scheduler|jobs.1\b)", command):

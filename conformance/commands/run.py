@@ -241,8 +241,7 @@ class RunPlan(Plan):
             results += self._refused_elsewhere(backend, sorted(refused[backend.id]), results)
         findings = Findings(results, list(self._unchecked(every if results else [])), list(self._warnings()))
         if (earlier := self.request.narrowing.earlier) is not None:
-            ran = {key for bundle in bundles for task in bundle.tasks for key in self.keys_of_task(task)}
-            self._hold_to(earlier, ran, findings)
+            self._hold_to(earlier, self.keys_of_bundles(bundles), findings)
         return findings
 
     def _refused_elsewhere(

@@ -68,6 +68,9 @@ class Plan(ABC):
         """Names a task for `--rerun`. It gives the results with which it shares a key."""
         return {(task.check, task.target, task.backend)}
 
+    def keys_of_bundles(self, bundles: Sequence[Bundle]) -> set[Hashable]:
+        return {key for bundle in bundles for task in bundle.tasks for key in self.keys_of_task(task)}
+
     def keys_of_result(self, result: Result) -> set[Hashable]:
         return {(result.check, result.op, result.backend)}
 

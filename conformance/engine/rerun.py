@@ -1,6 +1,7 @@
 """`--rerun`: which tasks run again, and whether a pass of those would answer for the earlier report."""
 
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 from conformance.backends.interface import Described
 from conformance.backends.selection import Selection
@@ -37,12 +38,14 @@ def compare_with_earlier(
     plan: Plan, selection: Selection[Described], every: list[Bundle], findings: Findings
 ) -> None:
     """Notes each way in which a pass now would not answer for the earlier report."""
-    narrowing, settings = plan.request.narrowing, plan.settings()
+    narrowing = plan.request.narrowing
     if (earlier := narrowing.earlier) is None:
         return
+    settings = plan.settings()
     # A rerun may be divided into shards. But a report of one shard must be answered within that shard.
     bundles = narrowing.shard_of(every) if "shard" in earlier.settings else every
-    findings.unchecked += [*_left_out(plan, earlier, selection, bundles), *_changes(plan, earlier, selection)]
+    findings.unchecked += _left_out(plan, earlier, selection, bundles)
+    findings.unchecked += _changes(plan, earlier, selection, settings)
     for key in _FIXES:
         if isinstance(before := earlier.settings.get(key), list) and {*map(str, before)} != {*settings[key]}:
             message = f"{narrowing.rerun} was made with other {key!r} settings"
@@ -52,7 +55,7 @@ def compare_with_earlier(
 def _left_out(
     plan: Plan, earlier: Report, selection: Selection[Described], bundles: list[Bundle]
 ) -> Iterator[str]:
-    keys = {key for bundle in bundles for task in bundle.tasks for key in plan.keys_of_task(task)}
+    keys = plan.keys_of_bundles(bundles)
     tried = {b.id for b in selection.backends} | {m.backend for m in selection.missing if m.is_finding}
     for result in earlier.results:
         is_of_a_backend = result.check in ("startup", "cluster") and result.backend in (*tried, "host")
@@ -61,9 +64,9 @@ def _left_out(
             return
 
 
-def _changes(plan: Plan, earlier: Report, selection: Selection[Described]) -> Iterator[str]:
+def _changes(plan: Plan, earlier: Report, selection: Selection[Described], now: dict[str, Any]) -> Iterator[str]:
     """Finds other devices and other work. What a report that is not whole left out cannot be told."""
-    path, now, is_whole = plan.request.narrowing.rerun, plan.settings(), _is_whole(earlier)
+    path, is_whole = plan.request.narrowing.rerun, _is_whole(earlier)
     names = {backend.id: backend.device.name for backend in selection.backends}
     for backend, device in earlier.backends.items():
         if (name := names.get(backend, device.name if is_whole else "absent")) != device.name:
