@@ -64,14 +64,16 @@ def _left_out(
             return
 
 
-def _changes(plan: Plan, earlier: Report, selection: Selection[Described], now: dict[str, Any]) -> Iterator[str]:
+def _changes(
+    plan: Plan, earlier: Report, selection: Selection[Described], now: dict[str, Any]
+) -> Iterator[str]:
     """Finds other devices and other work. What a report that is not whole left out cannot be told."""
     path, is_whole = plan.request.narrowing.rerun, _is_whole(earlier)
     names = {backend.id: backend.device.name for backend in selection.backends}
     for backend, device in earlier.backends.items():
         if (name := names.get(backend, device.name if is_whole else "absent")) != device.name:
             yield f"{backend} is {name}, and in {path} it was {device.name}"
-    free = (*_NOT_OF_THE_WORK, *(plan.selecting_settings if not earlier.unchecked else ()))
+    free = (*_NOT_OF_THE_WORK, *(plan.selecting_settings if is_whole else ()))
     for key in now | earlier.settings:
         if key not in free and now.get(key) != earlier.settings.get(key):
             yield f"{path} was made with other {key!r} settings, so this is not the same work"

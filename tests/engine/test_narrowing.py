@@ -196,3 +196,11 @@ def test_a_narrowed_certificate_is_incomplete(cli):
     command = ("certify", "--out", "c.json", "--level", "quick", "--op", "not.u32", "--backend", "opencl:0")
     assert cli(*command, "--check", "parity").returncode == 3
     assert cli("verify", "c.json").returncode == 3
+
+
+def test_a_rerun_of_lost_work_cannot_be_narrowed():
+    whole = ran()
+    lost = replace(whole.results[0], check="cluster", op="", status="error", reason="worker-lost", cases=0)
+    earlier = replace(whole, verdict="fail", results=(lost,))
+    assert again(earlier).verdict == "pass"
+    assert again(earlier, ops=OPS[:1]).verdict == "incomplete"
