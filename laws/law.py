@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from inspect import Parameter, signature
 from math import prod
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from conformance.ops.ir import nodes as ir
 from conformance.ops.ir.evaluate import ApplyOp, evaluate_all
 from conformance.ops.ir.types import BOOL, Array, Type, bits_of
 from conformance.ops.ir.values import Operand, Value, apply_op, const, expr_of
+
+# What a law rests on: algebra alone, a specification of cases or of rounding, or other ops.
+LawKind = Literal["algebraic", "specification", "characterisation"]
 
 _SAMPLED_CASES = 1 << 13
 _EXHAUSTIVE_CASES = 1 << 16
@@ -79,6 +83,7 @@ class Rule:
     name: str
     state: Callable[..., Claim]
     over: tuple[Type, ...] | None = None  # by default the op's operand types, the last repeated
+    kind: LawKind = "algebraic"
 
     def about(self, op: ir.Op) -> "Law":
         _, *parameters = signature(self.state).parameters.values()
@@ -86,7 +91,7 @@ class Rule:
         types = self.over or (*op.operands, *[op.type] * arity)[:arity]
         variables = tuple(map(ir.Var, ir.OPERAND_NAMES, types))
         subject = Subject(op)
-        return Law(self.name, subject, variables, self.state(subject, *map(Value, variables)))
+        return Law(self.name, subject, variables, self.state(subject, *map(Value, variables)), self.kind)
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,7 @@ class Law:
     subject: Subject
     variables: tuple[ir.Var, ...]
     claim: Claim
+    kind: LawKind = "algebraic"
 
     @cached_property
     def types(self) -> tuple[Type, ...]:

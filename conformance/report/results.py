@@ -48,11 +48,12 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     digest: str | None = None
     expected_digest: str | None = None
     law: str | None = None
+    law_kind: Literal["algebraic", "specification", "characterisation"] | None = None
     strength: Literal["witnessed", "exhaustive", "proved"] | None = None
     width: int | None = None  # in bits, where the solver worked on a narrowed op
     vector_width: int | None = None
     defendant: str | None = None
-    outcome: Literal["caught", "escaped", "equivalent"] | None = None
+    outcome: Literal["caught", "escaped", "equivalent", "undistinguished", "unsettled"] | None = None
     reason: str | None = None
     diagnosis: str | None = None
     message: str | None = None

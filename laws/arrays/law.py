@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.laws.law import Law, LawEvaluation
+from conformance.laws.law import Law, LawEvaluation, LawKind
 from conformance.ops.inputs.arrays import law_batches
 from conformance.ops.inputs.batch import Batch
 from conformance.ops.ir.evaluate import ApplyOp
@@ -66,6 +66,7 @@ class ArrayLaw:
     name: str
     op: ArrayOp
     state: State
+    kind: LawKind = "algebraic"
     is_exhaustible = False
 
     def inputs(self, seed: int) -> tuple[Array, ...]:
