@@ -12,9 +12,10 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from conformance.support.errors import DeviceError
+from conformance.support.interruption import interruption
 
 # Not multiprocessing: its spawn runs the user's main script again.
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]\n"
@@ -28,6 +29,18 @@ _DISOWNED: list["WorkerProcess"] = []
 DRIVER_SERVICE = "conformance.backends.worker.service:DriverService"
 JOB_SERVICE = "conformance.engine.local:JobService"
 _SPARES: dict[str, "WorkerProcess"] = {}
+
+
+class Occupant(NamedTuple):
+    """What a worker holds, in the words that tell of its crash or hang."""
+
+    name: str
+    doing: Mapping[str, str]  # by the method that was called
+    otherwise: str
+    is_users: bool = False  # so it may start processes, which are killed with it, and a signal kills it
+
+
+_DRIVER = Occupant("the driver", {"open": "starting", "build": "building"}, "running a kernel")
 
 
 def _widen(*pipes: Any) -> None:
@@ -51,7 +64,10 @@ def worker_for(service_class: str, environment: Mapping[str, str]) -> "WorkerPro
 
 
 class WorkerProcess:
-    def __init__(self, service_class: str, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, service_class: str, environment: Mapping[str, str], occupant: Occupant = _DRIVER
+    ) -> None:
+        self._occupant = occupant
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
         self._process = subprocess.Popen(
             [sys.executable, "-c", _BOOT, service_class, *map(str, sys.path)],
@@ -59,6 +75,7 @@ class WorkerProcess:
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=environment,
+            start_new_session=occupant.is_users,
         )
         _widen(self._process.stdin, self._process.stdout)
         self.pid, self._owner = self._process.pid, os.getpid()
@@ -73,6 +90,8 @@ class WorkerProcess:
             if time.monotonic() > self._deadline:
                 self._timed_out = True
                 self.kill()
+            elif self._occupant.is_users and (interruption() or self._process.poll() is not None):
+                self.kill()  # a child that it forked would hold the pipe open
             time.sleep(_WATCH_INTERVAL)
 
     @property
@@ -112,16 +131,14 @@ class WorkerProcess:
         return reply
 
     def _failure(self, method: str, timeout: float | None) -> DeviceError | None:
-        doing = {"open": "starting", "build": "building"}.get(method, "running a kernel")
+        name, doing = self._occupant.name, self._occupant.doing.get(method, self._occupant.otherwise)
         if timeout is not None:
-            return DeviceError(
-                "hang", f"the driver hung: no answer in {timeout:g} s while {doing} (--timeout)"
-            )
+            return DeviceError("hang", f"{name} hung: no answer in {timeout:g} s while {doing} (--timeout)")
         if not self._busy:
             return None
         code = self._process.poll() or 0
         ending = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        return DeviceError("crash", f"the driver crashed while {doing} ({ending}){self.log_tail()}")
+        return DeviceError("crash", f"{name} crashed while {doing} ({ending}){self.log_tail()}")
 
     def log_tail(self) -> str:
         if not self.is_open:
@@ -134,6 +151,9 @@ class WorkerProcess:
         """Kills the worker. Safe from any thread: a call in progress then ends as a crash."""
         if self.is_open:
             self._process.kill()
+            if self._occupant.is_users:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGKILL)
 
     def terminate(self) -> None:
         """Asks a worker that handles SIGTERM to cut its call short."""

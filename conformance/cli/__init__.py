@@ -18,7 +18,7 @@ from conformance.support.interruption import Interrupted, interruption
 
 # By module, the packages that only some commands import, and that a small installation leaves out.
 _PACKAGES = {"PIL": "pillow", "z3": "z3-solver"}
-_PACKAGES |= {name: name for name in ("cryptography", "hypothesis", "jinja2", "psutil")}
+_PACKAGES |= {name: name for name in ("cloudpickle", "cryptography", "hypothesis", "jinja2", "psutil")}
 
 app = typer.Typer(
     help="Byte-exact determinism conformance for GPU compute. Exit status: 0 everything held, "

@@ -1,0 +1,1 @@
+"""Users' Python functions over arrays, each run in a worker."""
