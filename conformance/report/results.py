@@ -53,6 +53,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     width: int | None = None  # in bits, where the solver worked on a narrowed op
     vector_width: int | None = None
     defendant: str | None = None
+    defendant_kind: Literal["fault", "mutant", "user"] | None = None
+    catching_kinds: tuple[Literal["algebraic", "specification", "characterisation"], ...] | None = None
     outcome: Literal["caught", "escaped", "equivalent", "undistinguished", "unsettled"] | None = None
     reason: str | None = None
     diagnosis: str | None = None
