@@ -1,6 +1,6 @@
 """The functions that `conformance` exports. docs/python.md describes them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
@@ -15,7 +15,10 @@ from conformance.backends.selection import open_backends, required
 from conformance.commands.lower import lowered
 from conformance.commands.run import RunPlan
 from conformance.corpus.stored import StoredCase, dump_case
+from conformance.engine.declaring import OpLibrary
 from conformance.engine.implementation import DeviceImplementation
+from conformance.engine.libraries import NONE, library_with
+from conformance.engine.library import Library
 from conformance.engine.request import DEFAULT_SEED, Request, paths_of
 from conformance.engine.runner import run_plan
 from conformance.ops.digest import digest_of
@@ -25,14 +28,16 @@ from conformance.ops.ir.types import Array
 from conformance.ops.ir.validate import plain_int
 from conformance.ops.library.arrays.op import ArrayOp
 from conformance.ops.library.arrays.passes import DEFAULT_TILE, Geometry
-from conformance.ops.library.protocol import DEFAULT_CASES
+from conformance.ops.library.protocol import DEFAULT_CASES, AnyOp
 from conformance.ops.library.table import op_named
+from conformance.ops.oracles.host import require_ieee_host
 from conformance.report.results import Report
 from conformance.support.errors import BackendUnavailable, UsageError, quoted
 from conformance.support.files import MAX_FILE_BYTES, path_of, write_atomically
 
 Names = str | Iterable[str]
 Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
+Libraries = str | PathLike[str] | OpLibrary | Iterable[str | PathLike[str] | OpLibrary]
 
 
 def as_tuple(values: Names | Paths | None) -> tuple[str, ...]:
@@ -54,10 +59,18 @@ def narrowed(name: str, values: Names | Paths | None) -> tuple[str, ...]:
     return items
 
 
+def library_of(libraries: Libraries | None) -> Library:
+    if libraries is None:
+        return library_with(None)
+    given = [libraries] if isinstance(libraries, str) or not isinstance(libraries, Iterable) else [*libraries]
+    return library_with([x if isinstance(x, OpLibrary) else as_tuple([x])[0] for x in given] or [NONE])
+
+
 def run(
     *,
     backends: Names | None = None,
     ops: Names | None = None,
+    libraries: Libraries | None = None,
     seed: int = DEFAULT_SEED,
     cases: int = DEFAULT_CASES,
     icds: Paths = (),
@@ -70,7 +83,13 @@ def run(
     options = Options(as_tuple(icds), as_tuple(loosen), timeout, require)
     chosen = narrowed("backends", backends), narrowed("ops", ops)
     request = Request(
-        "run", *chosen, plain_int(seed), plain_int(cases), options=options, jobs=plain_int(jobs)
+        "run",
+        *chosen,
+        plain_int(seed),
+        plain_int(cases),
+        options=options,
+        library=library_of(libraries),
+        jobs=plain_int(jobs),
     )
     return run_plan(RunPlan(request))
 
@@ -80,6 +99,7 @@ def replay(
     *,
     backends: Names | None = None,
     ops: Names | None = None,
+    libraries: Libraries | None = None,
     icds: Paths = (),
     loosen: Names = (),
     require: str | None = None,
@@ -90,7 +110,18 @@ def replay(
     options = Options(as_tuple(icds), as_tuple(loosen), timeout, require)
     files = paths_of(narrowed("paths", paths))
     chosen = narrowed("backends", backends), narrowed("ops", ops)
-    return run_plan(RunPlan(Request("replay", *chosen, paths=files, options=options, jobs=plain_int(jobs))))
+    return run_plan(
+        RunPlan(
+            Request(
+                "replay",
+                *chosen,
+                paths=files,
+                options=options,
+                library=library_of(libraries),
+                jobs=plain_int(jobs),
+            )
+        )
+    )
 
 
 @contextmanager
@@ -117,6 +148,31 @@ def _opened(backend: str | Backend) -> Iterator[Backend]:
         )
 
 
+def _fitted(op: str, operands: Sequence[Any]) -> tuple[AnyOp, list[Array], tuple[int, ...]]:
+    """Gives an op, its operands as it takes them, and the shape of its result."""
+    chosen = op_named(op)
+    if len(operands) != len(chosen.operands):
+        raise UsageError(f"{op} takes {len(chosen.operands)} operand(s) but got {len(operands)}")
+    arrays = [as_array(x, chosen.operands[n], f"operand {n + 1} of {op}") for n, x in enumerate(operands)]
+    if isinstance(chosen, ArrayOp):
+        batch, shapes = chosen.shapes(arrays)
+        return chosen, arrays, batch + shapes[-1]
+    try:
+        shape = np.broadcast_arrays(*arrays)[0].shape
+    except ValueError:
+        raise UsageError(f"{op}: the shapes {[x.shape for x in arrays]} do not broadcast") from None
+    if (size := prod(shape)) > MAX_ELEMENTS:
+        raise UsageError(f"{op}: the operands broadcast to {size} elements, and the limit is {MAX_ELEMENTS}")
+    return chosen, [x.ravel() for x in np.broadcast_arrays(*arrays)], shape
+
+
+def oracle(op: str, *operands: Any) -> Array:
+    """Gives an op's right answers from its oracle, which shares nothing with the code that devices run."""
+    require_ieee_host()
+    chosen, arrays, shape = _fitted(op, operands)
+    return np.array(chosen(*arrays)).reshape(shape)
+
+
 def apply(
     op: str,
     *operands: Any,
@@ -128,28 +184,12 @@ def apply(
 
     An array op takes the last axes of its operands. `group_size` and `tile` change how, never the result.
     """
-    chosen = op_named(op)
-    if len(operands) != len(chosen.operands):
-        raise UsageError(f"{op} takes {len(chosen.operands)} operand(s) but got {len(operands)}")
-    arrays = [as_array(x, chosen.operands[n], f"operand {n + 1} of {op}") for n, x in enumerate(operands)]
+    chosen, arrays, shape = _fitted(op, operands)
     geometry = Geometry(
         DEFAULT_GROUP_SIZE if group_size is None else group_size, DEFAULT_TILE if tile is None else tile
     )
-    if isinstance(chosen, ArrayOp):
-        batch, shapes = chosen.shapes(arrays)
-        shape = batch + shapes[-1]
-    else:
-        if tile is not None:
-            raise UsageError(f"{op} works on single elements, so it has no tile")
-        try:
-            shape = np.broadcast_arrays(*arrays)[0].shape
-        except ValueError:
-            raise UsageError(f"{op}: the shapes {[x.shape for x in arrays]} do not broadcast") from None
-        if (size := prod(shape)) > MAX_ELEMENTS:
-            raise UsageError(
-                f"{op}: the operands broadcast to {size} elements, and the limit is {MAX_ELEMENTS}"
-            )
-        arrays = [x.ravel() for x in np.broadcast_arrays(*arrays)]
+    if tile is not None and not isinstance(chosen, ArrayOp):
+        raise UsageError(f"{op} works on single elements, so it has no tile")
     with _opened(backend) as opened:
         device = DeviceImplementation(opened)
         if group_size is None:

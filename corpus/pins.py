@@ -5,7 +5,6 @@
 
 import json
 from functools import cache, lru_cache
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +27,7 @@ PINNED_CASES = 8192
 _PINNED_ROWS = 6
 _PINNED_AXES = {"n": 299, "m": 9, "k": 19, "h": 7, "w": 12, "p": 3, "q": 2, "4": 4, "2": 2}
 _PINNED_BINS = 200
+_USERS_LENGTHS = (299, 37, 11), (19, 12, 7, 3)  # where each operand has one axis at most, and otherwise
 
 
 @cache
@@ -65,12 +65,16 @@ def _column(t: Type, stream: Stream) -> Array:
 
 def pinned_arrays(op: ArrayOp) -> tuple[Array, ...]:
     """Gives an array pin's batch. Only its last two rows keep edge values: a NaN would hide the rest."""
-    t, stream = op.type, Stream("pins", FORMAT, op.id)
+    stream = Stream("pins", FORMAT, op.id)
     sizes = _PINNED_AXES | ({"n": 10} if op.name == "gemm" else {})
     arrays = []
-    for axes in op.axes[:-1]:
+    if op.id not in ALL_OPS:  # a user's axes have any names, and an operand may have four
+        names = dict.fromkeys(axis for axes in op.axes[:-1] for axis in axes)
+        lengths = _USERS_LENGTHS[max(map(len, op.axes[:-1])) > 1]
+        sizes = {a: int(a) if a.isdigit() else lengths[n % len(lengths)] for n, a in enumerate(names)}
+    for t, axes in zip(op.operands, op.axes, strict=False):
         shape = (_PINNED_ROWS, *[sizes[axis] for axis in axes])
-        values = _column(t, stream)[: prod(shape)].reshape(shape)
+        values = np.resize(_column(t, stream), shape)
         if t.is_float:
             plain = bits_of(values)[:-2]
             field = (stream.below(plain.size, 6) + np.uint64(t.bias - 3)) << t.fraction_bits

@@ -10,7 +10,7 @@ import numpy as np
 
 from conformance.ops.ir.types import Array
 
-# By the first part of a function's or tensor's module: the module whose `asarray` makes that library's tensors.
+# By the package of a function or a tensor: the module whose `asarray` makes that library's tensors.
 _NAMESPACES = {"torch": "torch", "cupy": "cupy", "jax": "jax.numpy", "jaxlib": "jax.numpy"}
 _DLPACK_CPU = 1
 

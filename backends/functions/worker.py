@@ -2,11 +2,8 @@
 
 import os
 import pickle
-import sysconfig
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 from conformance.backends.functions.shipping import ship
@@ -18,7 +15,6 @@ from conformance.support.interruption import raise_if_interrupted
 _SERVICE = "conformance.backends.functions.worker:FunctionService"
 _FUNCTION = Occupant("the function", {"load": "being loaded"}, "running", is_users=True)
 _TIMEOUT: float = OPTIONS["timeout"].default
-_NOT_THE_USERS = (str(Path(__file__).parents[2]), *map(sysconfig.get_path, ("stdlib", "purelib")), "<")
 
 _Answer = TypeVar("_Answer")
 
@@ -64,10 +60,9 @@ class FunctionWorker:
 
 def raised(error: BaseException, doing: str = "the function") -> DeviceError:
     """Describes an exception in one line, with the last place in the user's own code."""
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_NOT_THE_USERS)
-    ]
-    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    from conformance.support.users_code import place_of
+
+    place = f" at {place}" if (place := place_of(error)) else ""
     return DeviceError("raised", f"{doing} raised {type(error).__name__}{place}: {quoted(str(error), 300)}")
 
 

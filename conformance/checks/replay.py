@@ -57,9 +57,10 @@ def check_pin(context: CheckContext, op: AnyOp) -> list[Result]:
             "digest": outcome.digest,
         }
         if pinned is None:
-            return Errored(reason="no-pin", message="the op has no pinned digest", **counts)
+            step = f'declare it in its library: .pin("{op.id}", "{digest_of(expected)}")'
+            return Errored(reason="no-pin", message="the op has no pinned digest", next_step=step, **counts)
         if digest_of(expected) != pinned:
-            message = "this release's reference no longer gives the bytes that were pinned for the op"
+            message = "the reference no longer gives the bytes that were pinned for the op"
             return Failed(diagnosis="changed", message=message, expected_digest=pinned, **counts)
         return outcome
 

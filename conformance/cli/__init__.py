@@ -37,6 +37,7 @@ _COMMANDS = {
     "ops": "listing",
     "lower": "listing",
     **dict.fromkeys(("replay", "laws", "gauntlet", "audit"), "run"),
+    "judge": "judge",
     "sweep": "sweep",
     **dict.fromkeys(("certify", "keygen", "verify", "compare"), "certify"),
     "soak": "soak",

@@ -61,7 +61,7 @@ def run_command(
 
         check_folder(folder, request)
     sources = [*request.paths, *map(Path, request.options.icds), *filter(None, [request.laws.defendants])]
-    check_destinations(sources, shared.destinations)
+    check_destinations([*sources, *map(Path, request.library.words)], shared.destinations)
     with reporting_interruption(shared, request), watching(Console(stderr=True)) as progress:
         report = run_plan(make_plan(), progress)
     before_delivery(report)

@@ -14,7 +14,6 @@ from conformance.backends.selection import FAMILIES, Defaults, open_backends, re
 from conformance.cli.options import Shared, with_options
 from conformance.commands.lower import HEADER, lowered
 from conformance.corpus.stored import parse_program
-from conformance.engine.library import BUILT_IN
 from conformance.report.views.terminal import print_table, say
 from conformance.support.errors import UsageError
 from conformance.support.files import read_text
@@ -52,12 +51,13 @@ def backends(shared: Shared) -> None:
         raise typer.Exit(3)
 
 
-@with_options("ops as_json")
+@with_options("ops libraries as_json")
 def ops(shared: Shared) -> None:
     """List each op with its signature and laws."""
     entries: list[dict[str, Any]] = []
-    for op in BUILT_IN.select(shared.ops or ()):
-        (*operands, result), laws = op.spelled_types, [law.name for law in BUILT_IN.laws_of(op)]
+    library = shared.library
+    for op in library.select(shared.ops or ()):
+        (*operands, result), laws = op.spelled_types, [law.name for law in library.laws_of(op)]
         entries.append({"id": op.id, "operands": operands, "result": result, "laws": laws})
     if shared.as_json:
         print(json.dumps({"ops": entries}, indent=1))
@@ -68,7 +68,7 @@ def ops(shared: Shared) -> None:
         print_table(Console(), [["op", "signature", "laws"], *rows])
 
 
-@with_options("loosen")
+@with_options("libraries loosen")
 def lower(
     shared: Shared,
     subject: Annotated[
@@ -84,6 +84,7 @@ def lower(
     """Print the code that is generated for an op."""
     if header == (subject is not None):
         raise UsageError("lower takes either an op or --header")
+    _ = shared.library  # loading it declares its ops
     subject = HEADER if subject is None else subject
     is_file = subject.lower().endswith(".json")
     program = parse_program(read_text(Path(subject)), subject) if is_file else subject

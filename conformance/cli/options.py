@@ -10,9 +10,12 @@ from typer import Option
 
 from conformance.backends.interface import DEFAULT_TIMEOUT, Options
 from conformance.backends.option_table import OPTIONS
+from conformance.engine.libraries import library_with
+from conformance.engine.library import Library
 from conformance.engine.narrowing import Narrowing, load_earlier, parse_shard
 from conformance.engine.request import DEFAULT_SEED
 from conformance.ops.library.protocol import DEFAULT_CASES
+from conformance.support.interruption import interruptible
 
 
 def _from_table(name: str) -> Any:
@@ -29,7 +32,7 @@ _SELECTORS = (
 )
 
 BACKEND_OPTIONS = "backends icds loosen require timeout"
-TASK_OPTIONS = "checks exclude shard rerun jobs scheduler"
+TASK_OPTIONS = "libraries checks exclude shard rerun jobs scheduler"
 REPORT_OPTIONS = "as_json report junit verbose"
 
 
@@ -45,8 +48,16 @@ class Shared:
     no_optimise: Annotated[bool, _from_table("optimise")] = False
     no_cache: Annotated[bool, _from_table("cache")] = False
     ops: Annotated[list[str] | None, _many("--op", "GLOB", "Only these ops, as 'add.*'.")] = None
+    libraries: Annotated[
+        list[str] | None,
+        _many("--library", "LIB", "Your own ops: a .py file, module or name. Default: those installed."),
+    ] = None
     seed: Annotated[int, Option("--seed", metavar="N", help="Picks the inputs.")] = DEFAULT_SEED
     cases: Annotated[int, Option("--cases", metavar="N", help="Parity inputs for each op.")] = DEFAULT_CASES
+    nan: Annotated[
+        str,
+        Option("--nan", metavar="canonical|any", help="any: a function may give any NaN where one is right."),
+    ] = "canonical"
     checks: Annotated[
         list[str] | None, _many("--check", "NAME", "Only this check, as a report names it.")
     ] = None
@@ -83,6 +94,11 @@ class Shared:
         icds, loosen = tuple(self.icds or ()), tuple(dict.fromkeys(self.loosen or ()))
         return Options(icds, loosen, self.timeout, self.require, not self.no_optimise, not self.no_cache)
 
+    @property
+    def library(self) -> Library:
+        with interruptible():
+            return library_with(self.libraries)
+
     def for_request(self, command: str) -> dict[str, Any]:
         """Gives the fields of a Request that these options set."""
         narrowing = Narrowing(
@@ -95,6 +111,7 @@ class Shared:
         chosen = {"command": command, "backends": tuple(self.backends or ()), "ops": tuple(self.ops or ())}
         places = {
             "options": self.options,
+            "library": self.library,
             "narrowing": narrowing,
             "jobs": self.jobs,
             "scheduler": self.scheduler,

@@ -192,10 +192,14 @@ class RunPlan(Plan):
                 alone = self.check(task, CheckContext(implementation.alone(), self.request, self.corpus))
         narrow = request.for_ops(task.target)
         if task.part == "gauntlet":
-            narrow = Request("gauntlet", ops=narrow.ops, seed=request.seed, laws=request.laws)
+            narrow = Request(
+                "gauntlet", ops=narrow.ops, seed=request.seed, laws=request.laws, library=request.library
+            )
         elif task.part == "programs":
             paths = () if self.corpus.built_in else (Path(task.target),)
-            narrow = Request("replay", request.backends, paths=paths, options=request.options)
+            narrow = Request(
+                "replay", request.backends, paths=paths, options=request.options, library=request.library
+            )
         elif check.targets != "ops":
             return results
         marked = []

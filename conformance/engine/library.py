@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from conformance.corpus.pins import pinned_digests
 from conformance.ops.ir.nodes import Op
 from conformance.ops.ir.vocabulary import op_hint
@@ -18,6 +20,15 @@ if TYPE_CHECKING:
     from conformance.laws.defendants.faults import Defendant
 
 
+class LibraryName(msgspec.Struct, frozen=True):
+    """A user's library, as reports and certificates name it."""
+
+    name: str
+    version: str
+    sha256: str | None  # of its source, unless it was given as an object
+    ops: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Library:
     """It travels to other processes, so its functions must be picklable."""
@@ -26,6 +37,9 @@ class Library:
     laws_of: Callable[[AnyOp], Sequence["AnyLaw"]]
     defendants_of: Callable[[AnyOp], Mapping[str, "Defendant"]]
     pins: Mapping[str, str]
+    users: tuple[LibraryName, ...] = ()  # the libraries that it holds beside the built-in one
+    words: tuple[str, ...] = ()  # that `--library` takes to give the same
+    is_portable: bool = True  # to other processes
 
     def select(self, globs: Sequence[str] = (), exclude: Sequence[str] = ()) -> list[AnyOp]:
         """Gives the ops that match a glob and no excluded one, in order. No globs means every op."""

@@ -55,7 +55,7 @@ class LocalExecutor(Executor):
     def _lanes(self, bundles: Sequence[Bundle]) -> list[Lane]:
         plan = self.plan
         jobs = plan.request.jobs or jobs_that_help(bundles, list(self._backends.values()))
-        while len(self._jobs) < min(jobs, len(bundles)) - 1:
+        while plan.request.library.is_portable and len(self._jobs) < min(jobs, len(bundles)) - 1:
             self._jobs.append(job := _Job(plan, self._backends))
             self._cleanup.callback(job.close)
         names = dict.fromkeys(bundle.tasks[0].backend for bundle in bundles) if plan.is_device_bound else ()

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import msgspec
+
 from conformance.backends.interface import Options
 from conformance.backends.option_table import OPTIONS
 from conformance.engine.library import BUILT_IN, Library
@@ -66,7 +68,7 @@ class Request:
 
     def settings(self) -> dict[str, Any]:
         """Gives the settings as a report records them. Nothing that only says where the work ran is one."""
-        options = self.options
+        options, users = self.options, self.library.users
         return (
             {
                 "backends": list(self.backends),
@@ -80,6 +82,7 @@ class Request:
                 "timeout": options.timeout,
                 "optimise": options.optimise,
             }
+            | ({"libraries": msgspec.json.decode(msgspec.json.encode(users))} if users else {})
             | self.laws.settings()
             | self.narrowing.settings()
         )
@@ -106,6 +109,7 @@ class Request:
         """Spells the shell command that asks for the same, in full and on this machine."""
         flags: dict[str, Sequence[object]] = {
             "--backend": self.backends,
+            "--library": self.library.words,
             "--op": self.ops,
             "--exclude": self.narrowing.exclude,
             "--seed": [self.seed] * (self.seed != DEFAULT_SEED),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
@@ -14,7 +14,7 @@ from conformance.ops.ir.sharing import name_shared_parts
 from conformance.ops.ir.types import BOOL, U32, Type
 from conformance.ops.ir.validate import plain_int, validate
 from conformance.ops.ir.values import Operand, Value, checked_type, expr_of
-from conformance.ops.ir.vocabulary import OPS
+from conformance.ops.ir.vocabulary import NAMED_OPS
 from conformance.support.errors import InvalidProgram
 
 
@@ -27,7 +27,7 @@ class Kernel:
 
     def __init__(self, name: str, *, group_size: int | None = None) -> None:
         self._name, self._required_group_size = name, plain_int(group_size)
-        self._ops = OPS  # those that it may name
+        self._ops: Mapping[str, ir.Op] = NAMED_OPS  # those that it may name
         self._buffers: list[ir.Buffer] = []
         self._scalars: list[ir.Var] = []
         self._open_blocks: list[list[ir.Statement]] = [[]]

@@ -9,7 +9,7 @@ import numpy as np
 from conformance.ops.ir import nodes as ir
 from conformance.ops.ir.types import BOOL, U32, Type
 from conformance.ops.ir.uniformity import divergent_barrier
-from conformance.ops.ir.vocabulary import OPS
+from conformance.ops.ir.vocabulary import NAMED_OPS
 from conformance.support.errors import InvalidProgram, UsageError, quoted
 
 MAX_NODES = 100_000
@@ -27,7 +27,7 @@ _LOCAL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 
 
 def validate(
-    program: ir.Program, origins: Mapping[int, str] | None = None, ops: Mapping[str, ir.Op] = OPS
+    program: ir.Program, origins: Mapping[int, str] | None = None, ops: Mapping[str, ir.Op] = NAMED_OPS
 ) -> None:
     """Raises InvalidProgram at the first fault. `origins` has each statement's source line, by id()."""
     if not isinstance(program, ir.Program):

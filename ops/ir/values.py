@@ -11,7 +11,7 @@ import numpy as np
 from conformance.ops.ir.nodes import Apply, Const, Expr, Lookup, Op, Var
 from conformance.ops.ir.numbers import number_to_bits, python_number
 from conformance.ops.ir.types import U32, Type, bits_of
-from conformance.ops.ir.vocabulary import INTERNAL_OPS, OPS, op_hint
+from conformance.ops.ir.vocabulary import INTERNAL_OPS, NAMED_OPS, op_hint
 from conformance.support.errors import InvalidProgram, quoted
 
 Number = bool | int | float | np.generic
@@ -149,9 +149,9 @@ def call(name: str, *operands: Operand) -> Value:
     if not typed:
         raise InvalidProgram("types", name, "no operand has a type: write one as const(TYPE, ...)")
     op_id = f"{name}.{typed[0].type}"
-    op = OPS.get(op_id) or INTERNAL_OPS.get(op_id)
+    op = NAMED_OPS.get(op_id) or INTERNAL_OPS.get(op_id)
     if op is None:
-        raise InvalidProgram("unknown-op", op_id, f"there is no such op{op_hint(op_id, OPS)}")
+        raise InvalidProgram("unknown-op", op_id, f"there is no such op{op_hint(op_id, NAMED_OPS)}")
     return apply_op(op, *operands)
 
 

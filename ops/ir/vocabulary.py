@@ -1,5 +1,6 @@
 """The scalar ops that a program may name. Importing `conformance.ops` fills the tables."""
 
+from collections import ChainMap
 from collections.abc import Iterable
 
 from conformance.ops.ir.nodes import Op
@@ -8,6 +9,8 @@ from conformance.support.errors import did_you_mean
 
 OPS: dict[str, Op] = {}
 INTERNAL_OPS: dict[str, Op] = {}  # steps that definitions need, and that no program may name
+USERS_SCALAR_OPS: dict[str, Op] = {}  # of every library that this process has declared
+NAMED_OPS = ChainMap(OPS, USERS_SCALAR_OPS)  # for finding an op by its id, and never for choosing ops
 
 
 def op_hint(word: str, ids: Iterable[str]) -> str:

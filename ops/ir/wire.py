@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from conformance.ops.ir import nodes as ir
 from conformance.ops.ir.types import TYPES, Type
 from conformance.ops.ir.validate import MAX_BLOCK_DEPTH, MAX_EXPRESSION_DEPTH, validate
-from conformance.ops.ir.vocabulary import OPS, op_hint
+from conformance.ops.ir.vocabulary import NAMED_OPS, op_hint
 from conformance.support.errors import InvalidProgram, UsageError, did_you_mean, quoted
 from conformance.support.files import check_header, decode_text, parse_json
 
@@ -129,10 +129,10 @@ def _decode_node(data: Any, shape: str, place: str, depth: int) -> Any:
     if not isinstance(data, list) or not data or not isinstance(data[0], str):
         _refuse(place, f"expected a list that starts with the tag of a {shape}, not {_glimpse(data)}")
     tag, *items = data
-    if shape == "expr" and tag in OPS:
-        return ir.Apply(OPS[tag], _decode(items, "expr[]", f"{place}.operands", depth))
+    if shape == "expr" and tag in NAMED_OPS:
+        return ir.Apply(NAMED_OPS[tag], _decode(items, "expr[]", f"{place}.operands", depth))
     if tag not in _NODES[shape]:
-        choices = [*_NODES[shape], *(OPS if shape == "expr" else ())]
+        choices = [*_NODES[shape], *(NAMED_OPS if shape == "expr" else ())]
         rule = "unknown-op" if "." in tag else "wire"
         _refuse(place, f"unknown {shape} {quoted(tag)}{op_hint(tag, choices)}", rule)
     cls, fields = _NODES[shape][tag]

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.ops.ir.types import BF16, F16, F32, F64, FLOATS, HALVES, INTEGERS, U32, Array, Type, bits_of
 from conformance.ops.ir.values import Value, from_bits, to_bits
-from conformance.ops.library.define import define
+from conformance.ops.library.define import define, define_internal
 
 
 def define_conversions() -> None:
@@ -25,8 +25,8 @@ def define_conversions() -> None:
         define(f"to_{half}", (source,), half, partial(_narrow, half), partial(_narrow_ir, half))
     for half in HALVES:
         define("to_f32", (half,), F32, partial(_widen, half), _widen_ir)
-        define("as_u32", (half,), U32, lambda a: _cast(U32, bits_of(a)), moves_bits=True, internal=True)
-        define(f"as_{half}", (U32,), half, half.from_bits, moves_bits=True, internal=True)
+        define_internal("as_u32", (half,), U32, lambda a: _cast(U32, bits_of(a)), moves_bits=True)
+        define_internal(f"as_{half}", (U32,), half, half.from_bits, moves_bits=True)
 
 
 def _cast(target: Type, a: Array) -> Array:

@@ -1,44 +1,87 @@
-"""How the library's modules declare an op."""
+"""How ops are declared. The built-in ones and users' go through the same two methods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from conformance.ops.ir.nodes import Expr
+from conformance.ops.ir.nodes import Expr, Op
 from conformance.ops.ir.types import Array, Type, canonical
 from conformance.ops.ir.values import Value, expr_of
 from conformance.ops.ir.vocabulary import INTERNAL_OPS, OPS
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.library.protocol import AnyOp
 from conformance.ops.library.scalar import ScalarOp
+from conformance.support.errors import UsageError
 
-SCALAR_OPS: dict[str, ScalarOp] = {}
+
+class OpTable:
+    """Ops by their ids, in the order of their declaration."""
+
+    def __init__(self) -> None:
+        self._ops: dict[str, AnyOp] = {}
+
+    def scalar_op(
+        self,
+        name: str,
+        operands: Sequence[Type],
+        result: Type,
+        oracle: Callable[..., Array],
+        definition: Callable[..., Value] | None = None,
+        *,
+        moves_bits: bool = False,
+    ) -> str:
+        """Adds an op on single elements, and gives its id. Only one that moves bits keeps a NaN's payload."""
+
+        def canonical_oracle(*arrays: Array) -> Array:
+            return canonical(oracle(*arrays), result)
+
+        def body() -> Expr:
+            assert definition is not None
+            return expr_of(definition(*map(Value, op.parameters)), result, op.id)
+
+        op = ScalarOp(
+            id=f"{name}.{operands[-1]}",
+            operands=tuple(operands),
+            result=result,
+            oracle=canonical_oracle if result.is_float and not moves_bits else oracle,
+            definition=body if definition else None,
+            moves_bits=moves_bits,
+        )
+        return self._add(op)
+
+    def array_op(
+        self,
+        name: str,
+        operands: Sequence[Type],
+        result: Type,
+        signature: str,
+        oracle: Callable[..., Array],
+        definition: Callable[..., Array],
+        *,
+        derived: Callable[..., dict[str, int]] | None = None,
+    ) -> str:
+        """Adds an op on whole arrays, and gives its id. `ArrayOp` describes the arguments."""
+        op_id = f"{name}.{operands[0]}"
+        return self._add(ArrayOp(op_id, tuple(operands), result, signature, oracle, definition, derived))
+
+    def _add(self, op: ScalarOp | ArrayOp) -> str:
+        if op.id in self._ops:
+            raise UsageError(f"the id {op.id} is taken")
+        self._ops[op.id] = op
+        return op.id
 
 
-def define(
-    name: str,
-    operands: tuple[Type, ...],
-    result: Type,
-    oracle: Callable[..., Array],
-    definition: Callable[..., Value] | None = None,
-    *,
-    moves_bits: bool = False,
-    internal: bool = False,
-) -> None:
-    """Adds an op. The NaN policy stands here alone: only ops that move bits keep a payload."""
+class _BuiltInTable(OpTable):
+    """Its scalar ops join a vocabulary of the IR as they are declared."""
 
-    def canonical_oracle(*arrays: Array) -> Array:
-        return canonical(oracle(*arrays), result)
+    def __init__(self, vocabulary: dict[str, Op]) -> None:
+        super().__init__()
+        self._vocabulary = vocabulary
 
-    def body() -> Expr:
-        assert definition is not None
-        return expr_of(definition(*map(Value, op.parameters)), result, op.id)
+    def _add(self, op: ScalarOp | ArrayOp) -> str:
+        super()._add(op)
+        if isinstance(op, ScalarOp):
+            self._vocabulary[op.id] = op
+        return op.id
 
-    op = ScalarOp(
-        id=f"{name}.{operands[-1]}",
-        operands=operands,
-        result=result,
-        oracle=canonical_oracle if result.is_float and not moves_bits else oracle,
-        definition=body if definition else None,
-        moves_bits=moves_bits,
-    )
-    if internal:
-        INTERNAL_OPS[op.id] = op
-    else:
-        OPS[op.id] = SCALAR_OPS[op.id] = op
+
+BUILT_IN_OPS = _BuiltInTable(OPS)
+define, define_internal = BUILT_IN_OPS.scalar_op, _BuiltInTable(INTERNAL_OPS).scalar_op

@@ -6,7 +6,7 @@ import numpy as np
 
 from conformance.ops.ir.types import BOOL, Array, Type
 from conformance.ops.ir.values import Value, call, const_bits, from_bits, to_bits
-from conformance.ops.library.define import define
+from conformance.ops.library.define import define, define_internal
 from conformance.ops.oracles.fused import fma
 
 
@@ -38,7 +38,7 @@ def define_float_ops(t: Type) -> None:
     define("abs", unary, t, np.abs, lambda a: from_bits(_magnitude_bits(a), t), moves_bits=True)
     define("copysign", binary, t, np.copysign, _copysign_ir, moves_bits=True)
     define("is_nan", unary, BOOL, np.isnan, lambda a: _magnitude_bits(a) > t.infinity_bits)
-    define("canonical", unary, t, np.positive, _canonical_ir, internal=True)
+    define_internal("canonical", unary, t, np.positive, _canonical_ir)
 
 
 def _min(a: Array, b: Array) -> Array:

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from conformance.ops.inputs.batch import Batch
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.inputs.scalars import operands_for
 from conformance.ops.ir.evaluate import ApplyOp
 from conformance.ops.ir.formula import Pack, kernel_name, plain
-from conformance.ops.ir.nodes import Op, Program
+from conformance.ops.ir.nodes import Const, Op, Program
 from conformance.ops.ir.types import Array
 from conformance.ops.library.arrays.passes import Geometry
 from conformance.ops.library.protocol import DEFAULT_CASES, Variation
@@ -18,6 +20,7 @@ _BLOCK = DEFAULT_CASES  # cases in memory at once
 _VARIED_CASES = 4099  # a prime, so the last group is partly idle
 _GROUP_SIZES = (1, 24, 256)  # beside the default; drivers compile the kernel again for each
 _SHORTER_LENGTHS = (1, 63, 1024)
+_CASES_A_CONSTANT = 64
 
 
 class ScalarOp(Op):
@@ -51,3 +54,23 @@ class ScalarOp(Op):
             # From the end, so that each case also falls to another thread.
             *(Variation("length", usual, slice(-length, None)) for length in _SHORTER_LENGTHS),
         ]
+
+
+class UsersScalarOp(ScalarOp):
+    """A user's op. No input was chosen with it in mind, so its own constants are tried too."""
+
+    def parity_batches(self, seed: int, cases: int) -> Iterator[Batch]:
+        yield from super().parity_batches(seed, cases)
+        constants = sorted({(n.type.name, n.bits) for n in self.steps if isinstance(n, Const)})
+        for place, t in enumerate(self.operands):
+            own = [bits for name, bits in constants if name == t.name and t.kind != "bool"]
+            near = [
+                (bits + step ^ sign) & t.all_ones
+                for bits in own
+                for step in (-1, 0, 1)
+                for sign in (0, t.sign_bit)
+            ]
+            if near:
+                column = np.repeat(t.from_bits(near), _CASES_A_CONSTANT if len(self.operands) > 1 else 1)
+                others = operands_for(self.operands, seed, len(column), place + 1)
+                yield Batch((*others[:place], column, *others[place + 1 :]))

@@ -8,7 +8,7 @@ from conformance.ops.ir.builder import Kernel
 from conformance.ops.ir.nodes import Op, Program
 from conformance.ops.ir.types import U32
 from conformance.ops.ir.values import Value, apply_op, from_bits, to_bits
-from conformance.ops.ir.vocabulary import INTERNAL_OPS, OPS
+from conformance.ops.ir.vocabulary import INTERNAL_OPS, NAMED_OPS
 
 MAX_TURNS = 1 << 12
 
@@ -17,7 +17,7 @@ MAX_TURNS = 1 << 12
 def folding_kernel(op: Op, words: Callable[[Value, Value], tuple[Value, Value]] = words_of) -> Program:
     """Builds the kernel in which each thread sums the words of `turns` consecutive inputs."""
     k = Kernel("fold")
-    k._ops = OPS | INTERNAL_OPS  # for a half's bits: widening it would hide a NaN's payload
+    k._ops = NAMED_OPS | INTERNAL_OPS  # for a half's bits: widening it would hide a NaN's payload
     outputs = k.output("first", U32), k.output("second", U32)
     start, turns = k.scalar("start", U32), k.scalar("turns", U32)
     bits = k.local(U32, start + k.global_id * turns)

@@ -14,7 +14,7 @@ from conformance.ops.ir.evaluate import ApplyOp, by_oracle
 from conformance.ops.ir.launch import Launch
 from conformance.ops.ir.nodes import Program
 from conformance.ops.ir.types import TYPES, Array, Type
-from conformance.ops.ir.vocabulary import OPS
+from conformance.ops.ir.vocabulary import NAMED_OPS
 from conformance.ops.library.arrays.passes import MIN_TILE, TILES, Dispatch, Geometry, Passes
 from conformance.ops.library.protocol import DEFAULT_CASES, Variation
 from conformance.ops.oracles.arrays import Step
@@ -36,7 +36,7 @@ def type_of(values: Array) -> Type:
 def steps_by(apply: ApplyOp) -> Step:
     def step(name: str, *operands: Array) -> Array:
         arrays = np.broadcast_arrays(*operands)
-        op = OPS[f"{name}.{type_of(arrays[-1])}"]
+        op = NAMED_OPS[f"{name}.{type_of(arrays[-1])}"]
         return apply(op, *[x.ravel() for x in arrays]).reshape(arrays[0].shape)
 
     return step

@@ -1,11 +1,13 @@
 """The array ops: each one's shapes, oracle and kernels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from conformance.ops.ir.types import F32, FLOATS, INTEGERS, U32, Array, Type
 from conformance.ops.library.arrays import counting, exact_sum, normalising, products, trees
 from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.library.define import OpTable
 from conformance.ops.oracles import arrays as oracles
 
 # The name, its types, its signature, the oracle, the passes, and what else its shapes must keep to.
@@ -38,7 +40,7 @@ def _bins(x: Array, bins: Array) -> dict[str, int]:
     return {"bins": int(bins)}
 
 
-def _array_ops() -> Iterator[ArrayOp]:
+def _array_ops() -> dict[str, ArrayOp]:
     every, single = (*INTEGERS, *FLOATS), (F32,)
     table: list[_Entry] = [
         ("sum", every, "n ->", oracles.sum_rows, trees.sum_rows, None),
@@ -55,11 +57,13 @@ def _array_ops() -> Iterator[ArrayOp]:
         ("histogram", (U32,), "n, -> bins", oracles.histogram, counting.histogram, _bins),
         ("philox4x32_10", (U32,), "4, 2 -> 4", oracles.philox, counting.philox, None),
     ]
+    declared = OpTable()
     for name, types, signature, oracle, passes, derived in table:
         for t in types:
             operands, result = (t,) * (signature.count(",") + 1), U32 if name == "argmax" else t
             typed = partial(passes, t) if len(types) > 1 else passes
-            yield ArrayOp(f"{name}.{t}", operands, result, signature, oracle, typed, derived)
+            declared.array_op(name, operands, result, signature, oracle, typed, derived=derived)
+    return cast(dict[str, ArrayOp], declared._ops)
 
 
-ARRAY_OPS = {op.id: op for op in _array_ops()}
+ARRAY_OPS = _array_ops()

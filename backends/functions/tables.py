@@ -1,0 +1,93 @@
+"""A table of implementations by op and name. These jobs run beside it, in a function's worker."""
+
+import platform
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conformance.backends.functions.crossing import as_numpy, converter_for
+from conformance.backends.functions.worker import raised
+from conformance.ops.ir.types import Array
+from conformance.ops.library.users import functions_by_op
+from conformance.support.errors import DeviceError, UsageError, quoted
+from conformance.support.users_code import run_file
+
+VARIABLE = "IMPLEMENTATIONS"
+_MAX_NAME = 100
+_NOTED = ("numpy", "torch", "jax", "cupy", "scipy", "cffi")  # whose versions a report gives, once imported
+
+
+class TableFile(NamedTuple):
+    """A file's text. Unpickling it runs the text, and gives its table."""
+
+    path: Path
+    source: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _table_in, tuple(self)
+
+
+def _table_in(path: Path, source: str) -> object:
+    return vars(run_file(path, source, "conformance_implementations")).get(VARIABLE)
+
+
+def contents(table: object, origin: str) -> tuple[dict[str, list[str]], str]:
+    """Gives the names of each op's functions, and the versions of the software that they have loaded."""
+    by_op = functions_by_op(table, VARIABLE, origin, None)
+    for op_id, functions in by_op.items():
+        for name, function in functions.items():
+            if not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME and callable(function)):
+                form = f"a function, under a name of 1 to {_MAX_NAME} characters"
+                raise UsageError(f"{origin}: {quoted(name)} of {quoted(op_id)} must be {form}")
+    versions = [f"{name} {sys.modules[name].__version__}" for name in _NOTED if name in sys.modules]
+    software = ", ".join([f"Python {platform.python_version()}", *versions])
+    return {str(op_id): list(map(str, functions)) for op_id, functions in by_op.items()}, software
+
+
+class Call(NamedTuple):
+    """One function of a table, with what each call of it must give."""
+
+    op: str
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def on_arrays(self, table: Mapping[str, Mapping[str, Any]], operands: Sequence[Array]) -> Array:
+        return self._on(table[self.op][self.name], [operands])[0]
+
+    def on_rows(self, table: Mapping[str, Mapping[str, Any]], operands: Sequence[Array]) -> Array:
+        return np.stack(self._on(table[self.op][self.name], list(zip(*operands, strict=True))))
+
+    def _on(self, function: Any, cases: Sequence[Sequence[Array]]) -> list[Array]:
+        """Calls the function on copies, so that it may write to its operands."""
+        convert, results = converter_for(function), []
+        for operands in cases:
+            try:
+                with np.errstate(all="ignore"):
+                    result = function(*[convert(np.array(x)) for x in operands])
+            except BaseException as error:
+                raise raised(error) from None
+            results.append(self._checked(result))
+        return results
+
+    def _checked(self, result: object) -> Array:
+        wanted = f"the function must return {self.dtype} with shape {self.shape}"
+        try:
+            values = _exactly(result, self.dtype) if type(result) in (bool, int, float) else as_numpy(result)
+        except (TypeError, ValueError, BufferError, RuntimeError, OverflowError) as error:
+            raise DeviceError("wrong-type", f"{wanted}: {quoted(str(error), 200)}") from None
+        if (values.dtype, values.shape) != (self.dtype, self.shape):
+            raise DeviceError("wrong-type", f"{wanted}, not {values.dtype} with shape {values.shape}")
+        return values
+
+
+def _exactly(number: Any, dtype: np.dtype[Any]) -> Array:
+    """Converts a Python number, as ctypes and cffi return. It must need no rounding."""
+    with np.errstate(all="ignore"):
+        value = np.array(number, dtype)
+    if type(value.item()) is not type(number) or (value.item() != number and number == number):
+        raise ValueError(f"{number!r} is no {dtype}")
+    return value

@@ -1,0 +1,1 @@
+"""`judge`: users' Python functions, checked as a device is."""

@@ -1,0 +1,113 @@
+"""The plan of `judge`: a device's checks, on each of a user's functions."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec.structs import replace as with_fields
+
+from conformance.backends.interface import Backend, Described
+from conformance.backends.selection import Selection
+from conformance.checks.context import CheckContext
+from conformance.checks.table import CHECKS
+from conformance.commands.judge.functions import Table, candidates_of
+from conformance.corpus.loading import load_corpus
+from conformance.engine.plan import Plan, Progress, Runs
+from conformance.engine.request import Request
+from conformance.engine.task import HOST, Bundle, Task
+from conformance.ops.library.arrays.op import ArrayOp
+from conformance.report.outcomes import no_answer, result_of
+from conformance.report.results import Result, is_finding
+from conformance.report.verdict import Findings
+from conformance.support.errors import DeviceError
+
+_ROWS = ("parity", "determinism", "law", "vectors", "pinned")
+_SECONDS = {False: 0.7, True: 5.0}  # for a function, by whether its op is an array op
+
+
+@dataclass(frozen=True)
+class JudgeRequest(Request):
+    """Its one path is the file of implementations. A table that was given in Python has none."""
+
+    nan: str = "canonical"
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"nan": self.nan}
+
+    def command_line(self) -> str:
+        return super().command_line() + " --nan any" * (self.nan == "any") if self.paths else ""
+
+
+def unmatched(request: Request, judged: Sequence[str]) -> Iterator[str]:
+    for glob in request.ops:
+        if not any(fnmatchcase(op_id, glob) for op_id in judged):
+            yield f"no function was judged for --op {glob}"
+
+
+class JudgePlan(Plan):
+    """A task's `part` is its row of CHECKS and its function's id. It needs no device, so it is the host's."""
+
+    check_names = tuple(dict.fromkeys(CHECKS[row].name for row in _ROWS))
+
+    def __init__(self, request: JudgeRequest, table: Table | None = None) -> None:
+        super().__init__(request)
+        chosen, self._candidates = request.select_ops(), candidates_of(request, request.nan, table)
+        self._ops = {op.id: op for op in chosen if op.id in self._candidates.names}
+        self._corpus = load_corpus([])
+
+    def open(self, executor: Runs) -> Selection[Described]:
+        return self._candidates.backends(list(self._ops))
+
+    def bundles(self, backends: Sequence[Described]) -> list[Bundle]:
+        """Gives each function a bundle, and so a process of its own: one cannot change another's answers."""
+        rows = [row for row in _ROWS if self.request.narrowing.takes(CHECKS[row].name)]
+        return [
+            Bundle(
+                tuple(Task(CHECKS[row].name, op.id, HOST, (row, backend)) for row in rows),
+                _SECONDS[isinstance(op, ArrayOp)],
+                op.id,
+            )
+            for op in self._ops.values()
+            for backend in self._candidates.ids(op.id)
+        ]
+
+    def perform(self, tasks: Sequence[Task], backends: Mapping[str, Backend]) -> Iterator[list[Result]]:
+        with self._candidates.opened(tasks[0].part[1]) as function:
+            context = CheckContext(function, self.request, self._corpus)
+            for task in tasks:
+                command = self.request.for_ops(task.target).command_line() or None
+                yield [
+                    with_fields(
+                        result,
+                        subject=result.subject or function.name,
+                        reproduce=command if is_finding(result) else None,
+                    )
+                    for result in CHECKS[task.part[0]].run(context, self._ops[task.target])
+                ]
+
+    def collect(
+        self, executor: Runs, selection: Selection[Described], bundles: list[Bundle], progress: Progress
+    ) -> Findings:
+        tasks, done = [task for bundle in bundles for task in bundle.tasks], list[Task]()
+
+        def count(task: Task, _: object) -> None:
+            done.append(task)
+            progress("functions", len(done), len(tasks))
+
+        answers, results = executor.run(bundles, count), list[Result]()
+        for task in tasks:
+            if isinstance(answer := answers.get(task, []), DeviceError):
+                answer = [result_of(no_answer(answer), task.check, task.part[1], task.target, "none")]
+            results += answer
+        unchecked = [*unmatched(self.request, list(self._ops))]
+        for name in self.request.narrowing.checks:
+            if all(result.check != name for result in results):
+                unchecked.append(f"nothing was checked for --check {name}")
+        return Findings(results, unchecked)
+
+    def keys_of_task(self, task: Task) -> set[Hashable]:
+        return {(task.check, task.target, task.part[1])}
+
+    def is_finished(self, result: Result) -> bool:
+        return True  # a task that is cut short gives no result
