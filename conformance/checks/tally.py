@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from conformance.checks.examples import example_of, listed, shown
+from conformance.checks.examples import example_of, listed, shown, simplest
+from conformance.checks.ulps import farthest
 from conformance.ops.digest import Digest
 from conformance.ops.ir.formula import Formula, plain
 from conformance.ops.ir.nodes import Op
@@ -18,7 +19,7 @@ from conformance.report.diagnosis import Elements, Mismatches, Output, diagnose
 from conformance.report.outcomes import Failed, Passed
 from conformance.report.pictures.capture import picture_of_inputs, picture_of_output
 from conformance.report.pictures.stored import Picture
-from conformance.report.results import Example
+from conformance.report.results import Example, Worst
 from conformance.support.errors import DeviceError
 
 _EXAMINED = 4096
@@ -42,6 +43,7 @@ class Tally:
         self.digest, self._expected_digest = Digest(), Digest()
         self._wrong: list[Mismatches] = []
         self._simplest: tuple[float, Example] | None = None
+        self._worst: Worst | None = None
         self._outputs: list[Output] = []
         self._pictured: tuple[int, Callable[[], Picture]] | None = None  # the batch with most wrong
 
@@ -93,6 +95,11 @@ class Tally:
             cost, example = self._examine(operands, expected, actual, wrong, where)
             if self._simplest is None or cost < self._simplest[0]:
                 self._simplest = cost, example
+            ulps, at = farthest(expected[wrong].ravel(), actual[wrong].ravel(), self._type) or (0, 0)
+            if ulps > (self._worst.ulps if self._worst else 0):
+                case, element = divmod(at, expected[0].size)
+                place = int(wrong[case]) * expected[0].size + element
+                self._worst = Worst(ulps, self._example_at(place, operands, expected, actual, where))
         return wrong
 
     def _examine(
@@ -104,8 +111,15 @@ class Tally:
             picked = tuple(x[some] for x in operands)
             self._wrong.append(Mismatches(self._type, expected[some], actual[some], picked, self._formula))
         types = self._formula.operands if self._formula else ()
-        cost, at, example = example_of(operands, types, expected, actual, self._type, wrong)
-        return cost, replace(example, where=where(at) if where else None)
+        cost, at = simplest(operands, types, wrong)
+        return cost, self._example_at(at, operands, expected, actual, where)
+
+    def _example_at(
+        self, at: int, operands: Sequence[Array], expected: Array, actual: Array, where: Where | None
+    ) -> Example:
+        types = self._formula.operands if self._formula else ()
+        *_, example = example_of(operands, types, expected, actual, self._type, np.array([at]))
+        return replace(example, where=where(at) if where else None)
 
     def outcome(self) -> Passed | Failed:
         if not (self._wrong and self._simplest):
@@ -120,6 +134,7 @@ class Tally:
             message=diagnosis.evidence,
             next_step=diagnosis.next_step,
             example=self._simplest[1],
+            worst=self._worst,
             picture=self._pictured[1]() if self._pictured else None,
         )
 
@@ -163,14 +178,18 @@ class ArrayTally(Tally):
             self._wrong.append(
                 Mismatches(t, right[some], given[some], tuple(operands), Elements(self._op, some))
             )
-        row, *element = map(int, np.unravel_index(at := int(differing[0]), expected.shape))
+        size = sum(x[0].size if x.ndim else 1 for x in operands)
+        return size, self._example_at(int(differing[0]), operands, expected, actual, where)
+
+    def _example_at(
+        self, at: int, operands: Sequence[Array], expected: Array, actual: Array, where: Where | None
+    ) -> Example:
+        row, *element = map(int, np.unravel_index(at, expected.shape))
         case = [np.asarray(x[row]) if x.ndim else x for x in operands]
         places = list(filter(None, [where and where(row)]))
         places += [f"element {element}"] if element else []
-        example = Example(
-            listed(case, self._op.type), shown(right, at, t), shown(given, at, t), ", ".join(places)
-        )
-        return sum(x.size for x in case), example
+        right, given = (shown(x.ravel(), at, self._type) for x in (expected, actual))
+        return Example(listed(case), right, given, ", ".join(places))
 
 
 def tally_for(op: AnyOp) -> Tally:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from conformance.report.pictures.stored import KeptOutput, Picture
-from conformance.report.results import Example, Result, Status
+from conformance.report.results import Example, Result, Status, Worst
 from conformance.support.errors import DeviceError, Unsupported
 
 
@@ -49,6 +49,7 @@ class Failed(_Common):
     expected_digest: str | None = None
     diagnosis: str | None = None
     example: Example | None = None
+    worst: Worst | None = None
     next_step: str | None = None
     picture: Picture | None = None
 

@@ -34,6 +34,13 @@ class Example(msgspec.Struct, frozen=True, omit_defaults=True):
     where: str | None = None
 
 
+class Worst(msgspec.Struct, frozen=True):
+    """The wrong float that is most steps from the right one."""
+
+    ulps: int
+    example: Example
+
+
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One check of one op on one backend. docs/reports.md describes the fields."""
 
@@ -60,6 +67,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     diagnosis: str | None = None
     message: str | None = None
     example: Example | None = None
+    worst: Worst | None = None
     reproduce: str | None = None
     next_step: str | None = None
     picture: Picture | None = None

@@ -125,6 +125,12 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
             yield "input", ", ".join(map(_spelled, example.operands))
         yield "expected", _spelled(example.expected)
         yield "actual", _spelled(example.actual)
+    if result.status == "fail" and result.check in ("parity", "sweep") and result.cases:
+        yield "share", f"{100 * result.mismatches / result.cases:.3g}% of the inputs are wrong"
+    if worst := result.worst:
+        at = ", ".join(map(_spelled, worst.example.operands)) or worst.example.where
+        numbers = f"{worst.example.actual.decimal} for {worst.example.expected.decimal}"
+        yield "worst", f"{worst.ulps:,} ulp" + (f" at {at}" if at else "") + f": {numbers}"
     if result.diagnosis:
         yield "diagnosis", ": ".join(filter(None, [result.diagnosis, result.message]))
     elif result.message:
