@@ -17,7 +17,7 @@ from conformance.ops.ir.launch import DEFAULT_GROUP_SIZE, plan_launch
 from conformance.ops.ir.nodes import Program
 from conformance.ops.ir.validate import plain_int
 from conformance.report.results import Report
-from conformance.report.views.text import details, headline, printable, title
+from conformance.report.views.text import complaints
 from conformance.support.errors import UsageError, quoted
 from conformance.support.files import path_of
 
@@ -88,7 +88,7 @@ def assert_reproducible(
         )
         checked = SourceSubject(request)
     if not (report := run_plan(CheckPlan(request, checked), opener=opener or open_backends)):
-        raise AssertionError(printable("\n".join(_complaints(checked.name, report))))
+        raise AssertionError(complaints(report, checked.name, "is not reproducible"))
     return report
 
 
@@ -126,14 +126,3 @@ def _chosen(backends: Any) -> tuple[tuple[str, ...], Opener | None]:
     if len(ids := tuple(dict.fromkeys(backend.id for backend in given))) < len(given):
         raise UsageError("two of the backends have the same id; to compare two drivers, name both in icds")
     return ids, lambda selectors, options: nullcontext(Selection(given, named=True))
-
-
-def _complaints(name: str, report: Report) -> Iterable[str]:
-    yield f"{name} is not reproducible" if report.verdict == "fail" else f"{name} could not be fully checked"
-    for result in report.results:
-        if result.status != "pass":
-            yield f"{title(result)} on {result.backend}: {headline(result)}"
-            yield from (f"  {label}: {text}" for label, text in details(result))
-    yield from report.unchecked
-    if report.unchecked:
-        yield from (f"{missing.backend}: {missing.summary}" for missing in report.unavailable)

@@ -125,7 +125,7 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
             yield "input", ", ".join(map(_spelled, example.operands))
         yield "expected", _spelled(example.expected)
         yield "actual", _spelled(example.actual)
-    if result.status == "fail" and result.check in ("parity", "sweep") and result.cases:
+    if result.status == "fail" and result.check == "parity" and result.cases:
         yield "share", f"{100 * result.mismatches / result.cases:.3g}% of the inputs are wrong"
     if worst := result.worst:
         at = ", ".join(map(_spelled, worst.example.operands)) or worst.example.where
@@ -141,3 +141,16 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
         yield "next step", result.next_step
     if result.reproduce:
         yield "reproduce", result.reproduce
+
+
+def complaints(report: Report, name: str, failing: str) -> str:
+    """Words a report that is no pass as the message of an assertion."""
+    lines = [f"{name} {failing if report.verdict == 'fail' else 'could not be fully checked'}"]
+    for result in report.results:
+        if result.status != "pass":
+            lines.append(f"{title(result)} on {result.backend}: {headline(result)}")
+            lines += [f"  {label}: {text}" for label, text in details(result)]
+    lines += report.unchecked
+    if report.unchecked:
+        lines += [f"{missing.backend}: {missing.summary}" for missing in report.unavailable]
+    return printable("\n".join(lines))
