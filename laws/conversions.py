@@ -2,7 +2,7 @@
 
 from conformance.laws.floats import is_finite
 from conformance.laws.kinds import MONOTONE
-from conformance.laws.law import Claim, Rule, Subject, holds, same
+from conformance.laws.law import Claim, Rule, Subject, characterisation, holds, same, specification
 from conformance.laws.reals import is_nearest, is_negative, magnitude, size_of
 from conformance.ops.ir.nodes import Op
 from conformance.ops.ir.types import U64, Type
@@ -17,28 +17,32 @@ def conversion_laws(op: Op) -> list[Rule]:
         return _between_integers(source, target)
     if source.is_integer:
         return [
-            Rule("keeps-sign", lambda f, a: same(is_negative(f(a)), a < 0)),
-            Rule("rounds-to-nearest", lambda f, a: holds(is_nearest(f(a), size_of(a)))),
+            specification("keeps-sign", lambda f, a: same(is_negative(f(a)), a < 0)),
+            specification("rounds-to-nearest", lambda f, a: holds(is_nearest(f(a), size_of(a)))),
         ]
     if target.is_integer:
         return [
             MONOTONE,
-            Rule("nan-gives-zero", lambda f, a: same(f(a), 0, a.is_nan())),
-            Rule("truncates", _truncates),
-            Rule("saturates", _saturates),
+            specification("nan-gives-zero", lambda f, a: same(f(a), 0, a.is_nan())),
+            specification("truncates", _truncates),
+            specification("saturates", _saturates),
         ]
     return _between_floats(source, target)
 
 
 def _between_integers(source: Type, target: Type) -> list[Rule]:
     if target.width < source.width:
-        return [Rule("keeps-low-bits", lambda f, a: same(f(a).to(source) << target.width, a << target.width))]
+        return [
+            characterisation(
+                "keeps-low-bits", lambda f, a: same(f(a).to(source) << target.width, a << target.width)
+            )
+        ]
 
     def extends(f: Subject, a: Value) -> Claim:
         return same(f(a) >> source.width, (a < 0).select(~const(target, 0), 0) >> source.width)
 
     inverse = Rule("inverse-of", lambda f, a: same(f(a).to(source), a))
-    return [inverse, Rule("extends-the-sign", extends)] if target.width > source.width else [inverse]
+    return [inverse, specification("extends-the-sign", extends)] if target.width > source.width else [inverse]
 
 
 def _between_floats(source: Type, target: Type) -> list[Rule]:
@@ -49,13 +53,17 @@ def _between_floats(source: Type, target: Type) -> list[Rule]:
         return same(magnitude(f(a)), target.infinity_bits, magnitude(a) == source.infinity_bits)
 
     if target.width < source.width:
-        value = Rule("rounds-to-nearest", lambda f, a: holds(is_nearest(f(a), size_of(a)), is_finite(a)))
+        value = specification(
+            "rounds-to-nearest", lambda f, a: holds(is_nearest(f(a), size_of(a)), is_finite(a))
+        )
     else:
-        value = Rule("exact", lambda f, a: holds(size_of(f(a)).equals(size_of(a)), is_finite(a)))
+        value = specification("exact", lambda f, a: holds(size_of(f(a)).equals(size_of(a)), is_finite(a)))
     return [
-        Rule("nan-canonical", lambda f, a: same(f(a), const_bits(target, target.nan_bits), is_nan(a))),
-        Rule("keeps-sign", lambda f, a: same(is_negative(f(a)), is_negative(a), ~is_nan(a))),
-        Rule("infinities", keeps_infinities),
+        specification(
+            "nan-canonical", lambda f, a: same(f(a), const_bits(target, target.nan_bits), is_nan(a))
+        ),
+        specification("keeps-sign", lambda f, a: same(is_negative(f(a)), is_negative(a), ~is_nan(a))),
+        specification("infinities", keeps_infinities),
         value,
     ]
 

@@ -11,7 +11,7 @@ from fractions import Fraction
 from math import inf, nan
 
 from conformance.laws.kinds import MONOTONE, is_number
-from conformance.laws.law import Claim, Rule, Subject, holds, same
+from conformance.laws.law import Claim, Rule, Subject, characterisation, holds, same, specification
 from conformance.laws.open_cases import OPEN_CASES
 from conformance.ops.ir.numbers import round_to_bits
 from conformance.ops.ir.types import F32, F64, I64, U32, U64
@@ -148,7 +148,7 @@ def _pinning(name: str) -> list[Rule]:
         operand, answer = (from_bits(lookup(U32, bits, row), F32) for bits in (answers, answers.values()))
         return same(f(operand), answer)
 
-    return [Rule("enclosure", encloses), Rule("known-answer", knows, (U32,))]
+    return [characterisation("enclosure", encloses), specification("known-answer", knows, (U32,))]
 
 
 def _root_rounds(f: Subject, a: Value) -> Claim:
@@ -166,15 +166,15 @@ def _exact_powers(claim: Callable[[Subject, Value, Value], Claim]) -> Rule:
         field = a % (2 * F32.bias + F32.fraction_bits) + (F64.bias - F32.bias - F32.fraction_bits + 1)
         return claim(f, field.to(F32) - F64.bias, from_bits(field.to(U64) << F64.fraction_bits, F64).to(F32))
 
-    return Rule("exact-powers", state, (U32,))
+    return specification("exact-powers", state, (U32,))
 
 
 def _nan_outside(domain: Callable[[Value], Value]) -> Rule:
-    return Rule("nan-canonical", lambda f, a: same(f(a), nan, ~domain(a)))
+    return specification("nan-canonical", lambda f, a: same(f(a), nan, ~domain(a)))
 
 
 def _limits(at_zero: Callable[[Value], Value], at_infinity: float) -> Rule:
-    return Rule(
+    return specification(
         "limits", lambda f, a: same(f(a), (a == 0).select(at_zero(a), at_infinity), (a == 0) | (a == inf))
     )
 
@@ -198,5 +198,5 @@ def elementary_laws() -> dict[str, list[Rule]]:
         "tanh": [total, MONOTONE, odd],
     }
     return {name: [*rules, *_pinning(name)] for name, rules in algebraic.items()} | {
-        "rsqrt": [not_negative, _limits(lambda a: 1 / a, 0), Rule("rounds-to-nearest", _root_rounds)]
+        "rsqrt": [not_negative, _limits(lambda a: 1 / a, 0), specification("rounds-to-nearest", _root_rounds)]
     }

@@ -6,11 +6,11 @@ from math import inf, nan
 
 from conformance.laws import kinds
 from conformance.laws.kinds import COMMUTATIVE, IDEMPOTENT, INVOLUTION, MONOTONE, identity, is_number
-from conformance.laws.law import Claim, Rule, Subject, holds, same
+from conformance.laws.law import Claim, Rule, Subject, characterisation, holds, same, specification
 from conformance.laws.reals import Size, is_nearest, is_negative, magnitude, size_of, size_of_sum
 from conformance.ops.ir.values import Value, const, to_bits
 
-NAN_CANONICAL = Rule("nan-canonical", lambda f, *xs: same(f(*xs), nan, ~is_number(*xs)))
+NAN_CANONICAL = specification("nan-canonical", lambda f, *xs: same(f(*xs), nan, ~is_number(*xs)))
 
 
 def is_finite(*values: Value) -> Value:
@@ -54,9 +54,9 @@ def _sum_laws(terms: Callable[..., tuple[_Term, _Term]]) -> list[Rule]:
 
     return [
         NAN_CANONICAL,
-        Rule("infinities", infinities),
-        Rule("sign", sign),
-        Rule("rounds-to-nearest", rounds),
+        specification("infinities", infinities),
+        specification("sign", sign),
+        specification("rounds-to-nearest", rounds),
     ]
 
 
@@ -79,9 +79,9 @@ def _product_laws(
     return [
         NAN_CANONICAL,
         Rule("sign-symmetry", lambda f, a, b: same(f(-a, b), -f(a, b), is_number(f(a, b)))),
-        Rule("sign", sign),
-        Rule("zeros-and-infinities", limits),
-        Rule("rounds-to-nearest", rounds),
+        specification("sign", sign),
+        specification("zeros-and-infinities", limits),
+        specification("rounds-to-nearest", rounds),
     ]
 
 
@@ -101,10 +101,10 @@ def _rounding_to_whole(within: kinds.Relation) -> list[Rule]:
     return [
         MONOTONE,
         NAN_CANONICAL,
-        Rule("keeps-sign", lambda f, a: same(is_negative(f(a)), is_negative(a), is_number(a))),
-        Rule("whole", lambda f, a: holds(_is_multiple(f(a)), is_number(a))),
-        Rule("keeps-wholes", lambda f, a: same(f(a), a, _is_multiple(a) & is_number(a))),
-        Rule("bounded", lambda f, a: holds(within(f(a), a), ~_is_multiple(a))),
+        specification("keeps-sign", lambda f, a: same(is_negative(f(a)), is_negative(a), is_number(a))),
+        specification("whole", lambda f, a: holds(_is_multiple(f(a)), is_number(a))),
+        specification("keeps-wholes", lambda f, a: same(f(a), a, _is_multiple(a) & is_number(a))),
+        specification("bounded", lambda f, a: holds(within(f(a), a), ~_is_multiple(a))),
     ]
 
 
@@ -117,7 +117,7 @@ def _within_half(breaks_tie: kinds.Relation) -> kinds.Relation:
 
 
 def _extremum(within: kinds.Relation, dual: str, zero: float) -> list[Rule]:
-    zeros = Rule("orders-zeros", lambda f, a: same(f(a, -a), zero, a == 0))
+    zeros = specification("orders-zeros", lambda f, a: same(f(a, -a), zero, a == 0))
     return [*kinds.extremum_laws(within, dual), zeros]
 
 
@@ -129,11 +129,13 @@ def _ranks_below(a: Value, b: Value) -> Value:
 
 
 def float_laws() -> dict[str, list[Rule]]:
-    keeps_magnitude = Rule("keeps-magnitude", lambda f, *xs: same(to_bits(f(*xs)) << 1, to_bits(xs[0]) << 1))
+    keeps_magnitude = specification(
+        "keeps-magnitude", lambda f, *xs: same(to_bits(f(*xs)) << 1, to_bits(xs[0]) << 1)
+    )
     ignores_nan = [
-        Rule("nan-canonical", lambda f, a, b: same(f(a, b), nan, a.is_nan() & b.is_nan())),
-        Rule("left-identity", lambda f, a, b: same(f(a, b), b, a.is_nan() & ~b.is_nan())),
-        Rule("right-identity", lambda f, a, b: same(f(a, b), a, b.is_nan() & ~a.is_nan())),
+        specification("nan-canonical", lambda f, a, b: same(f(a, b), nan, a.is_nan() & b.is_nan())),
+        specification("left-identity", lambda f, a, b: same(f(a, b), b, a.is_nan() & ~b.is_nan())),
+        specification("right-identity", lambda f, a, b: same(f(a, b), a, b.is_nan() & ~a.is_nan())),
     ]
     return {
         **kinds.comparison_laws("orders-as-bits", _ranks_below),
@@ -147,7 +149,7 @@ def float_laws() -> dict[str, list[Rule]]:
             COMMUTATIVE,
             identity(1),
             kinds.zero_product(lambda a: is_finite(a) & (abs(a) >= 1)),
-            Rule("scaling", lambda f, a: same(f(a, 2), a + a)),
+            characterisation("scaling", lambda f, a: same(f(a, 2), a + a)),
             *_product_laws(
                 lambda a, b: (a == 0) | (b == 0),
                 lambda a, b: _is_infinite(a) | _is_infinite(b),
@@ -156,7 +158,7 @@ def float_laws() -> dict[str, list[Rule]]:
         ],
         "div": [
             identity(1, "right-"),
-            Rule("scaling", lambda f, a: same(f(a, 0.5), a + a)),
+            characterisation("scaling", lambda f, a: same(f(a, 0.5), a + a)),
             *_product_laws(
                 lambda a, b: (a == 0) | _is_infinite(b),
                 lambda a, b: _is_infinite(a) | (b == 0),
@@ -164,10 +166,10 @@ def float_laws() -> dict[str, list[Rule]]:
             ),
         ],
         "sqrt": [
-            Rule("nan-canonical", lambda f, a: same(f(a), nan, ~(a >= 0))),
-            Rule("zeros-and-infinities", lambda f, a: same(f(a), a, (a == 0) | (a == inf))),
+            specification("nan-canonical", lambda f, a: same(f(a), nan, ~(a >= 0))),
+            specification("zeros-and-infinities", lambda f, a: same(f(a), a, (a == 0) | (a == inf))),
             Rule("scaling", lambda f, a: same(f(a * 4), f(a) * 2, is_finite(a * 4))),
-            Rule("rounds-to-nearest", _root_rounds),
+            specification("rounds-to-nearest", _root_rounds),
         ],
         "mul_add": _sum_laws(lambda a, b, c: (_Term(a * b), _Term(c))),
         "fma": _sum_laws(lambda a, b, c: (_Term(a, b), _Term(c))),
@@ -180,8 +182,19 @@ def float_laws() -> dict[str, list[Rule]]:
         "trunc": _rounding_to_whole(lambda r, a: (abs(r) < abs(a)) & (abs(a) < abs(r) + 1)),
         "rint": _rounding_to_whole(_within_half(lambda r, a: _is_multiple(r, 1))),
         "round": _rounding_to_whole(_within_half(lambda r, a: abs(r) > abs(a))),
-        "neg": [INVOLUTION, keeps_magnitude, Rule("flips-sign", lambda f, a: holds(_opposed(f(a), a)))],
-        "abs": [IDEMPOTENT, keeps_magnitude, Rule("clears-sign", lambda f, a: holds(~is_negative(f(a))))],
-        "copysign": [keeps_magnitude, Rule("takes-sign", lambda f, a, b: holds(~_opposed(f(a, b), b)))],
-        "is_nan": [Rule("unordered", lambda f, a: same(f(a), a != a))],
+        "neg": [
+            INVOLUTION,
+            keeps_magnitude,
+            specification("flips-sign", lambda f, a: holds(_opposed(f(a), a))),
+        ],
+        "abs": [
+            IDEMPOTENT,
+            keeps_magnitude,
+            specification("clears-sign", lambda f, a: holds(~is_negative(f(a)))),
+        ],
+        "copysign": [
+            keeps_magnitude,
+            specification("takes-sign", lambda f, a, b: holds(~_opposed(f(a, b), b))),
+        ],
+        "is_nan": [characterisation("unordered", lambda f, a: same(f(a), a != a))],
     }

@@ -5,7 +5,7 @@ Their constants are small, or a type's limits or width, so that the solver can r
 
 from conformance.laws import kinds
 from conformance.laws.kinds import ASSOCIATIVE, COMMUTATIVE, IDEMPOTENT, INVOLUTION, absorbing, identity
-from conformance.laws.law import Claim, Rule, Subject, holds, same
+from conformance.laws.law import Claim, Rule, Subject, characterisation, holds, same, specification
 from conformance.laws.reals import magnitude
 from conformance.ops.ir.numbers import integer_of
 from conformance.ops.ir.types import Type
@@ -25,19 +25,19 @@ def integer_laws(t: Type) -> dict[str, list[Rule]]:
         "neg": [INVOLUTION, Rule("inverse-of", lambda f, a: same(a + f(a), 0))],
         "abs": [
             IDEMPOTENT,
-            Rule("keeps-positives", lambda f, a: same(f(a), a, a >= 0)),
-            Rule("cancels-negatives", lambda f, a: same(f(a) + a, 0, a < 0)),
+            specification("keeps-positives", lambda f, a: same(f(a), a, a >= 0)),
+            specification("cancels-negatives", lambda f, a: same(f(a) + a, 0, a < 0)),
         ],
         "mul_hi": [
             COMMUTATIVE,
-            Rule("extends-the-sign", lambda f, a: same(f(a, 1), -_one_if(a < 0, t))),
+            specification("extends-the-sign", lambda f, a: same(f(a, 1), -_one_if(a < 0, t))),
             Rule("distributive", _wide_product_distributes),
         ],
         "div": [
             identity(1, "right-"),
             Rule("division-identity", lambda f, a, b: same(f(a, b) * b + a % b, a)),
-            Rule("bounded", _quotient_does_not_wrap),
-            Rule("by-zero", lambda f, a: same(f(a, 0), ones)),
+            specification("bounded", _quotient_does_not_wrap),
+            specification("by-zero", lambda f, a: same(f(a, 0), ones)),
         ],
         "rem": [
             right_zero,
@@ -61,23 +61,25 @@ def integer_laws(t: Type) -> dict[str, list[Rule]]:
         "min": [*kinds.extremum_laws(Value.__le__, "max"), identity(t.max)],
         "max": [*kinds.extremum_laws(Value.__ge__, "min"), identity(t.min)],
         "popcount": [
-            Rule("counts-one-bit", lambda f, a: same(f(a), 1, (a != 0) & (a & (a - 1) == 0))),
+            specification("counts-one-bit", lambda f, a: same(f(a), 1, (a != 0) & (a & (a - 1) == 0))),
             Rule("additive", lambda f, a, b: same(f(a & b) + f(a & ~b), f(a))),
         ],
         "reverse_bits": [
             INVOLUTION,
-            Rule("mirrors-each-bit", lambda f, a, b: same((f(a) >> b) & 1, (a >> ~b) & 1)),
+            characterisation("mirrors-each-bit", lambda f, a, b: same((f(a) >> b) & 1, (a >> ~b) & 1)),
         ],
         "clz": [
-            Rule("finds-top-bit", lambda f, a: holds(to_bits(a) >> to_bits(top - f(a)) == 1, a != 0)),
-            Rule("bounded", _counts_to_width),
+            characterisation(
+                "finds-top-bit", lambda f, a: holds(to_bits(a) >> to_bits(top - f(a)) == 1, a != 0)
+            ),
+            specification("bounded", _counts_to_width),
         ],
         "ctz": [
-            Rule("finds-low-bit", lambda f, a: same(1 << f(a), a & -a, a != 0)),
-            Rule("bounded", _counts_to_width),
+            characterisation("finds-low-bit", lambda f, a: same(1 << f(a), a & -a, a != 0)),
+            specification("bounded", _counts_to_width),
         ],
-        "shl": [*shift, absorbing(0, "left-"), Rule("moves-each-bit", _moves_bits_up)],
-        "shr": [*shift, absorbing(0, "left-"), Rule("moves-each-bit", _moves_bits_down)],
+        "shl": [*shift, absorbing(0, "left-"), characterisation("moves-each-bit", _moves_bits_up)],
+        "shr": [*shift, absorbing(0, "left-"), characterisation("moves-each-bit", _moves_bits_down)],
         "rotl": [*shift, kinds.inverse_of(lambda x, b: x.rotr(b))],
         "rotr": [*shift, kinds.inverse_of(lambda x, b: x.rotl(b))],
     }
@@ -114,7 +116,7 @@ def _saturating(undo: kinds.Relation, too_high: kinds.Relation, too_low: kinds.R
 
     return [
         Rule("inverse-of", lambda f, a, b: same(undo(f(a, b), b), a, ~(too_high(a, b) | too_low(a, b)))),
-        Rule("saturates", saturates),
+        specification("saturates", saturates),
     ]
 
 

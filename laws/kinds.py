@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Literal
 
-from conformance.laws.law import Claim, Rule, Subject, holds, same
+from conformance.laws.law import Claim, Rule, Subject, characterisation, holds, same, specification
 from conformance.ops.ir.types import BOOL
 from conformance.ops.ir.values import Number, Value, call, const, to_bits
 
@@ -101,8 +101,8 @@ def bitwise_laws(zero: Number, ones: Number) -> dict[str, list[Rule]]:
             ASSOCIATIVE,
             identity(zero),
             self_inverse(zero),
-            Rule("completes-the-union", lambda f, a, b: same(f(a, b) | (a & b), a | b)),
-            Rule("excludes-both", lambda f, a, b: same(f(a, b) & a & b, zero)),
+            characterisation("completes-the-union", lambda f, a, b: same(f(a, b) | (a & b), a | b)),
+            characterisation("excludes-both", lambda f, a, b: same(f(a, b) & a & b, zero)),
         ],
         "not": [INVOLUTION, Rule("complement", lambda f, a: same(f(a) ^ a, ones))],
     }
@@ -116,21 +116,24 @@ def comparison_laws(name: str, below: Relation) -> dict[str, list[Rule]]:
     trichotomy = Rule("trichotomy", lambda f, a, b: same(f(a, b) ^ f(b, a), is_number(a, b) & (a != b)))
 
     def orders(relation: Relation) -> Rule:
-        return Rule(name, lambda f, a, b: same(f(a, b), relation(a, b) & is_number(a, b)))
+        return characterisation(name, lambda f, a, b: same(f(a, b), relation(a, b) & is_number(a, b)))
 
     return {
         "eq": [
             COMMUTATIVE,
             reflexive,
-            Rule("antisymmetry", lambda f, a, b: same(f(a, b), (a <= b) & (b <= a))),
+            characterisation("antisymmetry", lambda f, a, b: same(f(a, b), (a <= b) & (b <= a))),
         ],
-        "ne": [COMMUTATIVE, Rule("trichotomy", lambda f, a, b: same(f(a, b), (a < b) | ~(a <= b)))],
+        "ne": [
+            COMMUTATIVE,
+            characterisation("trichotomy", lambda f, a, b: same(f(a, b), (a < b) | ~(a <= b))),
+        ],
         "lt": [trichotomy, transitive, orders(below)],
         "gt": [trichotomy, transitive, orders(lambda a, b: below(b, a))],
         "le": [total, transitive, orders(lambda a, b: ~below(b, a))],
         "ge": [total, transitive, orders(lambda a, b: ~below(a, b))],
         "select": [
-            Rule("true-takes-first", lambda f, c, a, b: same(f(c, a, b), a, c)),
-            Rule("false-takes-second", lambda f, c, a, b: same(f(c, a, b), b, ~c)),
+            specification("true-takes-first", lambda f, c, a, b: same(f(c, a, b), a, c)),
+            specification("false-takes-second", lambda f, c, a, b: same(f(c, a, b), b, ~c)),
         ],
     }

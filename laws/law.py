@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from inspect import Parameter, signature
 from math import prod
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from conformance.ops.ir.values import Operand, Value, apply_op, const, expr_of
 
 # What a law rests on: algebra alone, a specification of cases or of rounding, or other ops.
 LawKind = Literal["algebraic", "specification", "characterisation"]
+LAW_KINDS: tuple[LawKind, ...] = get_args(LawKind)
 
 _SAMPLED_CASES = 1 << 13
 _EXHAUSTIVE_CASES = 1 << 16
@@ -92,6 +93,10 @@ class Rule:
         variables = tuple(map(ir.Var, ir.OPERAND_NAMES, types))
         subject = Subject(op)
         return Law(self.name, subject, variables, self.state(subject, *map(Value, variables)), self.kind)
+
+
+specification = partial(Rule, kind="specification")
+characterisation = partial(Rule, kind="characterisation")
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,7 @@ def check_laws(context: CheckContext, op: AnyOp) -> list[Result]:
             "law",
             partial(attempt, law),
             law=law.name,
+            law_kind=law.kind,
             strength="exhaustive" if law.is_exhaustible else "witnessed",
         )
         for law in request.laws_of(op)
