@@ -10,10 +10,11 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from conformance.api import apply, digest, execute, lower, open_backend, oracle, replay, run, save_case
-    from conformance.asserting import assert_reproducible
+    from conformance.asserting import assert_reproducible, summation_order
     from conformance.backends.interface import Device
     from conformance.backends.plugins.driver import Driver
     from conformance.engine.declaring import OpLibrary, holds, same
+    from conformance.judging import assert_correct, judge
     from conformance.ops.ir.builder import Kernel
     from conformance.ops.ir.nodes import Program
     from conformance.ops.ir.types import bf16, boolean, f16, f32, f64, i32, i64, u32, u64
@@ -34,13 +35,14 @@ __all__ = [
     "Program", "Report", "Result", "Unsupported", "UsageError", "Value", "apply", "assert_reproducible",
     "bf16", "boolean", "const", "digest", "dumps", "execute", "f16", "f32", "f64", "i32", "i64",
     "load_report", "loads", "lookup", "lower", "open_backend", "replay", "run", "save_case", "u32", "u64",
-    "OpLibrary", "holds", "oracle", "same",
+    "OpLibrary", "assert_correct", "judge", "holds", "oracle", "same",
+    "summation_order",
 ]  # fmt: skip
 
 # Searched in order and imported on demand: a worker imports this package, and needs none of the rest.
 _HOMES = (
     "support.errors", "ops.ir.types", "ops.ir.nodes", "ops.ir.values", "ops.ir.builder", "ops.ir.wire",
-    "backends.plugins.driver", "report.results", "engine.declaring", "api", "asserting",
+    "backends.plugins.driver", "report.results", "engine.declaring", "api", "judging", "asserting",
 )  # fmt: skip
 
 

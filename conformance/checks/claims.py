@@ -22,7 +22,7 @@ from conformance.ops.ir.formula import plain
 from conformance.ops.ir.launch import Launch
 from conformance.ops.ir.nodes import AtomicKind, Program
 from conformance.ops.ir.types import F32, U32, U64, Array, bits_of
-from conformance.ops.library.table import op_named
+from conformance.ops.library.table import SCALAR_OPS
 from conformance.report.outcomes import Failed, Outcome, Passed
 from conformance.report.results import Result
 from conformance.support.errors import Unsupported
@@ -61,7 +61,7 @@ def _all_normal(values: Array) -> Array:
 
 
 def _arithmetic(op_ids: str, wanted: Filter | None, context: CheckContext) -> Iterator[tuple[str, Tally]]:
-    ops, implementation = [op_named(op_id) for op_id in op_ids.split()], context.implementation
+    ops, implementation = [SCALAR_OPS[op_id] for op_id in op_ids.split()], context.implementation
     if isinstance(implementation, DeviceImplementation):
         implementation = DeviceImplementation(implementation.backend, ops)
     for op in ops:

@@ -1,16 +1,18 @@
 """The `sweep` command."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from conformance.cli.delivery import run_command
 from conformance.cli.options import BACKEND_OPTIONS, REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
 from conformance.commands.sweep.folding import EVERY_INPUT
 from conformance.commands.sweep.plan import SweepPlan
 from conformance.commands.sweep.request import SweepRequest, parse_range
+from conformance.engine.request import paths_of
 from conformance.report.views.sweeps import sweep_progress
+from conformance.support.errors import UsageError
 
 Range = Annotated[
     str | None, Option("--range", metavar="START:STOP", help="Only these bit patterns; STOP is left out.")
@@ -23,12 +25,30 @@ Widths = Annotated[
         help="Vector width: 1, 2, 4, 8 or 16. Repeatable. Default: 16 on an OpenCL CPU, else 1.",
     ),
 ]
+File = Annotated[
+    str | None,
+    Argument(metavar="[FILE.py]", help="Sweep its IMPLEMENTATIONS, as `judge` reads them, and no device."),
+]
 Fresh = Annotated[bool, Option("--fresh", help="Do not resume an unfinished sweep.")]
 
 
-@with_options(BACKEND_OPTIONS, "no_cache ops", TASK_OPTIONS, REPORT_OPTIONS)
-def sweep(shared: Shared, part: Range = None, widths: Widths = None, fresh: Fresh = False) -> None:
+@with_options(BACKEND_OPTIONS, "no_cache nan ops", TASK_OPTIONS, REPORT_OPTIONS)
+def sweep(
+    shared: Shared, file: File = None, part: Range = None, widths: Widths = None, fresh: Fresh = False
+) -> None:
     """Check every input of the ops with one 32-bit operand."""
     inputs, distinct = EVERY_INPUT if part is None else parse_range(part), tuple(dict.fromkeys(widths or ()))
-    request = SweepRequest(**shared.for_request("sweep"), inputs=inputs, widths=distinct, fresh=fresh)
+    given: dict[str, Any] = shared.for_request("sweep") | {
+        "inputs": inputs,
+        "widths": distinct,
+        "fresh": fresh,
+    }
+    if file is not None:
+        from conformance.commands.judge.sweeping import FunctionSweepPlan, FunctionSweepRequest
+
+        asked = FunctionSweepRequest(**given, paths=paths_of([file]), nan=shared.nan)
+        run_command(shared, asked, partial(FunctionSweepPlan, asked), watching=sweep_progress)
+    if shared.nan != "canonical":
+        raise UsageError("--nan is for a file of functions; a device must give the canonical NaN")
+    request = SweepRequest(**given)
     run_command(shared, request, partial(SweepPlan, request), watching=sweep_progress)

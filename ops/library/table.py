@@ -2,7 +2,7 @@
 
 import copyreg
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from conformance.ops.ir import wire
 from conformance.ops.ir.nodes import Apply, Program, nodes_in
@@ -27,7 +27,8 @@ for _type in (*INTEGERS, *FLOATS):
 define_conversions()
 define_elementary_ops()
 
-ALL_OPS: dict[str, AnyOp] = {**BUILT_IN_OPS._ops, **ARRAY_OPS}
+SCALAR_OPS = cast(dict[str, ScalarOp], BUILT_IN_OPS._ops)
+ALL_OPS: dict[str, AnyOp] = {**SCALAR_OPS, **ARRAY_OPS}
 USERS_OPS: dict[str, AnyOp] = {}  # of every library that this process has declared
 LIBRARY_OF: dict[str, object] = {}  # by the id of each of those
 

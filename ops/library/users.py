@@ -29,7 +29,7 @@ _NAME = r"[a-z][a-z0-9]*(_[a-z0-9]+)*"
 _MAX_NAME = 40
 _AXIS = r"[a-z][a-z0-9_]*|[1-9][0-9]{0,3}"
 # Names of built-in ops of other types, or of later releases, would be taken for those ops.
-_RESERVED = {op.name for op in (*ALL_OPS.values(), *INTERNAL_OPS.values())} | {*dir(Value)}
+_RESERVED = {op_id.partition(".")[0] for op_id in (*ALL_OPS, *INTERNAL_OPS)} | {*dir(Value)}
 _RESERVED |= {"erf", "expm1", "log1p", "scatter_add"}
 _FORM = '{"add.u32": {"name": function}}'
 

@@ -19,7 +19,7 @@ from conformance.backends.interface import Options
 from conformance.commands.sweep import device, journal, pins
 from conformance.commands.sweep.folding import BLOCK
 from conformance.commands.sweep.kernels import folding_kernel
-from conformance.commands.sweep.plan import _Sweep
+from conformance.commands.sweep.tally import OpSweep
 from conformance.commands.sweep.request import SweepRequest
 from conformance.ops.ir.vocabulary import OPS
 from conformance.report.views import sweeps
@@ -33,8 +33,8 @@ pytestmark = pytest.mark.usefixtures("journals")
 def swept(backend, inputs, op="not.u32", progress=None, **choices):
     """Unlike the command, this leaves its journal behind."""
     request = SweepRequest("sweep", (backend.id,), (op,), inputs=inputs, **choices)
-    finish = _Sweep.finish
-    with patch.object(_Sweep, "finish", lambda sweep: (finish(sweep), sweep.journal.save())[0]):
+    finish = OpSweep.finish
+    with patch.object(OpSweep, "finish", lambda sweep: (finish(sweep), sweep.journal.save())[0]):
         (result,) = reported(request, on=backend, progress=progress).results
     return result
 

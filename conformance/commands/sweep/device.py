@@ -1,6 +1,7 @@
 """The work that is done beside a device, here or on a cluster's worker."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -104,20 +105,27 @@ class ReadBack(NamedTuple):
 
 
 def read_back(backend: Backend, inputs: range, op: Op, width: int) -> ReadBack:
+    program = storing_kernel(op)
+    return compared(
+        lambda start, stop: run(backend, program, stop - start, width, start=start)[0], inputs, op
+    )
+
+
+def compared(outputs: Callable[[int, int], Array], inputs: range, op: Op) -> ReadBack:
     """Compares each output of a block, or of a part of one, with the op's oracle."""
     tally, first = Tally(plain(op)), None
     sums, expected_sums = [], []
     for start in inputs[::_READ_AT_ONCE]:
         stop = min(start + _READ_AT_ONCE, inputs.stop)
-        (actual,) = run(backend, storing_kernel(op), stop - start, width, start=start)
+        actual = outputs(start, stop)
         operand, expected = patterns_between(op.type, start, stop), oracle_on_range(op, start, stop)
         tally.add([operand], expected, actual)
         sums.append(fold(start, actual))
         expected_sums.append(fold(start, expected))
         if tally.mismatches and first is None:
             at = int((bits_of(actual) != bits_of(expected)).argmax())
-            outputs = shown(expected, at, op.result), shown(actual, at, op.result)
-            first = Example((shown(operand, at, op.type),), *outputs, "the first wrong input")
+            numbers = shown(expected, at, op.result), shown(actual, at, op.result)
+            first = Example((shown(operand, at, op.type),), *numbers, "the first wrong input")
     if isinstance(outcome := tally.outcome(), Failed):
-        outcome = replace(outcome, example=first)
+        outcome = replace(outcome, example=first, picture=None)
     return ReadBack(spelled(np.array(sums)), spelled(np.array(expected_sums)), outcome)

@@ -19,6 +19,10 @@ _GOLDEN = 0x9E3779B9
 KEY_STEP = 2 * _GOLDEN % 2**32
 
 
+def whole_blocks(inputs: range) -> range:
+    return range(-(-inputs.start // BLOCK), inputs.stop // BLOCK)
+
+
 def key_of(bits: Value) -> Value:
     return bits * KEY_STEP + _GOLDEN
 

@@ -40,21 +40,40 @@ def _identity(backend: Described, options: Options, op: Op, width: int, inputs: 
             yield library, status.st_size, status.st_mtime_ns
 
 
-class Journal:
+class Digests:
+    """The digests so far of a sweep that is never resumed."""
+
+    def __init__(self) -> None:
+        self.digests: dict[int, str] = {}
+        self.trouble: str | None = None
+
+    def add(self, blocks: range, digests: list[str]) -> None:
+        self.digests.update(zip(blocks, digests, strict=True))
+
+    def resume(self) -> None:
+        pass
+
+    def save(self) -> None:
+        pass
+
+    def discard(self) -> None:
+        pass
+
+
+class Journal(Digests):
     """Holds what the device gave, right or wrong, so a resumed sweep cannot lose a finding."""
 
     def __init__(self, backend: Described, options: Options, op: Op, width: int, inputs: range) -> None:
         key = digest_of_digests(list(map(repr, _identity(backend, options, op, width, inputs))))
         self._path, self._saved_at = cache_folder("sweeps") / f"{op.id}-{key}.json", time.monotonic()
-        self.digests: dict[int, str] = {}
-        self.trouble: str | None = None
+        super().__init__()
 
     def resume(self) -> None:
         with suppress(OSError, msgspec.DecodeError, UnicodeError):
             self.digests = msgspec.json.decode(self._path.read_bytes(), type=_Digests)
 
     def add(self, blocks: range, digests: list[str]) -> None:
-        self.digests.update(zip(blocks, digests, strict=True))
+        super().add(blocks, digests)
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self.save()
 

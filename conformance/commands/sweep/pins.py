@@ -6,7 +6,8 @@ It writes a missing file, and compares with one that is there: a pin never chang
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from conformance.ops.inputs.scalars import patterns_between
 from conformance.ops.ir.nodes import Op
 from conformance.ops.ir.types import Array
 from conformance.ops.library.protocol import AnyOp
+from conformance.ops.library.scalar import ScalarOp
 from conformance.ops.oracles.host import require_ieee_host
 from conformance.support.errors import ConformanceError, DeviceError, UsageError
 from conformance.support.files import check_header, parse_json, read_text, write_atomically
@@ -30,9 +32,9 @@ _AT_ONCE = 1 << 15  # stays in the cache
 
 def sweepable_ops(
     globs: Sequence[str] = (), exclude: Sequence[str] = (), library: Library = BUILT_IN
-) -> list[Op]:
-    def among(ops: list[AnyOp]) -> list[Op]:
-        return [op for op in ops if isinstance(op, Op) and [t.width for t in op.operands] == [32]]
+) -> list[ScalarOp]:
+    def among(ops: list[AnyOp]) -> list[ScalarOp]:
+        return [op for op in ops if isinstance(op, ScalarOp) and [t.width for t in op.operands] == [32]]
 
     for glob in globs:
         if not among(library.select([glob])):
@@ -63,9 +65,13 @@ def pinned_blocks(op: Op) -> list[str]:
     return blocks
 
 
+def digest_of_block(outputs: Callable[[int, int], Array], block: int, at_once: int = _AT_ONCE) -> str:
+    starts = range(block * BLOCK, (block + 1) * BLOCK, at_once)
+    return spelled(np.array([fold(at, outputs(at, at + at_once)) for at in starts]))
+
+
 def derive_block(op: Op, block: int) -> str:
-    starts = range(block * BLOCK, (block + 1) * BLOCK, _AT_ONCE)
-    return spelled(np.array([fold(at, oracle_on_range(op, at, at + _AT_ONCE)) for at in starts]))
+    return digest_of_block(partial(oracle_on_range, op), block)
 
 
 def regenerate(op: Op) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from conformance.report.results import Number, Report, Result
 from conformance.report.views.soak import soak_flags
+from conformance.report.views.trees import side_by_side
 
 
 def printable(text: str) -> str:
@@ -104,6 +105,8 @@ def headline(result: Result) -> str:
         return "its accesses are not safe"
     if result.status == "fail" and result.check in ("baseline", "compare") and result.cases == 1:
         return "the digest differs"
+    if result.status == "fail" and result.batch_size:
+        return f"a row's bytes change in a batch of {result.batch_size}"
     if result.status == "fail" and result.mismatches:
         verb = "break the law" if result.check == "law" else "differ"
         return (
@@ -135,6 +138,13 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
         yield "diagnosis", ": ".join(filter(None, [result.diagnosis, result.message]))
     elif result.message:
         yield "cause", result.message
+    if orders := result.orders:
+        labels = [one_line(order.label) for order in orders]
+        yield (
+            "order",
+            "\n".join(f"{label}: {one_line(o.tree)}" for label, o in zip(labels, orders, strict=True)),
+        )
+        yield "trees", side_by_side(orders, labels)
     if result.picture and result.picture.regions:
         yield "region", "\n".join(result.picture.regions[: None if every_region else 1])
     if result.next_step:
