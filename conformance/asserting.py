@@ -1,13 +1,21 @@
-"""`assert_reproducible`: the `check` command as an assertion."""
+"""`assert_reproducible`, for kernels and for functions, and `summation_order`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from math import prod
+from numbers import Real
 from os import PathLike
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from conformance.api import Names, Paths, as_tuple, narrowed
+from conformance.backends.functions.crossing import converter_for
 from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.selection import Selection, open_backends
+from conformance.checks.order.probes import Tree
+from conformance.checks.order.revealing import order_of
 from conformance.commands.check.plan import CheckPlan
 from conformance.commands.check.request import DEFAULT_REPEATS, CheckRequest, extent_of, request_for_file
 from conformance.commands.check.subjects import ProgramSubject, SourceSubject, Subject
@@ -15,6 +23,7 @@ from conformance.engine.local import Opener
 from conformance.engine.runner import run_plan
 from conformance.ops.ir.launch import DEFAULT_GROUP_SIZE, plan_launch
 from conformance.ops.ir.nodes import Program
+from conformance.ops.ir.types import Array
 from conformance.ops.ir.validate import plain_int
 from conformance.report.results import Report
 from conformance.report.views.text import complaints
@@ -90,6 +99,22 @@ def assert_reproducible(
     if not (report := run_plan(CheckPlan(request, checked), opener=opener or open_backends)):
         raise AssertionError(complaints(report, checked.name, "is not reproducible"))
     return report
+
+
+def summation_order(function: Callable[[Any], Any], n: int, dtype: DTypeLike = np.float32) -> Tree:
+    """Reveals the tree in which a function adds a vector of `n` floats. docs/functions.md describes it."""
+    if not callable(function):
+        raise UsageError(f"expected a function of one vector, not {quoted(function)}")
+    convert = converter_for(function)
+
+    def total(values: Array) -> float:
+        result = function(convert(values))
+        number = result.item() if hasattr(result, "item") and prod(np.shape(result)) == 1 else result
+        if isinstance(number, bool) or not isinstance(number, Real):
+            raise UsageError(f"the function must return one number, the sum, and not {quoted(result)}")
+        return float(number)
+
+    return order_of(total, n, dtype)
 
 
 def _of_program(

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from functools import partial
 
 from conformance.checks.context import CheckContext
+from conformance.checks.order.comparing import OrderWitness
 from conformance.checks.tally import tally_for
 from conformance.ops.inputs.batch import Batch
 from conformance.ops.ir.nodes import Op
 from conformance.ops.ir.types import Array
 from conformance.ops.library.protocol import AnyOp
 from conformance.ops.oracles.exact import exactly
-from conformance.report.outcomes import Outcome
+from conformance.report.outcomes import Failed, Outcome
 from conformance.report.results import Result
 
 _MOST_CASES_SHARED = 1 << 21  # beyond this, inputs and expected values stream past, for each backend anew
@@ -23,7 +24,7 @@ def check_parity(context: CheckContext, op: AnyOp) -> list[Result]:
     seed, cases = context.request.seed, context.request.cases
 
     def attempt() -> Outcome:
-        tally = tally_for(op)
+        tally, witness = tally_for(op), OrderWitness(op)
         answered: Iterable[tuple[Batch, Array]] = (
             (b, op(*b.operands)) for b in op.parity_batches(seed, cases)
         )
@@ -34,7 +35,11 @@ def check_parity(context: CheckContext, op: AnyOp) -> list[Result]:
                 sample, expected = slice(None, None, len(batch) // _CHECKED_EXACTLY | 1), expected.copy()
                 expected[sample] = exactly(primitive, *batch.only(sample).operands)
             apply = partial(context.implementation.apply, op, *batch.operands)
-            tally.add(batch.operands, expected, apply(), batch.describe, apply)
-        return tally.outcome()
+            tally.add(batch.operands, expected, actual := apply(), batch.describe, apply)
+            witness.note(batch.operands, expected, actual)
+        if isinstance(outcome := tally.outcome(), Failed):
+            implementation = context.implementation
+            return witness.explained(outcome, partial(implementation.apply, op), implementation.id)
+        return outcome
 
     return [context.judge("parity", op.id, "exact-sample" if primitive else "numpy", attempt)]

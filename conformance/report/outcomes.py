@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from conformance.report.pictures.stored import KeptOutput, Picture
-from conformance.report.results import Example, Result, Status, Worst
+from conformance.report.results import Example, Order, Result, Status, Worst
 from conformance.support.errors import DeviceError, Unsupported
 
 
@@ -50,6 +50,8 @@ class Failed(_Common):
     diagnosis: str | None = None
     example: Example | None = None
     worst: Worst | None = None
+    orders: tuple[Order, Order] | None = None
+    batch_size: int | None = None
     next_step: str | None = None
     picture: Picture | None = None
 

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -41,6 +41,14 @@ class Worst(msgspec.Struct, frozen=True):
     example: Example
 
 
+class Order(msgspec.Struct, frozen=True):
+    """The tree in which something adds some of its summands."""
+
+    label: str
+    summands: int  # in all
+    tree: Annotated[str, msgspec.Meta(max_length=400)]  # as "((0, 1), (2, 3))"
+
+
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One check of one op on one backend. docs/reports.md describes the fields."""
 
@@ -68,6 +76,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     message: str | None = None
     example: Example | None = None
     worst: Worst | None = None
+    orders: tuple[Order, Order] | None = None  # the expected one, and the actual one
+    batch_size: int | None = None  # the least at which a row's bytes change
     reproduce: str | None = None
     next_step: str | None = None
     picture: Picture | None = None

@@ -10,7 +10,7 @@ from rich.text import Text
 from conformance.ops.digest import digest_of_digests
 from conformance.report.results import Report, Result, is_finding
 from conformance.report.views.fuzzing import fuzz_notes
-from conformance.report.views.laws import law_notes
+from conformance.report.views.laws import catch_rates, is_unsettled, law_notes, outcome_counts
 from conformance.report.views.soak import soak_notes
 from conformance.report.views.sweeps import sweep_rows
 from conformance.report.views.text import (
@@ -154,7 +154,7 @@ def print_findings(console: Console, results: Sequence[Result], verbose: bool = 
         )
         in_full = verbose or first.check == "startup"
         for label, text in (*details(first), *_sharers(others if verbose else [])):
-            lines = text.splitlines()[: None if in_full else _LINES_OF_A_MESSAGE]
+            lines = text.splitlines()[: None if in_full or label == "trees" else _LINES_OF_A_MESSAGE]
             say(console, f"  {label:<10} " + f"\n{'':11}".join(lines))
         say(console)
     if not verbose and len(findings) > len(causes):
@@ -186,7 +186,7 @@ def _summary_row(result: Result) -> str:
 
 def _print_summary(console: Console, report: Report) -> None:
     by_check = grouped(report.results, _summary_row)
-    outcomes = Counter(result.outcome for result in by_check.pop("gauntlet", []))
+    tried = by_check.pop("gauntlet", [])
     names = list(dict.fromkeys(result.backend for results in by_check.values() for result in results))
     rows: list[list[Cell]] = [["passed", *names]]
     for check, results in by_check.items():
@@ -198,14 +198,13 @@ def _print_summary(console: Console, report: Report) -> None:
         )
     if by_check:
         print_table(console, rows)
-    if outcomes:
-        counts = ", ".join(
-            f"{outcomes[outcome]:,} {outcome}" for outcome in ("caught", "escaped", "equivalent")
-        )
-        say(console, f"gauntlet: {counts}", "red" if outcomes["escaped"] else "")
+    if rates := catch_rates(tried):
+        print_table(console, rates)
+    if tried:
+        say(console, f"gauntlet: {outcome_counts(tried)}", _style_of(tried))
 
 
 def _verdict_line(report: Report) -> str:
-    statuses = Counter(result.status for result in report.results)
+    statuses = Counter("unsettled" if is_unsettled(r) else r.status for r in report.results)
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     return f"{report.verdict.upper()}: {'; '.join(filter(None, [counts, *caveats(report)]))}"
