@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 from conformance.laws import kinds
-from conformance.laws.declared import laws_of
 from conformance.laws.law import Law, Rule
 from conformance.ops.ir.evaluate import by_oracle
 from conformance.ops.ir.nodes import Op
@@ -36,12 +35,11 @@ def _generic_rules(op: Op) -> Iterator[Rule]:
 
 
 @lru_cache(maxsize=1)
-def true_laws(op: Op, seed: int) -> tuple[Law, ...]:
-    """Lists the declared laws and the generic kinds whose types fit, where the reference obeys them."""
-    laws = list(laws_of(op))
-    declared = {law.name for law in laws}
+def generic_laws(op: Op, seed: int) -> tuple[Law, ...]:
+    """Lists the generic kinds of law whose types fit an op, where the reference obeys them."""
+    laws = []
     for rule in _generic_rules(op):
         with suppress(InvalidProgram):
-            laws += [] if rule.name in declared else [rule.about(op)]
+            laws.append(rule.about(op))
     trials = {law: law.try_on(by_oracle, law.inputs(seed)) for law in laws}
     return tuple(law for law, trial in trials.items() if trial.met.any() and not trial.broken.any())

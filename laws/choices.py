@@ -9,7 +9,11 @@ from conformance.ops.library.protocol import AnyOp
 from conformance.support.errors import UsageError, did_you_mean, quoted
 
 MAX_SEARCH = 1_000_000
-_FLAGS = ("prove", "synthesize", "redundant")
+_FLAGS = ("prove", "synthesize", "redundant", "sweep")
+
+
+def is_sweepable(op: AnyOp | Op) -> bool:
+    return isinstance(op, Op) and [t.width for t in op.operands] == [32]
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class LawChoices:
     defendants: Path | None = None
     synthesize: bool = False
     redundant: bool = False
+    sweep: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.search <= MAX_SEARCH:
@@ -31,10 +36,15 @@ class LawChoices:
     def synthesizes(self, op: AnyOp) -> bool:
         return self.synthesize and isinstance(op, Op) and op.type.is_integer and not op.result.is_float
 
+    def sweeps(self, op: AnyOp) -> bool:
+        return self.sweep and is_sweepable(op)
+
     def check_against(self, ops: Sequence[AnyOp], law_names: Iterable[str]) -> None:
         """Refuses a choice that applies to no op, which would pass without being carried out."""
         if self.synthesize and not any(map(self.synthesizes, ops)):
             raise UsageError("--synthesize works on integer ops without arrays, and none was chosen")
+        if self.sweep and not any(map(self.sweeps, ops)):
+            raise UsageError("--sweep works on ops with just one 32-bit operand, and none was chosen")
         names = sorted(set(law_names)) if self.only else []
         for name in self.only:
             if name not in names:

@@ -30,6 +30,12 @@ Synthesize = Annotated[
 Redundant = Annotated[
     bool, Option("--redundant", help="List the laws that catch nothing that the others miss.")
 ]
+Settle = Annotated[
+    bool, Option("--prove", help="Let the solver work longer on built-in defendants that show no difference.")
+]
+Sweep = Annotated[
+    bool, Option("--sweep", help="Try each uncaught defendant of a one-operand 32-bit op on every input.")
+]
 Paths = Annotated[list[str] | None, Argument(help="Files or folders. Default: the built-in corpus.")]
 
 
@@ -69,9 +75,18 @@ def gauntlet(
     only: OnlyLaws = None,
     synthesize: Synthesize = False,
     redundant: Redundant = False,
+    sweep: Sweep = False,
+    prove: Settle = False,
 ) -> None:
     """Try wrong references against the laws."""
-    choices = LawChoices(tuple(only or ()), defendants=defendants, synthesize=synthesize, redundant=redundant)
+    choices = LawChoices(
+        tuple(only or ()),
+        prove,
+        defendants=defendants,
+        synthesize=synthesize,
+        redundant=redundant,
+        sweep=sweep,
+    )
     _run(shared, Request(**shared.for_request("gauntlet"), laws=choices))
 
 

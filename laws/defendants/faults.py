@@ -19,8 +19,11 @@ from conformance.laws.defendants.misrounding import (
     wide_reciprocal,
 )
 from conformance.laws.defendants.mutants import mutants_of
+from conformance.laws.defendants.stated import Stated
+from conformance.laws.reals import magnitude
 from conformance.ops.ir.nodes import Op
-from conformance.ops.ir.types import F32, F64, I32, U32, Array, Type, bits_of, is_nan
+from conformance.ops.ir.types import F32, F64, I32, U32, Array, Type, bits_of
+from conformance.ops.ir.values import Value, apply_op, from_bits, to_bits
 from conformance.ops.ir.vocabulary import OPS
 
 Defendant = Callable[..., Array]
@@ -34,12 +37,20 @@ def flush(values: Array, t: Type) -> Array:
     return t.from_bits(np.where(bits & t.infinity_bits == 0, bits & t.sign_bit, bits))
 
 
+def _flushed(x: Value) -> Value:
+    if not x.type.is_float:
+        return x
+    bits = to_bits(x)
+    return from_bits((bits & x.type.infinity_bits == 0).select(bits & x.type.sign_bit, bits), x.type)
+
+
 def flushed_inputs(op: Op) -> Defendant | None:
-    return (lambda *xs: op(*map(flush, xs, op.operands))) if op.type.is_float else None
+    fits = any(t.is_float for t in op.operands)
+    return Stated(op, lambda *xs: apply_op(op, *map(_flushed, xs))) if fits else None
 
 
 def flushed_output(op: Op) -> Defendant | None:
-    return (lambda *xs: flush(op(*xs), op.result)) if op.result.is_float else None
+    return Stated(op, lambda *xs: _flushed(apply_op(op, *xs))) if op.result.is_float else None
 
 
 def _sibling(names: dict[str, str]) -> Fault:
@@ -52,36 +63,32 @@ wraps = _sibling({"add_sat": "add", "sub_sat": "sub"})
 
 
 def nan_payload_kept(op: Op) -> Defendant | None:
-    t = op.result
-    if not (t.is_float and op.type.is_float):
-        return None
+    def state(*operands: Value) -> Value:
+        result, last = apply_op(op, *operands), operands[-1]
+        are_nans = (magnitude(result) > op.result.infinity_bits) & (magnitude(last) > op.type.infinity_bits)
+        bits = to_bits(result)
+        return from_bits((are_nans & (to_bits(last) & 1 == 1)).select(bits | 1, bits), op.result)
 
-    def function(*operands: Array) -> Array:
-        result = op(*operands)
-        payload = (bits_of(operands[-1]) & 1).astype(t.bits_dtype) * is_nan(operands[-1], op.type)
-        return t.from_bits(bits_of(result) | payload * is_nan(result, t))
-
-    return function
+    return Stated(op, state) if op.result.is_float and op.type.is_float else None
 
 
 def zero_sign_lost(op: Op) -> Defendant | None:
-    t = op.result
+    def state(*operands: Value) -> Value:
+        bits = to_bits(apply_op(op, *operands))
+        return from_bits((bits == op.result.sign_bit).select(0, bits), op.result)
 
-    def function(*operands: Array) -> Array:
-        bits = bits_of(op(*operands))
-        return t.from_bits(bits * (bits != t.sign_bit))
+    return Stated(op, state) if op.result.is_float else None
 
-    return function if t.is_float else None
+
+def _by_twin(op: Op, twin: Op) -> Stated:
+    """Converts the operands to another op's types, and its result back."""
+    return Stated(op, lambda *xs: apply_op(twin, *map(Value.to, xs, twin.operands)).to(op.result))
 
 
 def signedness_confused(op: Op) -> Defendant | None:
     t = op.type
     twin = OPS.get(f"{op.name}.{t.unsigned if t.is_signed else t.signed}")
-    if not t.is_integer or twin is None:
-        return None
-    return lambda *xs: twin(*[x.view(u.dtype) for x, u in zip(xs, twin.operands, strict=True)]).view(
-        op.result.dtype
-    )
+    return _by_twin(op, twin) if t.is_integer and twin and op.id in OPS else None
 
 
 def shift_unmasked(op: Op) -> Defendant | None:
@@ -95,8 +102,8 @@ def shift_unmasked(op: Op) -> Defendant | None:
 
 
 def operands_swapped(op: Op) -> Defendant | None:
-    fits = len(op.operands) > 1 and op.name not in _SYMMETRIC
-    return (lambda *xs: op(*xs[:-2], xs[-1], xs[-2])) if fits else None
+    fits = op.operands[-2:] == (op.type,) * 2 and not (op.id in OPS and op.name in _SYMMETRIC)
+    return Stated(op, lambda *xs: apply_op(op, *xs[:-2], xs[-1], xs[-2])) if fits else None
 
 
 def approximate_reciprocal(op: Op) -> Defendant | None:
@@ -124,20 +131,13 @@ def done_in_32_bits(op: Op) -> Defendant | None:
     def narrow(t: Type) -> Type:
         return t if t.width < 64 else F32 if t is F64 else I32 if t.is_signed else U32
 
-    def resized(values: Array, source: Type, target: Type) -> Array:
-        return values if source is target else OPS[f"to_{target}.{source}"](values)
-
     if op.name.startswith("to_"):
         t = op.type if op.type.width == 64 else op.result
         if t.width < 64 or narrow(t) in (op.type, op.result):
             return None
-        if t is op.type:
-            return lambda a: resized(resized(a, t, narrow(t)), narrow(t), op.result)
-        return lambda a: resized(resized(a, op.type, narrow(t)), narrow(t), t)
+        return Stated(op, lambda a: a.to(narrow(t)).to(op.result))
     twin = OPS.get(f"{op.name}.{narrow(op.type)}")
-    if twin is None or twin is op:
-        return None
-    return lambda *xs: resized(twin(*map(resized, xs, op.operands, twin.operands)), twin.result, op.result)
+    return None if twin is None or twin is op else _by_twin(op, twin)
 
 
 def conversion_wraps(op: Op) -> Defendant | None:
@@ -209,8 +209,15 @@ FAULTS: dict[str, Fault] = {
 }
 
 
+# The other faults know an op by its name, which says nothing of an op that is not built in.
+_OF_ANY_OP = (flushed_inputs, flushed_output, nan_payload_kept, zero_sign_lost, operands_swapped)
+
+
 def defendants_of(op: Op) -> dict[str, Defendant]:
-    faults = {name: function for name, fault in FAULTS.items() if (function := fault(op))}
-    names = [name for family in _SIBLINGS if op.name in family for name in family if name != op.name]
-    siblings = {f"is-{name}": sibling for name in names if (sibling := OPS.get(f"{name}.{op.type}"))}
-    return {**faults, **siblings, **mutants_of(op)}
+    """Makes the faults that fit an op, built in or not, and its mutants."""
+    is_known = op.id in OPS
+    fitting = {name: fault for name, fault in FAULTS.items() if is_known or fault in _OF_ANY_OP}
+    faults = {name: function for name, fault in fitting.items() if (function := fault(op))}
+    names = [name for family in _SIBLINGS if is_known and op.name in family for name in family]
+    siblings = {f"is-{name}": OPS.get(f"{name}.{op.type}") for name in names if name != op.name}
+    return {**faults, **{name: sibling for name, sibling in siblings.items() if sibling}, **mutants_of(op)}

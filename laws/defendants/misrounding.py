@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from conformance.laws.defendants.stated import Stated
 from conformance.ops.ir.nodes import Op
 from conformance.ops.ir.types import F32, F64, Array, Type, bits_of
+from conformance.ops.ir.values import apply_op, call
 from conformance.ops.ir.vocabulary import OPS
 from conformance.ops.oracles.fused import fma, two_sum
 
@@ -151,4 +153,4 @@ def wide_reciprocal(op: Op) -> Callable[..., Array] | None:
 def rounded_first(name: str, op: Op) -> Callable[..., Array] | None:
     """Converts to an integer, rounding by the op `name` and not toward zero."""
     fits = op.name.startswith("to_") and op.type.is_float and op.result.is_integer
-    return (lambda a: op(OPS[f"{name}.{op.type}"](a))) if fits else None
+    return Stated(op, lambda a: apply_op(op, call(name, a))) if fits else None

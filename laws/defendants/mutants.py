@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from conformance.laws.defendants.stated import Stated
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.inputs.scalars import boundaries
 from conformance.ops.ir.nodes import OPERAND_NAMES, Op
 from conformance.ops.ir.numbers import format_hex
 from conformance.ops.ir.types import BOOL, Array, Type, bits_of
+from conformance.ops.ir.values import apply_op, from_bits, to_bits
 
-Damage = Callable[[Array], Array]  # of a result's bits
+Damage = Callable[[Any], Any]  # of a result's bits, as an array or as an expression
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class Mutant:
         for trigger in self.triggers:
             fires &= bits_of(operands[trigger.position]) & trigger.mask == trigger.bits
         return self.op.result.from_bits(np.where(fires, self.damage(bits), bits))
+
+    @property
+    def stated(self) -> Stated | None:
+        """The mutant as the solver reads it. One with a trigger always differs, and needs no solver."""
+        op = self.op
+        if self.triggers or op.result is BOOL:
+            return None
+        return Stated(op, lambda *xs: from_bits(self.damage(to_bits(apply_op(op, *xs))), op.result))
 
     def triggered(self, operands: tuple[Array, ...]) -> tuple[Array, ...]:
         """Changes the operands just enough to set the mutant off."""

@@ -24,7 +24,8 @@ class Proof:
     width: int | None = None  # if it is unknown, the most bits at which it was proved
 
 
-def prove(law: Law, effort: int = EFFORT) -> Proof:
+def prove(law: Law, effort: int = EFFORT, *, narrows: bool = True) -> Proof:
+    """Asks the solver. If it times out and `narrows`, an integer law is tried at fewer bits."""
     op = law.subject.op
     try:
         if "f64" in op.features and F64 not in (*op.operands, op.result):
@@ -37,7 +38,7 @@ def prove(law: Law, effort: int = EFFORT) -> Proof:
         return Proof("proved")
     if answer == z3.sat:
         return Proof("refuted", _least_counterexample(translator, law, solver))
-    width = _widest_proof(law, effort // 2)
+    width = _widest_proof(law, effort // 2) if narrows else None
     narrow = f"; proved at {width} bits" if width else ""
     return Proof("unknown", reason="solver-timeout", message=f"the solver timed out{narrow}", width=width)
 
