@@ -81,7 +81,7 @@ class Trial:
         return self._undecided()
 
     def catch(self, laws: Sequence[AnyLaw], more: int | None = None) -> Caught | None:
-        """Finds the first law that the defendant breaks, in at most `more` new batches of the usual search."""
+        """Finds the first law that the defendant breaks, searching at most `more` further batches."""
         return self._first_breach(self._attempts(laws, more)) if laws else None
 
     def _kinds(self, caught: Caught, laws: Sequence[AnyLaw], depth: Depth) -> dict[str, Any]:

@@ -17,7 +17,8 @@ _REPLACEABLE = {"--timeout", "--jobs", "--batch", "--cases"}
 _INHERITED = {"backends": "--backend", "ops": "--op", "checks": "--check", "only_laws": "--only-law"}
 _INHERITED |= {"widths": "--width", "group_sizes": "--group-size", "nan": "--nan"}
 _NAMED_ALIKE = """exclude shard seed cases require no_optimise level range prove search synthesize redundant
-programs first optimiser batch cycle cycles duration interval max_failures max_cycle_time max_memory_growth"""
+sweep programs first optimiser batch cycle cycles duration interval max_failures max_cycle_time
+max_memory_growth"""
 _INHERITED |= {key: "--" + key.replace("_", "-") for key in _NAMED_ALIKE.split()}
 
 

@@ -14,6 +14,7 @@ from conformance.backends.selection import FAMILIES, Defaults, open_backends, re
 from conformance.cli.options import Shared, with_options
 from conformance.commands.lower import HEADER, lowered
 from conformance.corpus.stored import parse_program
+from conformance.report.views.laws import laws_by_kind
 from conformance.report.views.terminal import print_table, say
 from conformance.support.errors import UsageError
 from conformance.support.files import read_text
@@ -59,11 +60,13 @@ def ops(shared: Shared) -> None:
     for op in library.select(shared.ops or ()):
         (*operands, result), laws = op.spelled_types, [law.name for law in library.laws_of(op)]
         entries.append({"id": op.id, "operands": operands, "result": result, "laws": laws})
+        entries[-1]["law_kinds"] = {law.name: law.kind for law in library.laws_of(op)}
     if shared.as_json:
         print(json.dumps({"ops": entries}, indent=1))
     else:
         rows = [
-            [e["id"], f"({', '.join(e['operands'])}) -> {e['result']}", ", ".join(e["laws"])] for e in entries
+            [e["id"], f"({', '.join(e['operands'])}) -> {e['result']}", laws_by_kind(e["law_kinds"])]
+            for e in entries
         ]
         print_table(Console(), [["op", "signature", "laws"], *rows])
 

@@ -132,7 +132,7 @@ def test_a_users_defendant_gets_one_row_at_a_time(cli, tmp_path):
     )
     results = cli("gauntlet", "--defendants", "mine.py", "--json").json["results"]
     assert {r["defendant"]: r["outcome"] for r in results} == {
-        "right": "equivalent",
+        "right": "undistinguished",
         "numpy": "caught",
         "in-f64": "caught",
     }

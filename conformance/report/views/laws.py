@@ -1,7 +1,7 @@
 """What `laws` and `gauntlet` have to say beside their findings."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from conformance.laws.law import LAW_KINDS
 from conformance.report.results import Report, Result
@@ -54,6 +54,12 @@ def law_notes(report: Report, verbose: bool) -> Iterator[str]:
     if solved := [result for result in report.results if result.check == "synthesis"]:
         pinned = sum(result.status == "pass" for result in solved)
         yield f"synthesis: at {solved[0].width} bits, {pinned} of {len(solved)} ops are pinned by their laws"
+
+
+def laws_by_kind(kinds: Mapping[str, str]) -> str:
+    """Lists laws' names under their kinds."""
+    names = {kind: [name for name in kinds if kinds[name] == kind] for kind in LAW_KINDS}
+    return "; ".join(f"{kind}: {', '.join(own)}" for kind, own in names.items() if own)
 
 
 def is_unsettled(result: Result) -> bool:
