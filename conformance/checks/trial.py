@@ -82,7 +82,7 @@ class Trial:
 
     def catch(self, laws: Sequence[AnyLaw], more: int | None = None) -> Caught | None:
         """Finds the first law that the defendant breaks, searching at most `more` further batches."""
-        return self._first_breach(self._attempts(laws, more)) if laws else None
+        return self._first_breach(self._attempts(laws, more))
 
     def _kinds(self, caught: Caught, laws: Sequence[AnyLaw], depth: Depth) -> dict[str, Any]:
         """Gives the kind of the law that caught it and, on request, each kind that would by itself."""
@@ -92,7 +92,7 @@ class Trial:
         # The whole search for a user's defendant takes seconds, and would be spent on each kind that misses.
         more = max(0, _BATCHES_FOR_A_KIND - len(self._found)) if self._is_users else None
         by_kind = {kind: [law for law in laws if law.kind == kind] for kind in LAW_KINDS}
-        alone = [kind for kind, own in by_kind.items() if kind == first or self.catch(own, more)]
+        alone = [kind for kind, own in by_kind.items() if kind == first or (own and self.catch(own, more))]
         return {"law_kind": first, "catching_kinds": tuple(alone)}
 
     @property

@@ -53,6 +53,25 @@ def test_every_fault_is_caught_somewhere_and_no_trigger_is_missed(built_in):
     assert {r.outcome for r in built_in if r.defendant.startswith("wrong-when")} == {"caught"}
 
 
+def test_a_built_in_defendant_is_equivalent_only_where_that_was_shown(built_in):
+    uncaught = {(r.op, r.defendant): (r.outcome, r.strength) for r in built_in if r.outcome != "caught"}
+    shown = {("equivalent", "proved"), ("equivalent", "exhaustive")}
+    assert set(uncaught.values()) == {*shown, ("unsettled", None)}
+    assert uncaught["add.i32", "signedness-confused"] == ("equivalent", "proved")
+    assert uncaught["exp.f32", "zero-sign-lost"] == ("unsettled", None)
+
+
+def test_each_kind_of_law_is_tried_alone(built_in):
+    caught = {(r.op, r.defendant): r for r in built_in if r.outcome == "caught"}
+    assert all(r.law_kind in r.catching_kinds for r in caught.values())
+    assert caught["add.f32", "ties-toward-zero"].catching_kinds == ("specification",)
+    assert caught["lt.i32", "signedness-confused"].catching_kinds == ("characterisation",)
+    assert caught["add.f32", "is-sub"].catching_kinds == ("algebraic", "specification")
+    assert caught["add.f32", "is-sub"].defendant_kind == "fault"
+    assert caught["add.f32", "one-too-low"].defendant_kind == "mutant"
+    assert caught["sum.f32", "last-bit-flipped"].defendant_kind == "mutant"
+
+
 def test_each_witness_breaks_the_law_that_is_named(built_in):
     for result in [r for r in built_in if r.outcome == "caught" and r.op in OPS][::23]:
         op = OPS[result.op]
@@ -87,7 +106,7 @@ def test_wrong_rounding_modes_are_those_of_mpfr(name, fault, mode):
 
 def test_plausible_wrong_implementations_are_caught():
     outcomes = {(r.op, r.defendant): r.outcome for r in gauntlet(defendants=PLAUSIBLE).results}
-    assert outcomes.pop(("neg.u32", "right")) == "equivalent"
+    assert outcomes.pop(("neg.u32", "right")) == "undistinguished"
     assert {case for case, outcome in outcomes.items() if outcome != "caught"} == set()
     assert len(outcomes) > 20
 
@@ -138,12 +157,14 @@ def test_no_open_input_of_a_range_lacks_a_known_answer(name, start):
     assert found == {a for a in KNOWN_ANSWERS[name] if start <= a < stop} != set()
 
 
-def test_a_small_domain_is_enumerated(cli, tmp_path):
+def test_only_a_small_domain_shows_a_users_defendant_equivalent(cli, tmp_path):
     source = "DEFENDANTS = {'xor.bool': {'same': lambda a, b: a != b}, 'not.u32': {'same': lambda a: ~a}}"
     (tmp_path / "mine.py").write_text(source)
-    printed = cli("gauntlet", "--defendants", "mine.py").stdout
-    assert "xor.bool [same]: equivalent on all 4 inputs" in printed
-    assert re.search(r"not.u32 \[same\]: equivalent in [\d,]+ trials", printed)
+    done = cli("gauntlet", "--defendants", "mine.py")
+    assert "xor.bool [same]: equivalent on all 4 inputs" in done.stdout
+    assert re.search(r"not.u32 \[same\]: undistinguished in [\d,]+ trials; run .*--sweep", done.stdout)
+    assert "0 caught, 0 escaped, 1 equivalent, 1 undistinguished" in done.stdout
+    assert done.returncode == 3
 
 
 def test_a_defendant_that_is_not_elementwise_never_escapes(tmp_path):
