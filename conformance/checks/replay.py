@@ -58,7 +58,7 @@ def check_pin(context: CheckContext, op: AnyOp) -> list[Result]:
         }
         if pinned is None:
             step = f'declare it in its library: .pin("{op.id}", "{digest_of(expected)}")'
-            return Errored(reason="no-pin", message="the op has no pinned digest", next_step=step, **counts)
+            return Errored(reason="no-pin", message=f"{op} has no pinned digest", next_step=step, **counts)
         if digest_of(expected) != pinned:
             message = "the reference no longer gives the bytes that were pinned for the op"
             return Failed(diagnosis="changed", message=message, expected_digest=pinned, **counts)

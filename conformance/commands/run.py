@@ -226,13 +226,15 @@ class RunPlan(Plan):
         answers = {
             (t.part, t.target, t.backend): answer for t, answer in executor.run(bundles, count).items()
         }
-        every, results = self.tasks(selection.backends), list[Result]()
+        every, results, idle = self.tasks(selection.backends), list[Result](), list[str]()
         lost: dict[str, list[tuple[Task, DeviceError]]] = {}
         refused: dict[str, set[str]] = {backend.id: set() for backend in selection.backends}
         for task in every:
             match answers.get((task.part, task.target, task.backend)):
                 case Answer(own, opcodes):
                     results += own
+                    if not own and task.part == "law":
+                        idle.append(f"{task.target} has no law")
                     refused.get(task.backend, set()).update(opcodes)
                 case DeviceError() as error:
                     lost.setdefault(task.backend, []).append((task, error))
@@ -243,7 +245,9 @@ class RunPlan(Plan):
             )
         for backend in selection.backends:
             results += self._refused_elsewhere(backend, sorted(refused[backend.id]), results)
-        findings = Findings(results, list(self._unchecked(every if results else [])), list(self._warnings()))
+        findings = Findings(
+            results, [*idle, *self._unchecked(every if results else [])], list(self._warnings())
+        )
         if (earlier := self.request.narrowing.earlier) is not None:
             self._hold_to(earlier, self.keys_of_bundles(bundles), findings)
         return findings

@@ -308,3 +308,13 @@ def test_a_signal_ends_a_command_whose_worker_has_stalled(empty):
                 time.sleep(0.05)
         process.terminate()
         assert "interrupted by SIGTERM" in json.loads(process.communicate(timeout=60)[0])["unchecked"]
+
+
+def test_workers_are_sent_a_library_and_functions(pair, cli, tmp_path):
+    """The workers' folder is another, so they cannot read either file."""
+    (tmp_path / "ops.py").write_text((ROOT / "examples/ml_ops/ml_ops.py").read_text())
+    (tmp_path / "mine.py").write_text("IMPLEMENTATIONS = {'ml_gelu.f32': {'relu': lambda x: x.clip(0)}}")
+    for command, status in (("run --backend opencl:0 --cases 4096", 0), ("judge mine.py --cases 4096", 1)):
+        words = *command.split(), "--library", "ops.py", "--op", "ml_gelu.f32", "--json"
+        there = cli(*words, "--scheduler", pair.address)
+        assert (there.returncode, there.json["results"]) == (status, cli(*words).json["results"])

@@ -79,6 +79,8 @@ def caveats(report: Report) -> list[str]:
     for key, words in _NARROWINGS.items():
         if given := report.settings.get(key):
             notes.append(words.format(", ".join(map(str, given)) if isinstance(given, list) else given))
+    if report.settings.get("nan") == "any":
+        notes.append("any NaN was accepted where a NaN is right")
     if list(report.backends) == ["reference"]:
         notes.append("only the reference ran")
     elif report.backends and not any(device.is_real for device in report.backends.values()):
