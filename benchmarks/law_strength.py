@@ -1,4 +1,4 @@
-"""Times the gauntlet, synthesis and the prover, and prints the table in docs/laws.md. It takes minutes."""
+"""Times the gauntlet, synthesis and the prover, and prints the tables in docs/laws.md. It takes minutes."""
 
 import json
 import tempfile
@@ -8,13 +8,17 @@ from pathlib import Path
 from measure import conformance, measure
 
 from conformance.ops.library.arrays.table import ARRAY_OPS
+from conformance.report.results import load_report
+from conformance.report.views.laws import catch_rates
 
 COMMANDS = {
     "laws on the reference": ("laws", "--backend", "reference"),
     "gauntlet": ("gauntlet",),
+    "gauntlet --prove": ("gauntlet", "--prove"),
     "gauntlet --synthesize": ("gauntlet", "--synthesize"),
     "laws --prove": ("laws", "--prove"),
 }
+OUTCOMES = ("caught", "escaped", "equivalent", "unsettled")
 
 
 def family(op: str) -> str:
@@ -41,8 +45,14 @@ def row(results: list[dict]) -> list[str]:
         share(len(laws) - len(unproved), len(laws)),
         share(len(ops - {r["op"] for r in unproved}), len(ops)),
         share(solved.count("pass"), len(solved)),
-        *(f"{outcomes[outcome]:,}" for outcome in ("caught", "escaped", "equivalent")),
+        *(f"{outcomes[outcome]:,}" for outcome in OUTCOMES),
     ]
+
+
+def print_table(heading: list[str], *rows: list[str]) -> None:
+    print(f"\n| {' | '.join(word.capitalize() for word in heading)} |\n{'|---' * len(heading)}|")
+    for cells in rows:
+        print(f"| {' | '.join(cells)} |")
 
 
 with tempfile.TemporaryDirectory() as folder:
@@ -50,18 +60,21 @@ with tempfile.TemporaryDirectory() as folder:
     for label, arguments in COMMANDS.items():
         times[label] = measure(conformance(*arguments, "--report", str(report)), folder)
         found[label] = json.loads(report.read_text())["results"]
+        if label == "gauntlet":
+            rates = catch_rates(load_report(report).results)
         ratio = times[label].seconds / times["laws on the reference"].seconds
         print(f"{label:<22}{times[label]}   {ratio:5.1f} times the first", flush=True)
 
 families = defaultdict(list)
-for result in found["laws --prove"] + found["gauntlet --synthesize"]:
+pinned = [result for result in found["gauntlet --synthesize"] if result["check"] == "synthesis"]
+for result in found["laws --prove"] + found["gauntlet --prove"] + pinned:
     families[family(result["op"])].append(result)
-print(
-    "\n| Ops | Laws proved | Ops with every law proved | Pinned at 4 bits | Caught | Escaped | Equivalent |"
+print_table(
+    ["ops", "laws proved", "ops with every law proved", "pinned at 4 bits", *OUTCOMES],
+    *([name, *row(results)] for name, results in families.items()),
 )
-print("|---" * 7 + "|")
-for name, results in families.items():
-    print(f"| {' | '.join([name, *row(results)])} |")
+print_table(*rates)
+print("\nLaws:", dict(Counter(result["law_kind"] for result in found["laws --prove"])))
 print("\nNot proved:")
 for result in found["laws --prove"]:
     if result["strength"] != "proved":

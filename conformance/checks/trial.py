@@ -28,7 +28,8 @@ Attempt = tuple[AnyLaw, Inputs]
 Verdict = tuple[Outcome, dict[str, Any]]  # with the labels that its result needs
 
 _QUICK_EFFORT = 20_000  # of the solver, in its own steps: some milliseconds
-_BATCHES_FOR_A_KIND = 4
+# Batches that one kind of law may add to the search. A kind that misses would otherwise pay for all of it.
+_MORE_FOR_A_KIND = 4
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,8 @@ class Trial:
         first = next(law.kind for law in laws if law.name == caught.law)
         if not depth.tries_each_kind:
             return {"law_kind": first}
-        # The whole search for a user's defendant takes seconds, and would be spent on each kind that misses.
-        more = max(0, _BATCHES_FOR_A_KIND - len(self._found)) if self._is_users else None
         by_kind = {kind: [law for law in laws if law.kind == kind] for kind in LAW_KINDS}
-        alone = [kind for kind, own in by_kind.items() if kind == first or (own and self.catch(own, more))]
+        alone = [k for k, own in by_kind.items() if k == first or (own and self.catch(own, _MORE_FOR_A_KIND))]
         return {"law_kind": first, "catching_kinds": tuple(alone)}
 
     @property
