@@ -34,7 +34,18 @@ from conformance.support.errors import UsageError
 
 HOSTILE = "\"'></title></script><img src=x onerror=window.hit=1><script>window.hit=1</script>{{7*7}}]]>"
 HOSTILE += "[bold red]\x1b[2J\x00\u202e\udcff\nPASS: forged"
-_VOCABULARY = {"status", "verdict", "strength", "outcome", "kind", "over", "check", "pattern"}
+_VOCABULARY = {
+    "status",
+    "verdict",
+    "strength",
+    "outcome",
+    "law_kind",
+    "defendant_kind",
+    "kind",
+    "over",
+    "check",
+    "pattern",
+}
 
 
 class Page(HTMLParser):
