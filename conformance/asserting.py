@@ -19,6 +19,9 @@ from conformance.checks.order.revealing import order_of
 from conformance.commands.check.plan import CheckPlan
 from conformance.commands.check.request import DEFAULT_REPEATS, CheckRequest, extent_of, request_for_file
 from conformance.commands.check.subjects import ProgramSubject, SourceSubject, Subject
+from conformance.commands.invariance.plan import InvariancePlan
+from conformance.commands.invariance.request import request_for
+from conformance.commands.invariance.runner import Runner
 from conformance.engine.local import Opener
 from conformance.engine.runner import run_plan
 from conformance.ops.ir.launch import DEFAULT_GROUP_SIZE, plan_launch
@@ -34,7 +37,7 @@ Size = int | Sequence[int]
 
 
 def assert_reproducible(
-    subject: Program | str | PathLike[str],
+    subject: Program | str | PathLike[str] | Callable[..., Any],
     inputs: Mapping[str, Any] | Sequence[Any] | None = None,
     *,
     kernel: str | None = None,
@@ -52,9 +55,30 @@ def assert_reproducible(
     baseline: str | PathLike[str] | None = None,
     races: bool | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    batched: Iterable[int] | None = None,
+    vary: Names | None = None,
+    thread_counts: Iterable[int] | None = None,
+    max_batch: int | None = None,
+    every_size: bool | None = None,
 ) -> Report:
-    """Raises AssertionError unless everything ran and gave the same bytes. docs/check.md describes it."""
+    """Raises AssertionError unless everything ran and gave the same bytes.
+
+    docs/check.md describes it for a kernel, and docs/functions.md for a function.
+    """
     __tracebackhide__ = True
+    settings = {"thread_counts": thread_counts, "max_batch": max_batch, "every_size": every_size}
+    if callable(subject):
+        _refuse("a function", kernel=kernel, threads=threads, group_sizes=group_sizes, lengths=lengths)
+        _refuse("a function", backends=backends, require=require, baseline=baseline, races=races)
+        _refuse("a function", defines=defines or None, includes=includes or None)
+        _refuse("a function", icds=icds or None, loosen=loosen or None)
+        varied = narrowed("vary", vary)
+        function, asked = request_for(
+            subject, inputs, batched, varied, timeout, seed=seed, repeats=repeats, **settings
+        )
+        with Runner(function, asked) as runner:
+            return _passed(run_plan(InvariancePlan(runner)), function.name)
+    _refuse("a kernel", batched=batched, vary=vary, **settings)
     if group_sizes is not None and not (
         isinstance(group_sizes, Iterable) and (group_sizes := [*group_sizes])
     ):
@@ -79,7 +103,8 @@ def assert_reproducible(
     else:
         if not isinstance(subject, str | PathLike):
             raise UsageError(
-                f"expected a Program, or the path of a .cl, .cu or .toml file, not {quoted(subject)}"
+                "expected a Program, a function, or the path of a .cl, .cu or .toml file, "
+                f"not {quoted(subject)}"
             )
         if lengths or not isinstance(inputs, list | tuple | None):
             raise UsageError("a source kernel takes a list of its arguments, which holds the lengths too")
@@ -96,8 +121,22 @@ def assert_reproducible(
             **common,
         )
         checked = SourceSubject(request)
-    if not (report := run_plan(CheckPlan(request, checked), opener=opener or open_backends)):
-        raise AssertionError(complaints(report, checked.name, "is not reproducible"))
+    return _passed(run_plan(CheckPlan(request, checked), opener=opener or open_backends), checked.name)
+
+
+def _refuse(subject: str, **options: object) -> None:
+    for name in (name for name, value in options.items() if value is not None):
+        hint = "; its threads are set by thread_counts" * (name == "threads")
+        raise UsageError(f"{name} is not for {subject}{hint}")
+
+
+def _passed(report: Report, name: str) -> Report:
+    """Gives a report that passed. Any other goes with the AssertionError, as its `report`."""
+    __tracebackhide__ = True
+    if not report:
+        error = AssertionError(complaints(report, name, "is not reproducible"))
+        vars(error)["report"] = report
+        raise error
     return report
 
 

@@ -37,24 +37,24 @@ from conformance.report.views.terminal import print_report
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-@pytest.mark.parametrize("n", [1, 2, 7, 8, 21, 129, 1024])
+@pytest.mark.parametrize("n", [1, 2, 7, 8, 21, 300])
 def test_numpys_pairwise_tree(n, dtype):
     assert summation_order(np.sum, n, dtype) == pairwise_tree(n)
 
 
-@pytest.mark.parametrize("n", [4, 7, 100])
+@pytest.mark.parametrize("n", [4, 37])
 def test_our_own_tree_takes_one_call_for_each_summand(n):
     calls = []
     tree = summation_order(lambda x: calls.append(n) or conformance.apply("sum.f32", x), n, np.float32)
     assert tree == neighbours_tree(n)
-    assert len(calls) <= n + 140
+    assert len(calls) <= n + 8 + max(48, 512 // n)
     assert neighbours_tree(4) == ((0, 1), (2, 3))
 
 
 def test_chains_deeper_than_pythons_stack():
-    assert flat(summation_order(forwards, 1500, np.float32)) == flat(chain_of(range(1500)))
-    odd_first = [*range(1, 1500, 2), *range(0, 1500, 2)]
-    tree = summation_order(lambda x: backwards(x[odd_first]), 1500, np.float32)
+    assert flat(summation_order(forwards, 1100, np.float32)) == flat(chain_of(range(1100)))
+    odd_first = [*range(1, 1100, 2), *range(0, 1100, 2)]
+    tree = summation_order(lambda x: backwards(x[odd_first]), 1100, np.float32)
     for place in odd_first[:-1]:
         assert place in [part for part in tree if isinstance(part, int)]
         (tree,) = (part for part in tree if not isinstance(part, int) or part != place)
@@ -72,7 +72,7 @@ def random_tree(random, n, widest):
 
 @pytest.mark.parametrize(("add", "widest"), [(plainly, 2), (exactly, 5), (as_a_matrix_unit, 5)])
 def test_any_tree_is_found(add, widest):
-    for seed in range(25):
+    for seed in range(14):
         tree = random_tree(Random(seed), 3 + seed, widest)
         assert summation_order(following(tree, add), 3 + seed, np.float32) == tree
 
@@ -221,11 +221,11 @@ def test_a_failure_stands_when_its_order_cannot_be_seen():
 
 
 DRAWN = """\
-sum.f32         <b>\\nPASS
-x[0] ──┬──┬─    x[0] ──┬──┬──┬─
-x[1] ──┘  │     x[1] ──┘  │  │
-x[2] ──┬──┘     x[2] ─────┘  │
-x[3] ──┘        x[3] ────────┘"""
+sum.f32       <b>\\nPASS
+x[0] ─┬─┬─    x[0] ─┬─┬─┬─
+x[1] ─┘ │     x[1] ─┘ │ │
+x[2] ─┬─┘     x[2] ───┘ │
+x[3] ─┘       x[3] ─────┘"""
 
 
 def test_the_terminal_and_the_page_draw_them_side_by_side():

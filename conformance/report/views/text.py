@@ -161,7 +161,10 @@ def complaints(report: Report, name: str, failing: str) -> str:
     for result in report.results:
         if result.status != "pass":
             lines.append(f"{title(result)} on {result.backend}: {headline(result)}")
-            lines += [f"  {label}: {text}" for label, text in details(result)]
+            lines += [
+                f"  {label}: {text}".replace("\n", "\n" + " " * (len(label) + 4))
+                for label, text in details(result)
+            ]
     lines += report.unchecked
     if report.unchecked:
         lines += [f"{missing.backend}: {missing.summary}" for missing in report.unavailable]

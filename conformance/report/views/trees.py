@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from conformance.report.results import Order
 
-_CELL = 3  # characters for each level
+_CELL = 2  # characters for each level
 
 
 def _drawn(tree: str) -> list[str]:
