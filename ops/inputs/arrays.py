@@ -1,252 +1,203 @@
-"""Inputs for array ops: a batch for each awkward size, with a row for each pattern."""
+"""Inputs for array ops: a batch for each awkward size, with a row for each pattern.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+An *edition* is one version of the inputs of parity. A certificate names its edition and is recomputed from
+it, so inputs that change a digest make a new one.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from math import isqrt, prod
-from typing import Protocol
+from math import prod
 
 import numpy as np
 
+from conformance.ops.inputs.array_patterns import PATTERNS, Pattern, Shape, every_pattern, numbers
+from conformance.ops.inputs.array_sizes import (
+    Shaped,
+    Sizes,
+    accepted,
+    given_sizes,
+    plan_of,
+    shapes_at,
+    work_at,
+)
 from conformance.ops.inputs.batch import Batch
 from conformance.ops.inputs.randomness import Stream
-from conformance.ops.inputs.scalars import boundaries
 from conformance.ops.ir.types import Array, Type
+from conformance.support.errors import UsageError
 
+EDITION = 2  # the first had only the small sizes and the largest
 LONGEST_ROW = 1 << 24
 
-Shape = tuple[int, ...]
-Pattern = Callable[[Type, Stream, Shape], Array]  # gives the elements, flat
-Sizes = tuple[int, ...]  # of the axes in an op's signature, each once and in order; then a histogram's bins
+# The least number of cases at which parity has each further set of sizes.
+COMMON_CASES = 1 << 17
+WIDE_CASES = 1 << 18
+LONGEST_CASES = 1 << 21
+
+_PATTERNS_UP_TO = 1 << 12  # elements of a row at the small sizes; a longer one is only random
+_PATTERNED_WORK = 1 << 19  # likewise, for an op whose result is far larger than its operands
+_COMMON_WORK = 1 << 12  # of a batch, which bounds its rows
+_WIDE_WORK = 1 << 16
+_THOROUGH_WORK = 1 << 22
+_COUNTING = "ones, then a two"
+_EPSILONS = (1e-5, 0, 1, 1e-6, 2.0**-140)
+_SINGLE_FLOATS = (*_EPSILONS, 1e-8, 1e-12, 0.5, -0.0, -1e-5, 1e30)
+# A shortcut that skips zeros loses the NaN that they make with these.
+_CLASHES = (("strided", "both infinities"), ("zero", "one NaN"))
+
+Mix = tuple[str, ...]  # a pattern for each operand that has axes
 
 
-class Shaped(Protocol):
-    """What inputs depend on, of an array op."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def type(self) -> Type: ...
-    @property
-    def axes(self) -> list[list[str]]: ...
-
-
-def _numbers(t: Type, stream: Stream, shape: Shape, spread: int = 8) -> Array:
-    """Draws floats near enough in size for the order of adding to matter, or integers of every length."""
-    count = prod(shape)
-    bits = stream.bits(count, t.width)
-    if not t.is_float:
-        return t.from_bits(
-            bits >> stream.below(count, t.width) ^ stream.bits(count, 1) * np.uint64(t.all_ones)
-        )
-    field = stream.below(count, spread) + np.uint64(t.bias - spread // 2)
-    return t.from_bits(bits & np.uint64(t.all_ones ^ t.infinity_bits) | field << np.uint64(t.fraction_bits))
-
-
-def _by_place(formula: Callable[[Array, Array], Array]) -> Pattern:
-    """Makes a pattern from each element's line and column. A vector is one line."""
-
-    def pattern(t: Type, stream: Stream, shape: Shape) -> Array:
-        return formula(*np.divmod(np.arange(prod(shape)), shape[-1] or 1)).astype(t.dtype)
-
-    return pattern
-
-
-def _with_some(*specials: Callable[[Type], int]) -> Pattern:
-    """Plants one element with each of these bit patterns. Integers get their extremes instead."""
-
-    def pattern(t: Type, stream: Stream, shape: Shape) -> Array:
-        values = _numbers(t, stream, shape)
-        for special in specials if len(values) else ():
-            values[stream.below(1, len(values))] = t.from_bits(special(t))
-        return values
-
-    return pattern
-
-
-def _infinity(t: Type) -> int:
-    return t.infinity_bits if t.is_float else t.max
-
-
-def _negative_infinity(t: Type) -> int:
-    return t.infinity_bits | t.sign_bit if t.is_float else -t.min
-
-
-def _fade(t: Type, stream: Stream, shape: Shape) -> Array:
-    """Halves again and again, from just above the subnormals down to zero."""
-    count, width = prod(shape), t.precision + 2 if t.is_float else t.width
-    shifts = (np.arange(count) * width // max(count, 1)).astype(np.uint64)
-    return t.from_bits(stream.bits(count, width) >> shifts | stream.bits(count, 1) << np.uint64(t.width - 1))
-
-
-def _cancelling(t: Type, stream: Stream, shape: Shape) -> Array:
-    """Draws large values and their negations, in any order, around one small survivor or two."""
-    count = prod(shape)
-    large = _numbers(t, stream, (max(count - 1, 0) // 2,), t.bias if t.is_float else 0)
-    values = np.concatenate([large, -large, _numbers(t, stream, (count - 2 * len(large),))])
-    return values[stream.bits(count).argsort(kind="stable")]
-
-
-def _near_a_tie(t: Type, stream: Stream, shape: Shape) -> Array:
-    """Draws a number, half of its last place, and perhaps something far smaller that decides the tie."""
-    values = np.zeros(prod(shape), t.dtype)
-    parts = _numbers(t, stream, (3,), 1)
-    if t.is_float:
-        parts[1:] = np.ldexp(np.sign(parts[1:]), [-t.precision, -4 * t.precision])
-    values[stream.bits(len(values)).argsort(kind="stable")[:3]] = parts[: len(values)]
-    return values
-
-
-def _edges(t: Type, stream: Stream, shape: Shape) -> Array:
-    values = t.from_bits(boundaries(t))
-    finite = values[np.isfinite(values)]
-    return finite[stream.below(prod(shape), len(finite))]
-
-
-def _strided(t: Type, stream: Stream, shape: Shape) -> Array:
-    """Draws zeros but for every few elements, so that a wrong stride finds the wrong ones."""
-    values, stride = _numbers(t, stream, shape), (2, 3, 32, 33)[int(stream.below(1, 4)[0])]
-    return np.where(np.arange(len(values)) % stride == 0, values, t.dtype.type(0))
-
-
-PATTERNS: dict[str, Pattern] = {
-    "random": _numbers,
-    "gradient": _by_place(lambda i, j: 3 * i + j + 1),
-    "falling gradient": _by_place(lambda i, j: 4096 - 3 * i - j),
-    "zero": _by_place(lambda i, j: 0 * j),
-    "identity": _by_place(lambda i, j: i == j),
-    "checkerboard": _by_place(lambda i, j: 1 - (i + j) % 2 * 2),
-    "negative zero": lambda t, stream, shape: t.from_bits(np.full(prod(shape), t.sign_bit, np.uint64)),
-    "both zeros": lambda t, stream, shape: t.from_bits(stream.bits(prod(shape), 1) << np.uint64(t.width - 1)),
-    "negative": lambda t, stream, shape: -np.abs(_numbers(t, stream, shape)),
-    "wide range": lambda t, stream, shape: _numbers(t, stream, shape, 60),
-    "subnormal fade": _fade,
-    "subnormals": lambda t, stream, shape: t.from_bits(
-        stream.bits(prod(shape), t.width) & np.uint64(t.sign_bit | 0xFFFFF)
-    ),
-    "one NaN": _with_some(lambda t: t.all_ones),
-    "two NaNs": _with_some(lambda t: t.all_ones, lambda t: (_infinity(t) + 1) & t.all_ones),
-    "one infinity": _with_some(_infinity),
-    "one negative infinity": _with_some(_negative_infinity),
-    "both infinities": _with_some(_infinity, _negative_infinity),
-    "cancellation": _cancelling,
-    "near a tie": _near_a_tie,
-    "edges": _edges,
-    "strided": _strided,
-}
-_PATTERNS_UP_TO = 1 << 12  # elements of a row; a longer one is only random
+def _filled(pattern: Pattern, t: Type, stream: Stream, shape: Shape) -> Array:
+    return pattern(t, stream, shape).reshape(shape)
 
 
 @lru_cache(maxsize=512)
-def _every_pattern(t: Type, shape: Shape, seed: int, position: int) -> Array:
+def _first_patterns(t: Type, shape: Shape, seed: int, position: int) -> Array:
     stream = Stream("patterns", t, shape, seed, position)
-    rows = np.stack([pattern(t, stream, shape).reshape(shape) for pattern in PATTERNS.values()])
+    rows = np.stack([_filled(pattern, t, stream, shape) for pattern in PATTERNS.values()])
     rows.flags.writeable = False
     return rows
 
 
-def batch_of(op: Shaped, sizes: Sizes, seed: int) -> Batch:
-    """Draws a row for each pattern. With two operands, each meets random values of the other."""
-    named = dict(zip(dict.fromkeys(axis for axes in op.axes[:-1] for axis in axes), sizes, strict=False))
-    t, shapes = op.type, [tuple(named[axis] for axis in axes) for axes in op.axes[:-1] if axes]
-    stream = Stream("batch", t, sizes, seed)
-    if max(map(prod, shapes)) > _PATTERNS_UP_TO:
-        names, operands = ["random"], [_numbers(t, stream, shape).reshape(1, *shape) for shape in shapes]
-    else:
-        names, operands = list(PATTERNS), [_every_pattern(t, s, seed, n) for n, s in enumerate(shapes)]
-        if len(operands) == 2:
-            plain = [_numbers(t, stream, x.shape).reshape(x.shape) for x in operands]
-            operands = [np.vstack([operands[0], plain[0]]), np.vstack([plain[1], operands[1]])]
-            names = [f"{name} and random" for name in names] + [f"random and {name}" for name in names]
-    if op.name == "rms_norm":
-        operands.append(np.resize(np.array([1e-5, 0, 1, 1e-6, 2.0**-140], t.dtype), len(names)))
-    elif op.name == "histogram":
+def _arrays_at(op: Shaped, sizes: Sizes) -> list[tuple[Type, Shape]]:
+    """Lists the type and shape of each operand that has axes."""
+    return [(t, shape) for t, shape in zip(op.operands, shapes_at(op, sizes), strict=True) if shape]
+
+
+def _in_turn(patterns: Sequence[Iterable[str]], other: str = "random") -> list[Mix]:
+    """Gives each operand each of its patterns, against one pattern in the others."""
+    places = range(len(patterns))
+    return [tuple(name if n == own else other for n in places) for own in places for name in patterns[own]]
+
+
+def _singles(t: Type, stream: Stream, count: int) -> Array:
+    """Draws a single number for each row. Among floats, every other is one that an epsilon might be."""
+    values = _filled(numbers, t, stream, (count,))
+    if t.is_float:
+        values[::2] = np.resize(_SINGLE_FLOATS, len(values[::2]))
+    return values
+
+
+def _completed(op: Shaped, sizes: Sizes, arrays: list[Array], mixes: Sequence[Mix], stream: Stream) -> Batch:
+    """Adds the operands that are single numbers."""
+    given, rest = given_sizes(op, sizes), iter(arrays)
+    operands = [
+        next(rest) if axes else given[place] if place in given else _singles(t, stream, len(mixes))
+        for place, (t, axes) in enumerate(zip(op.operands, op.axes, strict=False))
+    ]
+    if given and op.type.is_integer and op.axes[0]:
         # Most values are brought down to where some just miss the last bin.
-        x, bins = operands[0], sizes[-1]
-        operands = [np.where(x % 7 == 6, x, x % np.uint32(bins + 2)), np.array(bins, t.dtype)]
-    return Batch(tuple(operands), tuple(names))
+        x = operands[0]
+        operands[0] = np.where(x % 7 == 6, x, x % x.dtype.type(sizes[-1] + 2))
+    return Batch(tuple(operands), tuple(" and ".join(mix) or "random" for mix in mixes))
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """The sizes of one op's batches."""
-
-    parity: tuple[Sizes, ...]  # to either side of a leaf, a warp, a group and a tile
-    largest: Callable[[int], Sizes] | None  # from a number of elements; None if the sizes are fixed
-    ragged: Sizes  # for every tile and group
-    laws: tuple[Sizes, ...]
-
-
-def _of_rows(*lengths: int) -> _Plan:
-    for_laws = tuple((n,) for n in (0, 1, 7, 259) if n >= lengths[0])
-    return _Plan(tuple((n,) for n in lengths), lambda n: (n,), (301,), for_laws)
-
-
-_ROUNDING = _of_rows(0, 1, 2, 3, 5, 31, 33, 63, 65, 255, 256, 257, 1027)
-# The ops that never round share two kernels of each kind, and need fewer sizes each.
-_WRAPPING = _of_rows(0, 1, 3, 33, 255, 257)
-_CHOOSING = _of_rows(1, 3, 33, 255, 257)
-_PLANS = dict.fromkeys(("reduce_min", "reduce_max", "argmax"), _CHOOSING) | {
-    "gemm": _Plan(
-        (
-            (0, 2, 3),
-            (2, 0, 3),
-            (1, 1, 1),
-            (2, 2, 2),
-            (7, 9, 8),
-            (8, 8, 9),
-            (9, 7, 7),
-            (3, 33, 17),
-            (33, 3, 1),
-        ),
-        lambda n: ((side := 2 * isqrt(isqrt(n))) + 1, side + 3, side - 1),
-        (9, 11, 10),
-        ((2, 0, 3), (2, 1, 3), (3, 9, 5)),
-    ),
-    "conv2d": _Plan(
-        ((2, 2, 3, 1), (1, 1, 1, 1), (3, 4, 3, 4), (9, 11, 3, 3), (9, 9, 2, 2), (5, 17, 1, 5), (33, 8, 2, 1)),
-        lambda n: (isqrt(n), isqrt(n) + 2, 3, 2),
-        (9, 11, 3, 3),
-        ((5, 10, 2, 3),),
-    ),
-    "histogram": _Plan(
-        ((0, 3), (1, 1), (5, 0), (31, 2), (65, 127), (255, 128), (256, 129), (257, 7), (1027, 300)),
-        lambda n: (n, 1000),
-        (301, 150),
-        ((0, 3), (7, 5), (259, 150)),
-    ),
-    "philox4x32_10": _Plan(((4, 2),), None, (4, 2), ((4, 2),)),
-}
+def batch_of(op: Shaped, sizes: Sizes, seed: int) -> Batch:
+    """Draws a row for each of the first edition's patterns in each operand."""
+    kinds, stream = _arrays_at(op, sizes), Stream("batch", op.type, sizes, seed)
+    longest = max((prod(shape) for _, shape in kinds), default=0)
+    mixes: Sequence[Mix]
+    if longest > _PATTERNS_UP_TO or work_at(op, sizes) > _PATTERNED_WORK:
+        mixes, arrays = [("random",)], [_filled(numbers, t, stream, (1, *shape)) for t, shape in kinds]
+    else:
+        mixes, arrays = _in_turn([PATTERNS] * len(kinds)) or [()] * len(PATTERNS), []
+        for own, (t, shape) in enumerate(kinds):
+            patterned = _first_patterns(t, shape, seed, own)
+            plain = _filled(numbers, t, stream, patterned.shape) if len(kinds) > 1 else patterned
+            arrays.append(np.vstack([patterned if n == own else plain for n in range(len(kinds))]))
+    batch = _completed(op, sizes, arrays, mixes, stream)
+    if op.name == "rms_norm":
+        return Batch((arrays[0], np.resize(np.array(_EPSILONS, op.type.dtype), len(mixes))), batch.patterns)
+    return batch
 
 
-def _plan(op: Shaped) -> _Plan:
-    return _PLANS.get(op.name, _ROUNDING if op.type.is_float else _WRAPPING)
+def _every_mix(types: Sequence[Type]) -> list[Mix]:
+    """Lists what a batch may hold. The first rows are those that even the smallest batch has."""
+    patterns = [every_pattern(t) for t in types]
+    shared = [name for name in patterns[0] if all(name in own for own in patterns)]
+    mixes = [(name,) * len(types) for name in ("random", _COUNTING, *shared)] + _in_turn(patterns)
+    for zeros, special in _CLASHES:
+        mixes += _in_turn([[zeros]] * len(types), special)
+    return list(dict.fromkeys(mixes))
+
+
+def _mixed(op: Shaped, sizes: Sizes, seed: int, mixes: Sequence[Mix]) -> Batch:
+    stream = Stream("mixed", op.type, sizes, seed)
+    arrays = [
+        np.stack([_filled(every_pattern(t)[mix[own]], t, stream, shape) for mix in mixes])
+        for own, (t, shape) in enumerate(_arrays_at(op, sizes))
+    ]
+    return _completed(op, sizes, arrays, mixes, stream)
+
+
+def _within(op: Shaped, wanted: Iterable[Sizes], seed: int, work: int) -> Iterator[Batch]:
+    """Draws at each size as many rows as the work allows. The seed picks their patterns."""
+    for sizes in accepted(op, wanted):
+        if not (types := [t for t, _ in _arrays_at(op, sizes)]):
+            continue
+        random, counting, *others = _every_mix(types)
+        order = Stream("mixes", op.type, sizes, seed).bits(len(others)).argsort(kind="stable")
+        chosen = [others[n] for n in sorted(order[: work // work_at(op, sizes)])]
+        yield _mixed(op, sizes, seed, [random, counting, *chosen])
+
+
+def common_batches(op: Shaped, seed: int) -> Iterator[Batch]:
+    return _within(op, plan_of(op).common, seed, _COMMON_WORK)
+
+
+def wide_batches(op: Shaped, seed: int) -> Iterator[Batch]:
+    plan = plan_of(op)
+    yield from _within(op, plan.wide, seed, _WIDE_WORK)
+    yield from _within(op, plan.thorough, seed, _THOROUGH_WORK)
+
+
+def longest_batches(op: Shaped, seed: int) -> Iterator[Batch]:
+    for sizes in accepted(op, plan_of(op).longest):
+        yield _mixed(op, sizes, seed, [(_COUNTING,) * len(_arrays_at(op, sizes))])
+
+
+def _some(op: Shaped, wanted: Sequence[Sizes]) -> list[Sizes]:
+    """Keeps the sizes that the op takes, or else finds one that it does. No check may pass on nothing."""
+    plan = plan_of(op)
+    if kept := accepted(op, wanted) or accepted(op, (*plan.small, *plan.common, *plan.wide))[-1:]:
+        return kept
+    raise UsageError(f"{op} refuses every size at which it could be tried, such as {list(wanted[-1])}")
 
 
 def varied_batch(op: Shaped, seed: int) -> Batch:
-    return batch_of(op, _plan(op).ragged, seed)
+    return batch_of(op, _some(op, [plan_of(op).ragged])[0], seed)
 
 
 def drawn_batch(op: Shaped, seed: int) -> Batch:
     """Draws a batch. The seed picks the sizes too, from half to three times the ragged ones."""
-    plan, stream = _plan(op), Stream("sizes", op, seed)
+    plan, stream = plan_of(op), Stream("sizes", op, seed)
     sizes = tuple(n // 2 + 1 + int(stream.below(1, 5 * n // 2)[0]) for n in plan.ragged)
-    batch = batch_of(op, sizes if plan.largest else plan.ragged, seed)
-    _every_pattern.cache_clear()  # this seed will not come again
+    batch = batch_of(op, _some(op, [sizes, plan.ragged] if plan.largest else [plan.ragged])[0], seed)
+    _first_patterns.cache_clear()  # this seed will not come again
     return batch
 
 
 def law_batches(op: Shaped, seed: int) -> list[Batch]:
-    return [batch_of(op, sizes, seed) for sizes in _plan(op).laws]
+    return [batch_of(op, sizes, seed) for sizes in _some(op, plan_of(op).laws)]
 
 
-def parity_batches(op: Shaped, seed: int, cases: int) -> Iterator[Batch]:
-    """Draws batches. The last has about `cases` / 2 elements: by default, a row of three passes."""
-    yield from (batch_of(op, sizes, seed) for sizes in _plan(op).parity)
-    elements = min(cases // 2 + 3, LONGEST_ROW)
-    if largest := _plan(op).largest:
-        yield batch_of(op, largest(elements), seed)
-    else:
-        stream, rows = Stream("many rows", op, seed), -(-elements // 4)
-        operands = tuple(_numbers(op.type, stream, (rows, n)).reshape(rows, n) for n in _plan(op).ragged)
-        yield Batch(operands, ("random",) * rows)
+def _largest_batches(op: Shaped, seed: int, cases: int) -> Iterator[Batch]:
+    """Draws about `cases` / 2 elements: by default, a row of three passes."""
+    plan, elements = plan_of(op), min(cases // 2 + 3, LONGEST_ROW)
+    if plan.largest:
+        yield from (batch_of(op, sizes, seed) for sizes in accepted(op, [plan.largest(elements)]))
+        return
+    stream, shapes = Stream("many rows", op, seed), shapes_at(op, ())
+    rows = -(-elements // max(map(prod, shapes)))
+    operands = [_filled(numbers, t, stream, (rows, *s)) for t, s in zip(op.operands, shapes, strict=True)]
+    yield Batch(tuple(operands), ("random",) * rows)
+
+
+def parity_batches(op: Shaped, seed: int, cases: int, edition: int = EDITION) -> Iterator[Batch]:
+    """Draws the small sizes and the largest, and then each further set that `cases` asks for."""
+    yield from (batch_of(op, sizes, seed) for sizes in _some(op, plan_of(op).small))
+    yield from _largest_batches(op, seed, cases)
+    further = {COMMON_CASES: common_batches, WIDE_CASES: wide_batches, LONGEST_CASES: longest_batches}
+    for least, batches in further.items():
+        if edition > 1 and cases >= least:
+            yield from batches(op, seed)

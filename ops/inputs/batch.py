@@ -13,7 +13,7 @@ class Batch:
     patterns: tuple[str, ...] = ()  # for an array op, the pattern of each case
 
     def __len__(self) -> int:
-        return len(self.operands[0])
+        return len(next(x for x in self.operands if x.ndim))
 
     def only(self, cases: slice | list[int]) -> "Batch":
         operands = tuple(x[cases] if x.ndim else x for x in self.operands)

@@ -19,7 +19,7 @@ Track = Literal["integer", "f32", "f64", "elementary", "array"]
 Grade = Literal["certified", "held", "incomplete", "unsupported", "failed"]
 
 
-class Scope(msgspec.Struct, frozen=True, kw_only=True):
+class Scope(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a level required in the release that issued the certificate."""
 
     level: LevelName
@@ -28,6 +28,7 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True):
     controls: tuple[str, ...]
     device_checks: tuple[str, ...]  # that are about no one op
     tracks: dict[Track, dict[str, tuple[str, ...]]]  # each op's results, as "check" or "check: detail"
+    array_edition: int = 1  # of the array ops' inputs. The default is not written, so old hashes hold.
 
 
 class Suite(msgspec.Struct, frozen=True, kw_only=True):

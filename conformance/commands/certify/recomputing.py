@@ -2,12 +2,14 @@
 
 import secrets
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import cast
 
 import msgspec
 
 from conformance.backends.interface import Described
 from conformance.checks.context import CheckContext
+from conformance.checks.parity import check_parity
 from conformance.commands.certify.document import Certificate
 from conformance.commands.certify.levels import LEVELS, StagePlan
 from conformance.commands.certify.scope import label_of
@@ -16,6 +18,7 @@ from conformance.commands.sweep.pins import derive_block, pinned_blocks, sweepab
 from conformance.engine.implementation import Implementation
 from conformance.engine.request import Request
 from conformance.ops.ir.evaluate import by_oracle
+from conformance.ops.library.arrays.op import ArrayOp
 from conformance.report.results import Result, is_finding
 
 _SWEEPS_SAMPLED = 8  # one block of each
@@ -30,8 +33,13 @@ def _faultless_results(certificate: Certificate) -> Iterator[tuple[str, Result]]
         context = CheckContext(oracle, plan.request, plan.corpus)
         for task in plan.tasks([cast(Described, oracle)]):
             # A law's result has no digest.
-            if task.part == "programs" or (task.target in named and task.check not in ("law", "claim")):
-                yield from ((stage.check_name(task.check), result) for result in plan.check(task, context))
+            if task.part != "programs" and (task.target not in named or task.check in ("law", "claim")):
+                continue
+            if task.part == "parity" and isinstance(op := plan.request.library.ops[task.target], ArrayOp):
+                results = check_parity(context, replace(op, edition=certificate.scope.array_edition))
+            else:
+                results = plan.check(task, context)
+            yield from ((stage.check_name(task.check), result) for result in results)
 
 
 def recompute(certificate: Certificate) -> tuple[int, list[str]]:

@@ -15,6 +15,7 @@ from conformance.commands.certify.document import LevelName, Scope, Suite, Track
 from conformance.commands.certify.seal import canonical
 from conformance.corpus.loading import Corpus, load_corpus
 from conformance.engine.library import BUILT_IN, Library
+from conformance.ops.inputs.arrays import EDITION
 from conformance.ops.ir.nodes import Op
 from conformance.ops.ir.types import F64
 from conformance.ops.library.arrays.op import ArrayOp
@@ -86,6 +87,7 @@ def scope_of(level: LevelName, library: Library = BUILT_IN) -> Scope:
         controls=OPTIONS["loosen"].choices,
         device_checks=("claim",),
         tracks=tracks,
+        array_edition=EDITION,
     )
 
 

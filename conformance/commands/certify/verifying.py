@@ -23,6 +23,7 @@ from conformance.commands.sweep.pins import pinned_blocks, sweepable_ops
 from conformance.corpus.pins import pinned_digests
 from conformance.engine.request import MAX_SEED
 from conformance.ops.digest import digest_of_digests
+from conformance.ops.inputs.arrays import EDITION
 from conformance.ops.oracles.host import require_ieee_host
 from conformance.report.outcomes import Failed, Passed, result_of
 from conformance.report.results import Report, Result
@@ -216,6 +217,9 @@ def _release_notes(certificate: Certificate) -> Iterator[str]:
             f"it was issued with other ops, laws or corpus than this release's (suite "
             f"{certificate.suite.version}); --recompute may need that release"
         )
+    arrays = certificate.scope.tracks.get("array", {})
+    if certificate.scope.array_edition < EDITION and any(r.op in arrays for r in certificate.report.results):
+        yield "its array ops were tried at fewer and smaller sizes than this release asks for"
     covered = {op for ops in certificate.scope.tracks.values() for op in ops}
     if newer := [
         op for ops in scope_of(certificate.level).tracks.values() for op in ops if op not in covered

@@ -7,7 +7,8 @@ from math import prod
 
 import numpy as np
 
-from conformance.ops.inputs.arrays import Shape, drawn_batch, parity_batches, varied_batch
+from conformance.ops.inputs.array_patterns import Shape
+from conformance.ops.inputs.arrays import EDITION, drawn_batch, parity_batches, varied_batch
 from conformance.ops.inputs.batch import Batch
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.ir.evaluate import ApplyOp, by_oracle
@@ -56,6 +57,7 @@ class ArrayOp:
     oracle: Callable[..., Array]  # (Step, *operands), sharing nothing with `passes`
     passes: Callable[..., Array]  # (Passes, *operands)
     derived: Callable[..., dict[str, int]] | None = None  # the result's other axes, or a ValueError
+    edition: int = EDITION  # of its inputs for parity; an earlier one recomputes an earlier certificate
 
     def __repr__(self) -> str:
         return self.id
@@ -97,7 +99,7 @@ class ArrayOp:
         return self.compute(operands)
 
     def parity_batches(self, seed: int, cases: int) -> Iterator[Batch]:
-        return parity_batches(self, seed, cases)
+        return parity_batches(self, seed, cases, self.edition)
 
     def soak_batch(self, seed: int, cycle: int, cases: int) -> Batch:
         return drawn_batch(self, int(Stream("soak", seed, cycle).bits(1)[0]))
