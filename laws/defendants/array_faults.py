@@ -1,7 +1,7 @@
 """Known ways to get an array op wrong. Like the ops, each takes a batch and gives one."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -24,7 +24,9 @@ _SUMS = ("sum", "prefix_sum", "dot", "sum_exact", "gemm", "conv2d", "histogram")
 def _misread(source: Callable[[Array, int, int], Array]) -> Fault:
     """Makes each place on the last axis read from `source(place, length, tile)`, or read 0 at -1."""
 
-    def fault(op: ArrayOp) -> Defendant:
+    def fault(op: ArrayOp) -> Defendant | None:
+        if not op.axes[0]:
+            return None
         tile = 3 if op.name == "philox4x32_10" else 256 if len(op.axes[0]) == 1 else 8
 
         def function(x: Array, *others: Array) -> Array:
@@ -83,6 +85,39 @@ def _scan_with_offsets(x: Array) -> Array:
     return np.hstack(
         [tiles[0], *[_scalar("add", offsets[:, n, None], tile) for n, tile in enumerate(tiles[1:])]]
     )
+
+
+def _in_panels(op: ArrayOp, a: Array, b: Array) -> Array:
+    """Multiplies as BLAS does: each panel of 256 along `k` starts from zero, and is then added on."""
+    panels = [op(a[:, :, at : at + 256], b[:, at : at + 256]) for at in range(0, a.shape[2] or 1, 256)]
+    return reduce(partial(_scalar, "add"), panels)
+
+
+def _line_by_line(op: ArrayOp, image: Array, weights: Array) -> Array:
+    """Has a path for filters of 5 by 5, which sums each of their lines apart."""
+    if weights.shape[1:] != (5, 5) or (down := image.shape[1] - 4) < 1:
+        return op(image, weights)
+    lines = [op(image[:, line : line + down], weights[:, line : line + 1]) for line in range(5)]
+    return reduce(partial(_scalar, "add"), lines)
+
+
+def _reciprocal_in_the_body(op: ArrayOp, x: Array) -> Array:
+    """Multiplies whole vectors of eight by a reciprocal, and divides only in the tail."""
+    return np.where(np.arange(x.shape[1]) < x.shape[1] & -8, op.compute([x], _by_reciprocal), op(x))
+
+
+def small_integers_through_floats(op: ArrayOp) -> Defendant | None:
+    """Adds in a float of the same width, if that holds each element exactly."""
+    if not op.type.is_integer or op.name not in ("sum", "prefix_sum"):
+        return None
+    twin = ARRAY_OPS[f"{op.name}.f{op.type.width}"]
+
+    def function(x: Array) -> Array:
+        floats = x.astype(twin.type.dtype)
+        fits = (np.abs(floats) < 2.0**twin.type.precision).all(axis=1)
+        return np.where(fits, twin(floats).astype(np.int64).astype(x.dtype).T, op(x).T).T
+
+    return function
 
 
 def _only(name: str, function: Callable[..., Array], *, floats: bool = True) -> Fault:
@@ -145,6 +180,11 @@ FAULTS: dict[str, Fault] = {
     "scans-left-to-right": _only("prefix_sum", lambda op, x: oracles.canonicalize_nans(x.cumsum(axis=1))),
     "scans-with-offsets": _only("prefix_sum", lambda op, x: _scan_with_offsets(x)),
     "k-descending": _only("gemm", lambda op, a, b: op(a[:, :, ::-1], b[:, ::-1])),
+    "k-in-panels": _only("gemm", _in_panels),
+    "path-for-5x5": _only("conv2d", _line_by_line),
+    "reciprocal-in-the-body": _only("softmax", _reciprocal_in_the_body),
+    "small-integers-through-floats": small_integers_through_floats,
+    "u16-counters": _only("histogram", lambda op, x, bins: op(x, bins) & 0xFFFF, floats=False),
     "filter-by-columns": _only("conv2d", lambda op, image, weights: op(image.mT, weights.mT).mT),
     "filter-flipped": _only("conv2d", lambda op, image, weights: op(image, weights[:, ::-1, ::-1])),
     "last-greatest": _only("argmax", lambda op, x: x.shape[1] - 1 - op(x[:, ::-1]), floats=False),
