@@ -203,6 +203,12 @@ def test_an_order_that_differs_only_in_long_sums_is_shown_over_a_few_summands():
     assert (ours.tree, theirs.tree) == (str(neighbours_tree(16)), str(chain_of(range(16))))
 
 
+def test_each_ops_trees_are_printed():
+    results = [judged("sum.f32", partial(np.sum, axis=-1)), judged("gemm.f32", gemm_backwards)]
+    print_report(Console(file=(text := io.StringIO())), build_report("judge", {}, Findings(results)))
+    assert text.getvalue().count("  trees  ") == 2
+
+
 def test_a_fault_in_the_right_order_is_not_blamed_on_it():
     result = judged("sum.f32", lambda x: op_named("sum.f64")(x.astype("f8")))
     assert (result.status, result.orders) == ("fail", None)

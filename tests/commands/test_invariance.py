@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import json
 import os
+import re
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from functools import partial
 import numpy as np
 import psutil
 import pytest
+from conftest import ROOT
 from sums import backwards, chain_of, forwards
 
 import conformance
@@ -338,6 +340,14 @@ def test_an_exception_on_the_given_operands_is_an_error():
 def test_bad_arguments_are_refused_before_any_call(operands, options, words):
     with pytest.raises(UsageError, match=words):
         assert_reproducible(forwards, operands, **options)
+
+
+@pytest.mark.usefixtures("inline")
+def test_the_manual_runs_and_prints_what_it_shows(capsys):
+    blocks = re.findall(r"```(python|)\n(.*?)```", (ROOT / "docs/functions.md").read_text(), re.DOTALL)
+    exec("\n".join(code for language, code in blocks if language), {})
+    (shown,) = (text for language, text in blocks if not language)
+    assert set(shown.splitlines()) <= set(capsys.readouterr().out.splitlines())
 
 
 def test_a_kernel_has_no_batch():

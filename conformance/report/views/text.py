@@ -52,8 +52,8 @@ def _cause_of(result: Result) -> str:
     elif result.status == "error":
         detail = message
     else:
-        # Wrong bytes that no known fault explains may have a cause for each op.
-        detail = result.op if result.diagnosis in (None, "unknown") else ""
+        # Wrong bytes that no known fault explains may have a cause for each op, and each has its own trees.
+        detail = result.op if result.diagnosis in (None, "unknown") or result.orders else ""
     return repr((result.backend, kind_of_finding(result), detail))
 
 
