@@ -124,7 +124,7 @@ def keygen(
     say(Console(), f"saved {path} (keep it private) and {public_path(path)} (publish it): {signer}")
 
 
-@with_options("as_json report junit")
+@with_options("libraries as_json report junit")
 def verify(
     shared: Shared,
     file: Annotated[Path, typer.Argument(help="A certificate.")],
@@ -149,7 +149,9 @@ def verify(
 
         signer = load_public_key(public_key)
     with reporting_interruption(shared, Request("verify", paths=(file,))), interruptible():
-        certificate, found = verify_file(file, signer, recomputing=recompute, level=_level(level))
+        certificate, found = verify_file(
+            file, signer, recomputing=recompute, level=_level(level), library=shared.library
+        )
     deliver(shared, found, show=lambda console: print_verification(console, certificate, found))
     raise typer.Exit(found.exit_status)
 

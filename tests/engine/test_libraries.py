@@ -1,9 +1,11 @@
 """Users' libraries: declared, found, and taken by the commands."""
 
+import json
 import os
 import re
 import shutil
 
+import msgspec
 import numpy as np
 import pytest
 from conftest import ROOT
@@ -11,6 +13,10 @@ from installing import pip
 
 import conformance
 from conformance import Kernel, OpLibrary, UsageError, f32, holds, same, u32
+from conformance.api import library_of
+from conformance.commands.certify.document import certificate_from
+from conformance.commands.certify.seal import sealed
+from conformance.commands.certify.verifying import verify_document
 from conformance.ops.ir.types import U32
 from conformance.ops.library.define import define
 
@@ -248,3 +254,28 @@ def test_array_laws_are_tried_and_held_to_their_form(library):
     library.law(op, "idle", lambda f, x: same(x, x))
     with pytest.raises(UsageError, match="it must call f"):
         on_reference(library)
+
+
+def test_a_certificate_names_its_library_and_is_verified_against_it(cli, tmp_path, halves):
+    issued = cli("certify", "--out", "c.json", "--backend", "opencl:0", "--level", "quick", *halves)
+    assert issued.returncode == 0 and "covers the library halves 1.0" in issued.stdout
+    assert cli("verify", "c.json", "--recompute", *halves[:2]).returncode == 0
+    without = cli("verify", "c.json", "--recompute")
+    assert without.returncode == 3 and "the ops of halves 1.0 were not verified" in without.stdout
+
+    def faults(change):
+        document = json.loads((tmp_path / "c.json").read_text())
+        change(document)
+        resealed = msgspec.to_builtins(sealed(certificate_from(document, "c.json"), None))
+        given = library_of(tmp_path / "halves.py")
+        return " ".join(verify_document(resealed, tmp_path, recomputing=True, library=given)[1].faults)
+
+    assert not faults(lambda d: None)
+    assert "its scope for midpoint.u32" in faults(
+        lambda d: d["scope"]["tracks"]["integer"].update({"midpoint.u32": []})
+    )
+    assert "not those that its report ran with" in faults(lambda d: d.update(libraries=[]))
+    assert "not the reference's" in faults(lambda d: d["report"]["results"][0].update(digest="0" * 32))
+    OpLibrary("halves")
+    (tmp_path / "halves.py").write_text("".join(GUIDE) + "# changed")
+    assert cli("verify", "c.json", *halves[:2]).returncode == 3

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from conformance.backends.receipts import Receipt
+from conformance.engine.library import LibraryName
 from conformance.report.results import Report, Verdict, report_from
 from conformance.support.errors import UsageError
 from conformance.support.files import check_header, parse_json, read_text
@@ -67,6 +68,7 @@ class Certificate(msgspec.Struct, frozen=True, kw_only=True):
     controls: tuple[Control, ...]
     report: Report
     scope: Scope
+    libraries: tuple[LibraryName, ...] = ()  # users' own, whose ops the scope holds too
 
 
 def read_json(path: Path) -> Any:

@@ -84,6 +84,7 @@ class Examination:
             controls=tuple(controls),
             report=self._joined(list(earned.unchecked)),
             scope=scope,
+            libraries=self._request.library.users,
         )
 
     def _on(self, backends: list[str]) -> Request:

@@ -21,6 +21,12 @@ def _print_grades(console: Console, certificate: Certificate, grades: Grades) ->
         rows.append([track, *((own[track], _STYLES.get(own[track], "yellow")) for own in grades.values())])
     if grades:
         print_table(console, rows)
+    for library in certificate.libraries:
+        source = f"source {library.sha256}" if library.sha256 else "of unknown source"
+        say(
+            console,
+            f"covers the library {library.name} {library.version}, {source}: {', '.join(library.ops)}",
+        )
     if grades and (globs := certificate.report.settings["ops"]):
         say(console, f"only the ops that match {', '.join(globs)} ran, so no track is complete", "yellow")
     for control in certificate.controls:

@@ -11,6 +11,7 @@ from conformance.commands.certify.document import (
     Certificate,
     Grade,
     LevelName,
+    Scope,
     Track,
     certificate_from,
     read_json,
@@ -20,7 +21,7 @@ from conformance.commands.certify.recomputing import recompute
 from conformance.commands.certify.scope import hash_of, label_of, released_scopes, scope_of, this_suite
 from conformance.commands.certify.seal import is_intact
 from conformance.commands.sweep.pins import pinned_blocks, sweepable_ops
-from conformance.corpus.pins import pinned_digests
+from conformance.engine.library import BUILT_IN, Library, LibraryName
 from conformance.engine.request import MAX_SEED
 from conformance.ops.digest import digest_of_digests
 from conformance.ops.inputs.arrays import EDITION
@@ -57,13 +58,21 @@ class _Settings(msgspec.Struct):
     cases: int
     paths: list[str]
     optimise: bool
+    libraries: tuple[LibraryName, ...] = ()
 
 
 def verify_file(
-    path: Path, public_key: str | None = None, *, recomputing: bool = False, level: LevelName = "quick"
+    path: Path,
+    public_key: str | None = None,
+    *,
+    recomputing: bool = False,
+    level: LevelName = "quick",
+    library: Library = BUILT_IN,
 ) -> tuple[Certificate, Verification]:
     """Verifies a certificate. `public_key` is in hex, and `level` is the least that will do."""
-    return verify_document(read_json(path), path, public_key, recomputing=recomputing, level=level)
+    return verify_document(
+        read_json(path), path, public_key, recomputing=recomputing, level=level, library=library
+    )
 
 
 def verify_document(
@@ -73,6 +82,7 @@ def verify_document(
     *,
     recomputing: bool = False,
     level: LevelName = "quick",
+    library: Library = BUILT_IN,
 ) -> tuple[Certificate, Verification]:
     certificate = certificate_from(document, str(path))
     try:
@@ -80,19 +90,28 @@ def verify_document(
     except (msgspec.ValidationError, UnicodeError) as error:
         raise UsageError(f"{path}: is not a certificate: in the report's settings, {error}") from None
     earned = assess(certificate.scope, certificate.report, certificate.controls)
+    absent = [named for named in certificate.libraries if not named.sha256 or named not in library.users]
+    unknown = {op for named in absent for op in named.ops}
     steps = {
         "seal": list(_seal_faults(document, certificate, public_key)),
-        "scope": [*_scope_faults(certificate, settings), *_settings_faults(certificate, settings)],
+        "scope": [
+            *_scope_faults(certificate, settings),
+            *_library_faults(certificate, library, unknown),
+            *_settings_faults(certificate, settings),
+        ],
         "grades": list(_grade_faults(certificate, earned)),
-        "passes": list(_result_faults(certificate, document["report"]["results"])),
+        "passes": list(_result_faults(certificate, document["report"]["results"], library, unknown)),
     }
     notes = list(_release_notes(certificate))
     if recomputing and not any(steps.values()):
-        steps["recompute"] = list(_recomputed_faults(certificate, notes))
+        steps["recompute"] = list(_recomputed_faults(certificate, library, unknown, notes))
     faults = tuple(fault for own in steps.values() for fault in own)
     results = [_result_of(step, own) for step, own in steps.items()]
     results += [result for result in certificate.report.results if result.status != "pass" and not faults]
-    unchecked = earned.unchecked
+    unchecked = earned.unchecked + tuple(
+        f"the ops of {x.name} {x.version} were not verified; give --library the source that it names"
+        for x in absent
+    )
     if _RANKS[certificate.level] < _RANKS[level]:
         unchecked += (f"its level is {certificate.level}, and --level asks for {level}",)
     asked = {"paths": [str(path)], "public_key": public_key, "recompute": recomputing, "level": level}
@@ -115,9 +134,11 @@ def _result_of(step: str, faults: list[str]) -> Result:
     return result_of(outcome, "verify", "host", "", "certificate", subject=step)
 
 
-def _recomputed_faults(certificate: Certificate, notes: list[str]) -> Iterator[str]:
+def _recomputed_faults(
+    certificate: Certificate, library: Library, unknown: set[str], notes: list[str]
+) -> Iterator[str]:
     require_ieee_host()
-    count, wrong = recompute(certificate)
+    count, wrong = recompute(certificate, library, unknown)
     if wrong:
         yield f"{len(wrong):,} of {count:,} digests are not the reference's, such as {wrong[0]}"
     else:
@@ -138,7 +159,13 @@ def _seal_faults(document: dict[str, Any], certificate: Certificate, public_key:
 
 
 def _scope_faults(certificate: Certificate, settings: _Settings) -> Iterator[str]:
-    scope, report = certificate.scope, certificate.report
+    report, users = certificate.report, {op for named in certificate.libraries for op in named.ops}
+    tracks = {
+        t: {op: x for op, x in ops.items() if op not in users} for t, ops in certificate.scope.tracks.items()
+    }
+    scope = msgspec.structs.replace(certificate.scope, tracks=tracks)
+    if certificate.libraries != settings.libraries:
+        yield "its libraries are not those that its report ran with"
     if hash_of(scope) not in released_scopes() and scope != scope_of(scope.level):
         yield f"its scope is not what {scope.level} has required in any release up to this one"
     if len({certificate.level, scope.level, settings.level}) > 1:
@@ -147,6 +174,19 @@ def _scope_faults(certificate: Certificate, settings: _Settings) -> Iterator[str
         yield "its seed is not one that its report ran with"
     if certificate.suite.version != report.version:
         yield "it names more than one version of the suite"
+
+
+def _library_faults(certificate: Certificate, library: Library, unknown: set[str]) -> Iterator[str]:
+    """Holds the scope of users' ops to what their libraries require."""
+
+    def rows(scope: Scope, op: str) -> list[object]:
+        return [(track, ops[op]) for track, ops in scope.tracks.items() if op in ops]
+
+    if known := [op for named in certificate.libraries for op in named.ops if op not in unknown]:
+        required = scope_of(certificate.scope.level, library)
+        for op in known:
+            if rows(certificate.scope, op) != rows(required, op):
+                yield f"its scope for {op} is not what that op's library requires"
 
 
 def _settings_faults(certificate: Certificate, settings: _Settings) -> Iterator[str]:
@@ -190,18 +230,24 @@ def _grade_faults(certificate: Certificate, earned: Assessment) -> Iterator[str]
         yield f"it has work by {backend}, and no such device"
 
 
-def _result_faults(certificate: Certificate, stored: list[dict[str, Any]]) -> Iterator[str]:
+def _result_faults(
+    certificate: Certificate, stored: list[dict[str, Any]], library: Library, unknown: set[str]
+) -> Iterator[str]:
     """Finds passes that cannot be, even without recomputing. An op's pins hold in every release."""
     pairs = zip(certificate.report.results, stored, strict=True)
     passed = [result for result, as_stored in pairs if as_stored["status"] == "pass"]
+    users = {op for named in certificate.libraries for op in named.ops}
     swept = {result.op for result in passed if result.check == "sweep"}
-    pins = {("pinned", op_id): digest for op_id, digest in pinned_digests().items()}
+    pins = {("pinned", op_id): digest for op_id, digest in library.pins.items()}
     pins |= {
         ("sweep", op.id): digest_of_digests(pinned_blocks(op)) for op in sweepable_ops() if op.id in swept
     }
 
     def is_impossible(result: Result) -> bool:
-        if result.check in ("pinned", "sweep") and result.digest != pins.get((result.check, result.op)):
+        # A user's op has no stored digest of a sweep, which --recompute works out.
+        unpinned = unknown if result.check == "pinned" else users
+        is_pinned = result.check in ("pinned", "sweep") and result.op not in unpinned
+        if is_pinned and result.digest != pins.get((result.check, result.op)):
             return True
         wrong_bytes = result.mismatches or result.expected_digest or result.example or result.diagnosis
         return bool(wrong_bytes) or (result.check != "law" and not result.digest)
