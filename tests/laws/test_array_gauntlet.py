@@ -11,7 +11,7 @@ from conformance.checks.laws import try_law
 from conformance.laws.arrays.declared import array_laws
 from conformance.laws.arrays.law import rows_of
 from conformance.laws.defendants.array_faults import array_defendants
-from conformance.laws.defendants.users import UsersDefendants
+from conformance.laws.defendants.users import UserDefendant, UsersDefendants
 from conformance.ops.inputs.arrays import common_batches
 from conformance.ops.inputs.batch import Batch
 from conformance.ops.ir.evaluate import by_oracle
@@ -23,13 +23,30 @@ PLAUSIBLE = UsersDefendants(PATH, PATH.read_text(), ARRAY_OPS).by_op
 ONE_OF_EACH = {op.name: op for op in ARRAY_OPS.values() if op.type.width == 32}.values()
 
 
+class Quicker(UserDefendant):
+    """The same defendant. The rows that do not take its wrong path go to the oracle together."""
+
+    def __init__(self, defendant):
+        self.function = defendant.function
+
+    def __call__(self, *operands):
+        op_id, when, wrong = self.function.args
+        results = ARRAY_OPS[op_id](*operands).copy()
+        for n in range(len(results)):
+            row = [x[n] if x.ndim else x for x in operands]
+            if row[0].size and when(*row):
+                results[n] = wrong(*row)
+        return results
+
+
 def law_of(op, name):
     return next(law for law in array_laws(op) if law.name == name)
 
 
 @pytest.mark.parametrize("op", PLAUSIBLE, ids=str)
 def test_the_laws_catch_each_plausible_defendant(op):
-    outcomes = {r.defendant: r.outcome for r in run_gauntlet(op, array_laws(op), PLAUSIBLE[op], 0)}
+    defendants = {name: Quicker(defendant) for name, defendant in PLAUSIBLE[op].items()}
+    outcomes = {r.defendant: r.outcome for r in run_gauntlet(op, array_laws(op), defendants, 0)}
     assert outcomes == dict.fromkeys(PLAUSIBLE[op], "caught")
 
 

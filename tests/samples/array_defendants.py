@@ -35,9 +35,9 @@ def added(parts):
     return quiet(reduce(np.add, parts))
 
 
-def path(op_id, when, wrong):
+def with_a_path(op_id, when, wrong, *xs):
     """Is right, but for the operands that take one path."""
-    return lambda *xs: wrong(*xs) if xs[0].size and when(*xs) else ARRAY_OPS[op_id](*xs)
+    return wrong(*xs) if xs[0].size and when(*xs) else ARRAY_OPS[op_id](*xs)
 
 
 def longer_than(length):
@@ -249,4 +249,4 @@ _PATHS = [
 
 DEFENDANTS = {}
 for op_id, name, when, wrong in _PATHS:
-    DEFENDANTS.setdefault(op_id, {})[name] = path(op_id, when, wrong)
+    DEFENDANTS.setdefault(op_id, {})[name] = partial(with_a_path, op_id, when, wrong)
