@@ -48,6 +48,10 @@ _OPENCL_ROUNDINGS = {
     for t, all_whole in (("f32", "0x1p23f"), ("f64", "0x1p52"))
 }
 
+# For AVX-512, Intel's CPU runtime miscompiles a scalar `~` beside a minimum or a maximum. Compilers turn any
+# other spelling back into `~`, so the mask of all ones comes from the size of the group, which is below 2^30.
+_OPENCL_NOT = "({a} ^ (({T})(get_local_size(0) >> 30) - 1))"
+
 # OpenCL C forbids casts between vectors, and a comparison's mask is as wide as its operands.
 _OPENCL_VECTORS: dict[str, str | None] = {
     **{name: f"convert_{{R}}({{a}} {symbol} {{b}})" for name, symbol in _COMPARISONS.items()},
@@ -58,6 +62,7 @@ _OPENCL_VECTORS: dict[str, str | None] = {
     # Both arms of a vector `?:` are computed, so it cannot guard a division by zero.
     **dict.fromkeys(("div.signed", "rem.signed", "div.unsigned", "rem.unsigned")),
     "neg": "as_{T}(({U})0 - as_{U}({a}))",
+    "not": _COMMON["not"],
     "shl": "as_{T}(as_{U}({a}) << as_{U}({b} & {top_bit}))",
     "select": "(convert_{M}({a}) ? {b} : {c})",
     **{op_id: _COMMON[op_id.partition(".")[0]] for op_id in _OPENCL_ROUNDINGS},
@@ -92,6 +97,7 @@ OPENCL = Dialect(
     ops=_COMMON
     | _OPENCL_ROUNDINGS
     | {
+        "not": _OPENCL_NOT,
         "mul_hi": "mul_hi({a}, {b})",
         "popcount": "popcount({a})",
         "clz": "clz({a})",
