@@ -223,3 +223,11 @@ def test_a_signal_ends_a_function_that_hangs(tmp_path):
         process.send_signal(signal.SIGTERM)
     report = conformance.load_report(tmp_path / "r.json")
     assert (process.returncode, report.verdict, report.results) == (3, "incomplete", ())
+
+
+def test_an_array_function_meets_large_sizes():
+    def counts(x, bins):
+        return np.bincount(x[x < bins], minlength=int(bins)).astype(np.float32).astype(np.uint32)
+
+    report = conformance.judge({"histogram.u32": {"counts_in_f32": counts}})
+    assert parity(report)["counts_in_f32"].status == "fail"

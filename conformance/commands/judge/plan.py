@@ -1,7 +1,7 @@
 """The plan of `judge`: a device's checks, on each of a user's functions."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -16,7 +16,9 @@ from conformance.corpus.loading import load_corpus
 from conformance.engine.plan import Plan, Progress, Runs
 from conformance.engine.request import Request
 from conformance.engine.task import HOST, Bundle, Task
+from conformance.ops.inputs.arrays import LONGEST_CASES
 from conformance.ops.library.arrays.op import ArrayOp
+from conformance.ops.library.protocol import DEFAULT_CASES
 from conformance.report.outcomes import no_answer, result_of
 from conformance.report.results import Result, is_finding
 from conformance.report.verdict import Findings
@@ -73,8 +75,12 @@ class JudgePlan(Plan):
         ]
 
     def perform(self, tasks: Sequence[Task], backends: Mapping[str, Backend]) -> Iterator[list[Result]]:
+        request = self.request
+        # Libraries change their path at large sizes, which a device's emulation could not afford by default.
+        if isinstance(self._ops[tasks[0].target], ArrayOp) and request.cases >= DEFAULT_CASES:
+            request = replace(request, cases=max(request.cases, LONGEST_CASES))
         with self._candidates.opened(tasks[0].part[1]) as function:
-            context = CheckContext(function, self.request, self._corpus)
+            context = CheckContext(function, request, self._corpus)
             for task in tasks:
                 command = self.request.for_ops(task.target).command_line() or None
                 yield [
