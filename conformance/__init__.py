@@ -32,11 +32,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BackendUnavailable", "ConformanceError", "Device", "DeviceError", "Driver", "InvalidProgram", "Kernel",
-    "Program", "Report", "Result", "Unsupported", "UsageError", "Value", "apply", "assert_reproducible",
-    "bf16", "boolean", "const", "digest", "dumps", "execute", "f16", "f32", "f64", "i32", "i64",
-    "load_report", "loads", "lookup", "lower", "open_backend", "replay", "run", "save_case", "u32", "u64",
-    "OpLibrary", "assert_correct", "judge", "holds", "oracle", "same",
-    "summation_order",
+    "OpLibrary", "Program", "Report", "Result", "Unsupported", "UsageError", "Value", "apply",
+    "assert_correct", "assert_reproducible", "bf16", "boolean", "const", "digest", "dumps", "execute", "f16",
+    "f32", "f64", "holds", "i32", "i64", "judge", "load_report", "loads", "lookup", "lower", "open_backend",
+    "oracle", "replay", "run", "same", "save_case", "summation_order", "u32", "u64",
 ]  # fmt: skip
 
 # Searched in order and imported on demand: a worker imports this package, and needs none of the rest.

@@ -30,6 +30,7 @@ from conformance.ops.library.arrays.op import ArrayOp
 from conformance.ops.library.arrays.passes import DEFAULT_TILE, Geometry
 from conformance.ops.library.protocol import DEFAULT_CASES, AnyOp
 from conformance.ops.library.table import op_named
+from conformance.ops.library.users import refuse_in_an_oracle
 from conformance.ops.oracles.host import require_ieee_host
 from conformance.report.results import Report
 from conformance.support.errors import BackendUnavailable, UsageError, quoted
@@ -137,6 +138,7 @@ def open_backend(
 
 @contextmanager
 def _opened(backend: str | Backend) -> Iterator[Backend]:
+    refuse_in_an_oracle()
     if isinstance(backend, Backend):
         yield backend
     elif isinstance(backend, str):

@@ -3,6 +3,7 @@
 import platform
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from conformance.ops.ir.types import Array
 from conformance.ops.library.users import functions_by_op
 from conformance.support.errors import DeviceError, UsageError, quoted
 from conformance.support.users_code import run_file
+
+Shape = tuple[int, ...]
 
 VARIABLE = "IMPLEMENTATIONS"
 _MAX_NAME = 100
@@ -53,41 +56,45 @@ class Call(NamedTuple):
     op: str
     name: str
     dtype: np.dtype[Any]
-    shape: tuple[int, ...]
+    shape: Shape
 
-    def on_arrays(self, table: Mapping[str, Mapping[str, Any]], operands: Sequence[Array]) -> Array:
-        return self._on(table[self.op][self.name], [operands])[0]
+    def on_pieces(self, table: Mapping[str, Mapping[str, Any]], operands: Sequence[Array]) -> Array:
+        """Cuts the operands of a scalar op into arrays of the lengths in `shape`."""
+        starts = [0, *accumulate(self.shape)]
+        pieces = [[x[start:stop] for x in operands] for start, stop in pairwise(starts)]
+        return np.concatenate(self._on(table[self.op][self.name], pieces, [(n,) for n in self.shape]))
 
     def on_rows(self, table: Mapping[str, Mapping[str, Any]], operands: Sequence[Array]) -> Array:
-        return np.stack(self._on(table[self.op][self.name], list(zip(*operands, strict=True))))
+        rows = list(zip(*operands, strict=True))
+        return np.stack(self._on(table[self.op][self.name], rows, [self.shape] * len(rows)))
 
-    def _on(self, function: Any, cases: Sequence[Sequence[Array]]) -> list[Array]:
+    def _on(self, function: Any, cases: Sequence[Sequence[Array]], shapes: Sequence[Shape]) -> list[Array]:
         """Calls the function on copies, so that it may write to its operands."""
         convert, results = converter_for(function), []
-        for operands in cases:
-            try:
-                with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            for operands, shape in zip(cases, shapes, strict=True):
+                try:
                     result = function(*[convert(np.array(x)) for x in operands])
-            except BaseException as error:
-                raise raised(error) from None
-            results.append(self._checked(result))
+                except (Exception, SystemExit) as error:
+                    raise raised(error) from None
+                results.append(self._checked(result, shape))
         return results
 
-    def _checked(self, result: object) -> Array:
-        wanted = f"the function must return {self.dtype} with shape {self.shape}"
+    def _checked(self, result: object, shape: Shape) -> Array:
         try:
             values = _exactly(result, self.dtype) if type(result) in (bool, int, float) else as_numpy(result)
         except (TypeError, ValueError, BufferError, RuntimeError, OverflowError) as error:
-            raise DeviceError("wrong-type", f"{wanted}: {quoted(str(error), 200)}") from None
-        if (values.dtype, values.shape) != (self.dtype, self.shape):
-            raise DeviceError("wrong-type", f"{wanted}, not {values.dtype} with shape {values.shape}")
-        return values
+            cause = f": {quoted(str(error), 200)}"
+        else:
+            if (values.dtype, values.shape) == (self.dtype, shape):
+                return values
+            cause = f", not {values.dtype} with shape {values.shape}"
+        raise DeviceError("wrong-type", f"the function must return {self.dtype} with shape {shape}{cause}")
 
 
 def _exactly(number: Any, dtype: np.dtype[Any]) -> Array:
     """Converts a Python number, as ctypes and cffi return. It must need no rounding."""
-    with np.errstate(all="ignore"):
-        value = np.array(number, dtype)
+    value = np.array(number, dtype)
     if type(value.item()) is not type(number) or (value.item() != number and number == number):
         raise ValueError(f"{number!r} is no {dtype}")
     return value

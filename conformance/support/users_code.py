@@ -98,12 +98,11 @@ def users_code(origin: object, what: str) -> Iterator[None]:
 
 
 def run_file(path: Path, source: str, name: str) -> ModuleType:
-    """Runs a file's text as the module `name`. It may import the files beside it."""
+    """Runs a file's text as the module `name`. As for a script, the files beside it are imported first."""
     module = ModuleType(name)
     module.__file__ = str(path)
     sys.modules[name] = module  # dataclasses look their module up
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)
+    sys.path[:] = dict.fromkeys([str(path.resolve().parent), *sys.path])
     with users_code(path, "loading it"):
         tree = ast.parse(source, str(path))
         exec(compile(tree, str(path), "exec"), vars(module))

@@ -41,7 +41,7 @@ def probes(op: Op, hints: Hints, seed: int) -> Iterator[Inputs]:
 
 
 def rearranged(inputs: Inputs, seed: int) -> Iterator[Inputs]:
-    """Gives the cases in other orders and at other lengths, and some as arrays of one repeated case."""
+    """Gives the cases in other orders and lengths, some as arrays of one repeated case, and each alone."""
     stream, count = Stream("rearranged", seed), len(inputs[0])
     shuffled = np.argsort(stream.bits(count), kind="stable")
     orders = [shuffled, np.arange(count)[::-1], *(np.resize(shuffled, n) for n in _LONG_LENGTHS)]
@@ -49,6 +49,8 @@ def rearranged(inputs: Inputs, seed: int) -> Iterator[Inputs]:
     orders += [np.full(length, case) for case in shuffled[:16] for length in (1, 64)]
     for order in orders:
         yield tuple(x[order] for x in inputs)
+    for case in range(count):  # alone, it is in the tail of any loop over vectors
+        yield tuple(x[case : case + 1] for x in inputs)
 
 
 def _hard_to_round(op: Op, hints: Hints, seed: int) -> Iterator[Inputs]:

@@ -127,6 +127,11 @@ def ones_then_a_two(t: Type, stream: Stream, shape: Shape) -> Array:
     return values
 
 
+def _twos_then_a_one(t: Type, stream: Stream, shape: Shape) -> Array:
+    """Puts the only least value last, where a dropped tail loses it."""
+    return 3 - ones_then_a_two(t, stream, shape)
+
+
 def _nearly_equal(t: Type, stream: Stream, shape: Shape) -> Array:
     """Draws values that differ only in their last bits, so that a narrower type cannot tell them apart."""
     base = bits_of(numbers(t, stream, (1,))) if t.is_float else stream.bits(1, t.width)
@@ -177,6 +182,7 @@ def _scaled(exponent: int) -> Pattern:
 
 _FOR_EVERY_TYPE: dict[str, Pattern] = {
     "ones, then a two": ones_then_a_two,
+    "twos, then a one": _twos_then_a_one,
     "constant": lambda t, stream, shape: np.repeat(numbers(t, stream, (1,)), prod(shape)),
     "positive": lambda t, stream, shape: np.abs(numbers(t, stream, shape)),
     "sorted": lambda t, stream, shape: np.sort(numbers(t, stream, shape)),

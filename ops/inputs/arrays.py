@@ -39,6 +39,7 @@ _COMMON_WORK = 1 << 12  # of a batch, which bounds its rows
 _WIDE_WORK = 1 << 16
 _THOROUGH_WORK = 1 << 22
 _COUNTING = "ones, then a two"
+_ALWAYS = ("random", _COUNTING, "twos, then a one")  # rows that even the smallest batch has
 _EPSILONS = (1e-5, 0, 1, 1e-6, 2.0**-140)
 _SINGLE_FLOATS = (*_EPSILONS, 1e-8, 1e-12, 0.5, -0.0, -1e-5, 1e30)
 # A shortcut that skips zeros loses the NaN that they make with these.
@@ -115,7 +116,7 @@ def _every_mix(types: Sequence[Type]) -> list[Mix]:
     """Lists what a batch may hold. The first rows are those that even the smallest batch has."""
     patterns = [every_pattern(t) for t in types]
     shared = [name for name in patterns[0] if all(name in own for own in patterns)]
-    mixes = [(name,) * len(types) for name in ("random", _COUNTING, *shared)] + _in_turn(patterns)
+    mixes = [(name,) * len(types) for name in (*_ALWAYS, *shared)] + _in_turn(patterns)
     for zeros, special in _CLASHES:
         mixes += _in_turn([[zeros]] * len(types), special)
     return list(dict.fromkeys(mixes))
@@ -135,10 +136,11 @@ def _within(op: Shaped, wanted: Iterable[Sizes], seed: int, work: int) -> Iterat
     for sizes in accepted(op, wanted):
         if not (types := [t for t, _ in _arrays_at(op, sizes)]):
             continue
-        random, counting, *others = _every_mix(types)
+        mixes = _every_mix(types)
+        always, others = mixes[: len(_ALWAYS)], mixes[len(_ALWAYS) :]
         order = Stream("mixes", op.type, sizes, seed).bits(len(others)).argsort(kind="stable")
         chosen = [others[n] for n in sorted(order[: work // work_at(op, sizes)])]
-        yield _mixed(op, sizes, seed, [random, counting, *chosen])
+        yield _mixed(op, sizes, seed, [*always, *chosen])
 
 
 def common_batches(op: Shaped, seed: int) -> Iterator[Batch]:

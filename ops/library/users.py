@@ -1,7 +1,9 @@
 """Users' ops. A slip in a declaration is refused at once, and a user's function is held to its op's types."""
 
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, cast
@@ -27,6 +29,8 @@ MAX_AXES = 4  # of one operand
 
 _NAME = r"[a-z][a-z0-9]*(_[a-z0-9]+)*"
 _MAX_NAME = 40
+_SAMPLED = 64
+_ORACLE_OF = ContextVar("oracle_of", default="")  # the op whose oracle is running
 _AXIS = r"[a-z][a-z0-9_]*|[1-9][0-9]{0,3}"
 # Names of built-in ops of other types, or of later releases, would be taken for those ops.
 _RESERVED = {op_id.partition(".")[0] for op_id in (*ALL_OPS, *INTERNAL_OPS)} | {*dir(Value)}
@@ -126,7 +130,7 @@ class UsersOps(OpTable):
         def checked_oracle(*arrays: Array) -> Array:
             shape, what = np.broadcast_shapes(*map(np.shape, arrays)), f"the oracle of {op_id}"
             columns = [np.broadcast_to(x, shape).flatten() for x in arrays]
-            with users_code(self.name, what):
+            with users_code(self.name, what), _as_the_oracle_of(op_id):
                 answers = oracle(*columns)
             return checked_result(answers, result, columns[0].shape, f"{self.name}: {what}").reshape(shape)
 
@@ -165,10 +169,24 @@ class UsersOps(OpTable):
             return checked_result(answers, result, shape, f"{self.name}: {what}")
 
         def checked_oracle(step: Step, *rows: Array) -> Array:
-            return canonical(checked("oracle", oracle, step, rows), result)
+            with _as_the_oracle_of(op_id):
+                return canonical(checked("oracle", oracle, step, rows), result)
 
         def checked_definition(passes: Passes, *rows: Array) -> Array:
-            return checked("definition", definition, replace(passes, dispatch=lent(passes.dispatch)), rows)
+            written: list[Array] = []
+
+            def dispatch(program: Program, launch: Launch) -> dict[str, Array]:
+                outputs = passes.dispatch(program, launch)
+                written.extend(x.copy() for x in outputs.values())
+                return outputs
+
+            answers = checked("definition", definition, replace(passes, dispatch=lent(dispatch)), rows)
+            if all(x.size for x in rows) and not _is_among(answers, written):
+                shapes = ", ".join(str(list(x.shape[1:])) for x in rows)
+                raise UsageError(
+                    f"the definition of {op_id} gives elements that no kernel of it wrote, at {shapes}"
+                )
+            return answers
 
         return super().array_op(
             name, operands, result, signature, checked_oracle, checked_definition, derived=derived
@@ -182,6 +200,31 @@ class UsersOps(OpTable):
             USERS_SCALAR_OPS[op.id] = op
         USERS_OPS[op.id], LIBRARY_OF[op.id] = op, self
         return super()._add(op)
+
+
+def _is_among(values: Array, buffers: Sequence[Array]) -> bool:
+    """Says whether the buffers hold the bits of a sample of the values, and of the last."""
+    flat = bits_of(values.ravel())
+    wanted = np.unique(np.concatenate([flat[:: flat.size // _SAMPLED | 1], flat[-1:]]))
+    for buffer in buffers:
+        if wanted.size and buffer.nbytes % values.itemsize == 0:
+            wanted = wanted[~np.isin(wanted, buffer.view(wanted.dtype))]
+    return not wanted.size
+
+
+def refuse_in_an_oracle() -> None:
+    """Keeps a backend out of an oracle, which would then expect whatever a definition gives."""
+    if op_id := _ORACLE_OF.get():
+        raise UsageError(f"the oracle of {op_id} may not run a backend; call conformance.oracle instead")
+
+
+@contextmanager
+def _as_the_oracle_of(op_id: str) -> Iterator[None]:
+    token = _ORACLE_OF.set(op_id)
+    try:
+        yield
+    finally:
+        _ORACLE_OF.reset(token)
 
 
 def require_kernels(op: ArrayOp, operands: Sequence[Array]) -> None:

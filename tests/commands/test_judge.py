@@ -1,12 +1,14 @@
 """`judge` passes right functions, and fails each way of being wrong."""
 
 import ctypes
+import importlib
 import os
 import re
 import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -39,7 +41,14 @@ def test_the_manuals_file_passes_add_and_fails_minimum_and_sum(cli, tmp_path):
     zeros = np.float32([0.0, -0.0] * 32)
     is_right = np.signbit(np.minimum(zeros, zeros[::-1].copy())).all()
     assert found["min.f32"].get("diagnosis") == (None if is_right else "sign-of-zero")
-    assert {r["check"] for r in done.json["results"]} == {"parity", "determinism", "law", "replay", "pinned"}
+    assert {r["check"] for r in done.json["results"]} == {
+        "parity",
+        "determinism",
+        "law",
+        "replay",
+        "pinned",
+        "lengths",
+    }
 
     passing = cli("judge", "mine.py", "--nan", "any", "--op", "add.*")
     assert passing.returncode == 0 and "any NaN was accepted" in passing.stdout
@@ -134,9 +143,46 @@ def test_each_mishap_is_a_result_and_harms_no_other_function():
 
 def test_a_function_that_depends_on_its_length_fails_determinism():
     report = judged("not.u32", short=lambda x: ~x ^ np.uint32(len(x) == 63))
-    assert [(r.check, r.diagnosis) for r in report.results if r.status != "pass"] == [
-        ("determinism", "length")
-    ]
+    found = {r.check: r for r in report.results if r.status != "pass"}
+    assert (list(found), found["determinism"].diagnosis) == (["determinism", "lengths"], "length")
+    assert found["lengths"].example.where.endswith("of an array of 63")
+
+
+def test_a_wrong_tail_and_a_wrong_path_for_long_arrays_are_found():
+    def with_tail(width, x):
+        body = len(x) // width * width
+        return np.concatenate([conformance.oracle("round.f32", x[:body]), np.rint(x[body:])])
+
+    def threaded(x):
+        return np.rint(x) if len(x) > 1 << 19 else conformance.oracle("round.f32", x)
+
+    report = judged("round.f32", "any", pairs=partial(with_tail, 2), threaded=threaded)
+    assert [r.status for r in parity(report).values()] == ["pass", "pass"]
+    assert [r.status for r in report.results if r.check == "lengths"] == ["fail", "fail"]
+
+
+def test_the_files_beside_a_file_are_the_ones_that_it_imports(cli, tmp_path):
+    (tmp_path / "new").mkdir()
+    (tmp_path / "kernels.py").write_text("def f(x): return ~x")
+    (tmp_path / "new/kernels.py").write_text("def f(x): return -x")
+    (tmp_path / "new/mine.py").write_text("import kernels\nIMPLEMENTATIONS = {'not.u32': {'f': kernels.f}}")
+    assert cli("judge", "new/mine.py", "--check", "parity").returncode == 1
+
+
+def test_state_that_the_caller_has_set_counts(tmp_path, monkeypatch):
+    (tmp_path / "switchable.py").write_text("FAST = False\ndef f(x): return -x if FAST else ~x")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("switchable")
+    assert judged("not.u32", f=module.f)
+    monkeypatch.setattr(module, "FAST", True)
+    assert [r.check for r in judged("not.u32", f=module.f).results if r.status != "pass"] == ["caller"]
+
+
+def test_a_minimum_that_drops_the_tail_of_a_long_row_fails():
+    report = conformance.judge(
+        {"reduce_min.u32": {"chunked": lambda x: x[: len(x) & ~7 if len(x) > 1 << 17 else None].min()}}
+    )
+    assert parity(report)["chunked"].status == "fail"
 
 
 class OnlyDlpack:
@@ -200,7 +246,8 @@ IMPLEMENTATIONS = {"neg.f32": {"right": np.negative, "off": off}, "add.f32": {"n
 def test_a_sweep_counts_every_wrong_input(cli, tmp_path):
     (tmp_path / "mine.py").write_text(SWEPT)
     done = cli("sweep", "mine.py", "--range", f"5:{(10 << 22) + 100}", "--json")
-    right, off = done.json["results"]
+    right, off, *lengths = done.json["results"]
+    assert [r["check"] for r in lengths] == ["lengths"] * 2
     assert (done.returncode, right["status"], right["cases"]) == (1, "pass", (10 << 22) + 95)
     assert (off["backend"], off["mismatches"], off["worst"]["ulps"]) == ("python:off", 10, 10)
     assert off["reproduce"] == "python -m conformance sweep mine.py --op neg.f32 --range 0x400000:0x800000"

@@ -19,8 +19,8 @@ from conformance.backends.interface import Options
 from conformance.commands.sweep import device, journal, pins
 from conformance.commands.sweep.folding import BLOCK
 from conformance.commands.sweep.kernels import folding_kernel
-from conformance.commands.sweep.tally import OpSweep
 from conformance.commands.sweep.request import SweepRequest
+from conformance.commands.sweep.tally import OpSweep
 from conformance.ops.ir.vocabulary import OPS
 from conformance.report.views import sweeps
 from conformance.support.errors import Unsupported

@@ -17,6 +17,7 @@ from conformance.api import library_of
 from conformance.commands.certify.document import certificate_from
 from conformance.commands.certify.seal import sealed
 from conformance.commands.certify.verifying import verify_document
+from conformance.corpus.pins import pinned_operands
 from conformance.ops.ir.types import U32
 from conformance.ops.library.define import define
 
@@ -227,6 +228,24 @@ def test_an_array_op_must_take_its_results_from_its_kernels(library):
     library.array_op("flip", [u32], u32, "n -> n", lambda step, x: ~x, lambda p, x: (complement(p, x), ~x)[1])
     with pytest.raises(UsageError, match="no kernel of it wrote"):
         on_reference(library)
+
+
+@pytest.mark.parametrize("shortcut", [lambda p, x: ~x, lambda p, x: complement(p, x + 1) + 1])
+def test_an_array_op_may_not_compute_on_the_host_at_any_size(library, shortcut):
+    def definition(passes, x):
+        return (shortcut if x.shape[1] > 512 else complement)(passes, x)
+
+    library.array_op("flip", [u32], u32, "n -> n", lambda step, x: ~x, definition)
+    with pytest.raises(UsageError, match=r"no kernel of it wrote, at \[\d+\]"):
+        conformance.run(backends="reference", ops="flip.u32", libraries=library)
+
+
+def test_an_oracle_may_not_follow_the_definition_and_judge_needs_a_law(library):
+    with pytest.raises(UsageError, match="may not run a backend"):
+        conformance.oracle(twice(library, "circle", lambda a: conformance.apply("circle.u32", a)), 1)
+    library.pin(op := twice(library), conformance.digest(conformance.oracle(op, *pinned_operands((u32,)))))
+    report = conformance.judge({op: {"shift": lambda a: a << 1}}, libraries=library, cases=512)
+    assert (report.verdict, report.unchecked) == ("incomplete", ("twice.u32 has no law",))
 
 
 def test_a_definition_cannot_hide_a_devices_error(library):

@@ -201,3 +201,12 @@ def test_an_op_that_is_not_built_in_is_tried_by_its_librarys_laws(op_id, operand
     library = replace(library, defendants_of=lambda _: {"mine": mine})
     (escaped,) = reported(Request("gauntlet", library=library, laws=LawChoices(("weak",)))).results
     assert (escaped.outcome, "would catch it: pins" in escaped.message) == ("escaped", True)
+
+
+def test_a_tail_that_is_wrong_on_one_input_is_not_called_equivalent():
+    op = OPS["to_f32.f16"]
+
+    def wrong(a):
+        return np.where((np.arange(len(a)) >= len(a) & ~7) & (bits_of(a) == 0x0123), np.float32(0), op(a))
+
+    assert tried(op, users(op, wrong)).outcome == "caught"

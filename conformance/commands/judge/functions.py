@@ -90,29 +90,39 @@ def candidates_of(request: Request, nan: str, table: Table | None = None) -> Can
 class FunctionImplementation(Implementation):
     """The functions of one name, in a worker of their own. Expected values never go there."""
 
-    def __init__(self, candidates: Candidates, backend: str) -> None:
+    def __init__(self, candidates: Candidates, backend: str, here: Table | None = None) -> None:
+        """Given the table itself, it calls the functions in this process instead."""
         super().__init__(backend, self._apply, candidates.device)
         self.name, self._takes_any_nan = backend.removeprefix(_PREFIX), candidates.nan == "any"
         self._worker = FunctionWorker(candidates.table, timeout=candidates.timeout)
+        self._here = here
         self._failures, self._last_straw = Counter[str](), list[DeviceError]()
 
     def close(self) -> None:
         self._worker.close()
 
     def _apply(self, op: AnyOp, *operands: Array) -> Array:
-        if isinstance(op, ArrayOp):
-            call = Call(op.id, self.name, op.result.dtype, op.shapes(operands)[1][-1])
-            actual = op.over_rows(lambda *rows: self._run(call.on_rows, rows), operands)
-        else:
+        if not isinstance(op, ArrayOp):
             columns = np.broadcast_arrays(*operands)
-            actual = self._run(Call(op.id, self.name, op.result.dtype, columns[0].shape).on_arrays, columns)
+            return self.apply_in_pieces(op, columns, [len(columns[0])])
+        call = Call(op.id, self.name, op.result.dtype, op.shapes(operands)[1][-1])
+        return self._excused(
+            op, operands, op.over_rows(lambda *rows: self._run(call.on_rows, rows), operands)
+        )
+
+    def apply_in_pieces(self, op: AnyOp, operands: Sequence[Array], lengths: Sequence[int]) -> Array:
+        """Applies a scalar op with one call for each of these lengths."""
+        call = Call(op.id, self.name, op.result.dtype, tuple(lengths))
+        return self._excused(op, operands, self._run(call.on_pieces, operands))
+
+    def _excused(self, op: AnyOp, operands: Sequence[Array], actual: Array) -> Array:
         return _with_nans_excused(op, operands, actual) if self._takes_any_nan else actual
 
     def _run(self, job: Any, operands: Sequence[Array]) -> Array:
         for error in self._last_straw:
             raise DeviceError(error.reason, error.message)
         try:
-            result: Array = self._worker.run(job, operands)
+            result: Array = job(self._here, operands) if self._here else self._worker.run(job, operands)
         except DeviceError as error:
             self._failures[error.reason] += 1
             if self._failures[error.reason] == _GIVEN_UP_AFTER.get(error.reason):

@@ -12,6 +12,7 @@ from conformance.backends.selection import Selection
 from conformance.checks.context import CheckContext
 from conformance.checks.table import CHECKS
 from conformance.commands.judge.functions import Table, candidates_of
+from conformance.commands.judge.surroundings import check_in_caller, check_lengths
 from conformance.corpus.loading import load_corpus
 from conformance.engine.plan import Plan, Progress, Runs
 from conformance.engine.request import Request
@@ -24,7 +25,8 @@ from conformance.report.results import Result, is_finding
 from conformance.report.verdict import Findings
 from conformance.support.errors import DeviceError
 
-_ROWS = ("parity", "determinism", "law", "vectors", "pinned")
+_CHECKS = {CHECKS[row].name: CHECKS[row].run for row in ("parity", "determinism", "law", "vectors", "pinned")}
+_CHECKS["lengths"] = check_lengths
 _SECONDS = {False: 0.7, True: 5.0}  # for a function, by whether its op is an array op
 
 
@@ -47,14 +49,28 @@ def unmatched(request: Request, judged: Sequence[str]) -> Iterator[str]:
             yield f"no function was judged for --op {glob}"
 
 
-class JudgePlan(Plan):
-    """A task's `part` is its row of CHECKS and its function's id. It needs no device, so it is the host's."""
+class OfFunctions(Plan):
+    """A plan that judges the functions of a file, or of a table that was given in Python."""
 
-    check_names = tuple(dict.fromkeys(CHECKS[row].name for row in _ROWS))
+    def _take(self, nan: str, table: Table | None) -> None:
+        self._candidates, self._table = candidates_of(self.request, nan, table), table
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_table": None}  # other processes have it as the candidates do
+
+    def _in_caller(self, results: list[Result]) -> list[Result]:
+        return [*check_in_caller(self._candidates, self._table, self.request, results)] if self._table else []
+
+
+class JudgePlan(OfFunctions):
+    """A task's `part` is its function's id. It needs no device, so it is the host's."""
+
+    check_names = tuple(_CHECKS)
 
     def __init__(self, request: JudgeRequest, table: Table | None = None) -> None:
         super().__init__(request)
-        chosen, self._candidates = request.select_ops(), candidates_of(request, request.nan, table)
+        chosen = request.select_ops()
+        self._take(request.nan, table)
         self._ops = {op.id: op for op in chosen if op.id in self._candidates.names}
         self._corpus = load_corpus([])
 
@@ -63,10 +79,10 @@ class JudgePlan(Plan):
 
     def bundles(self, backends: Sequence[Described]) -> list[Bundle]:
         """Gives each function a bundle, and so a process of its own: one cannot change another's answers."""
-        rows = [row for row in _ROWS if self.request.narrowing.takes(CHECKS[row].name)]
+        checks = [check for check in _CHECKS if self.request.narrowing.takes(check)]
         return [
             Bundle(
-                tuple(Task(CHECKS[row].name, op.id, HOST, (row, backend)) for row in rows),
+                tuple(Task(check, op.id, HOST, backend) for check in checks),
                 _SECONDS[isinstance(op, ArrayOp)],
                 op.id,
             )
@@ -79,7 +95,7 @@ class JudgePlan(Plan):
         # Libraries change their path at large sizes, which a device's emulation could not afford by default.
         if isinstance(self._ops[tasks[0].target], ArrayOp) and request.cases >= DEFAULT_CASES:
             request = replace(request, cases=max(request.cases, LONGEST_CASES))
-        with self._candidates.opened(tasks[0].part[1]) as function:
+        with self._candidates.opened(tasks[0].part) as function:
             context = CheckContext(function, request, self._corpus)
             for task in tasks:
                 command = self.request.for_ops(task.target).command_line() or None
@@ -89,7 +105,7 @@ class JudgePlan(Plan):
                         subject=result.subject or function.name,
                         reproduce=command if is_finding(result) else None,
                     )
-                    for result in CHECKS[task.part[0]].run(context, self._ops[task.target])
+                    for result in _CHECKS[task.check](context, self._ops[task.target])
                 ]
 
     def collect(
@@ -104,16 +120,18 @@ class JudgePlan(Plan):
         answers, results = executor.run(bundles, count), list[Result]()
         for task in tasks:
             if isinstance(answer := answers.get(task, []), DeviceError):
-                answer = [result_of(no_answer(answer), task.check, task.part[1], task.target, "none")]
+                answer = [result_of(no_answer(answer), task.check, task.part, task.target, "none")]
             results += answer
+        results += self._in_caller(results)
         unchecked = [*unmatched(self.request, list(self._ops))]
+        unchecked += [f"{t.target} has no law" for t in tasks if t.check == "law" and answers.get(t) == []]
         for name in self.request.narrowing.checks:
             if all(result.check != name for result in results):
                 unchecked.append(f"nothing was checked for --check {name}")
         return Findings(results, unchecked)
 
     def keys_of_task(self, task: Task) -> set[Hashable]:
-        return {(task.check, task.target, task.part[1])}
+        return {(task.check, task.target, task.part)}
 
     def is_finished(self, result: Result) -> bool:
         return True  # a task that is cut short gives no result

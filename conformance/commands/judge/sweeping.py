@@ -1,13 +1,15 @@
 """A sweep of users' functions. Their outputs come back to this side, which digests and compares them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from conformance.backends.interface import Backend, Described, Options
 from conformance.backends.selection import Selection
-from conformance.commands.judge.functions import Table, candidates_of
-from conformance.commands.judge.plan import JudgeRequest, unmatched
+from conformance.checks.context import CheckContext
+from conformance.commands.judge.functions import Table
+from conformance.commands.judge.plan import JudgeRequest, OfFunctions, unmatched
+from conformance.commands.judge.surroundings import check_lengths
 from conformance.commands.sweep.device import compared
 from conformance.commands.sweep.folding import BLOCKS
 from conformance.commands.sweep.journal import Digests
@@ -20,9 +22,10 @@ from conformance.engine.task import HOST, Bundle, Task
 from conformance.ops.inputs.scalars import patterns_between
 from conformance.ops.ir.types import Array
 from conformance.ops.oracles.host import require_ieee_host
-from conformance.report.results import Caution
+from conformance.report.outcomes import no_answer, result_of
+from conformance.report.results import Caution, Result
 from conformance.report.verdict import Findings
-from conformance.support.errors import UsageError
+from conformance.support.errors import DeviceError, UsageError
 
 _AT_ONCE = 1 << 18  # inputs; they fit in a pipe
 _TASKS_IN_A_BUNDLE = 64  # each bundle starts a worker, which may take seconds to import its library
@@ -40,7 +43,7 @@ class FunctionSweepRequest(JudgeRequest, SweepRequest):
         return replace(self, widths=())
 
 
-class FunctionSweepPlan(SweepPlan):
+class FunctionSweepPlan(SweepPlan, OfFunctions):
     """Every wrong block is read back, so counts are exact. It never resumes: a function may change."""
 
     request: FunctionSweepRequest
@@ -48,7 +51,7 @@ class FunctionSweepPlan(SweepPlan):
 
     def __init__(self, request: FunctionSweepRequest, table: Table | None = None) -> None:
         super().__init__(request)
-        self._candidates = candidates_of(request, request.nan, table)
+        self._take(request.nan, table)
         self._passed_over = [
             op.id for op in request.select_ops() if op.id in self._candidates.names and op.id not in self.ops
         ]
@@ -85,7 +88,9 @@ class FunctionSweepPlan(SweepPlan):
 
             for task in (wrapper.part for wrapper in tasks):
                 require_ieee_host()
-                if task.check == "sweep":
+                if task.check == "lengths":
+                    yield check_lengths(CheckContext(function, self.request), op)[0]
+                elif task.check == "sweep":
                     yield [digest_of_block(outputs, block, _AT_ONCE) for block in task.part[1]]
                 else:
                     yield compared(outputs, task.part[1], op)
@@ -94,6 +99,16 @@ class FunctionSweepPlan(SweepPlan):
         self, executor: Runs, selection: Selection[Described], bundles: list[Bundle], progress: Progress
     ) -> Findings:
         findings = super().collect(executor, selection, bundles, progress)
+        # A sweep's arrays are all long, and a short one may take another path.
+        tasks = [replace(task, check="lengths") for bundle in bundles for task in bundle.tasks]
+        answers: dict[Task, Any] = {}
+        for task in tasks:
+            self._run(executor, [task], answers.__setitem__)
+        for task, answer in answers.items():
+            if isinstance(answer, DeviceError):
+                answer = result_of(no_answer(answer), "lengths", task.backend, task.target, "none")
+            findings.results.append(answer)
+        findings.results += self._in_caller(findings.results)
         findings.unchecked += unmatched(self.request, list(self.ops))
         if self._passed_over:
             message = (
@@ -101,3 +116,9 @@ class FunctionSweepPlan(SweepPlan):
             )
             findings.warnings.append(Caution("passed-over", message))
         return findings
+
+    def keys_of_result(self, result: Result) -> set[Hashable]:
+        return {(result.op, result.backend, 1)}
+
+    def is_finished(self, result: Result) -> bool:
+        return result.check == "lengths"  # which comes last
