@@ -39,10 +39,11 @@ def swept(backend, inputs, op="not.u32", progress=None, **choices):
     return result
 
 
-def planted(condition):
-    """A driver whose `not` has a wrong bit where the condition on `a` holds."""
-    macro = f"#define WRONG(a) (~(a) ^ (({condition}) & 0x400))\n"
-    return lying_backend(edit=("(~", f"\n{macro}WRONG("))
+def planted(condition, width=1):
+    """A driver whose scalar `popcount`, or vector `not`, has a wrong bit where the condition holds."""
+    spelling, right = ("popcount(", "popcount(a)") if width == 1 else ("(~", "~(a)")
+    macro = f"#define WRONG(a) ({right} ^ (({condition}) & 0x400))\n"
+    return lying_backend(edit=(spelling, f"\n{macro}WRONG("))
 
 
 def test_every_input_of_sqrt_passes(cli, journals):
@@ -68,20 +69,22 @@ def test_a_flush_is_found_and_its_command_finds_it_again(cli):
     [(16, range(1 << 32)), (1, range(0x9ABCDE00, 0x9B400000)), (4, range(0x9A000000, 0x9ABCDEF2))],
 )
 def test_one_wrong_bit_on_one_input_is_found(width, inputs):
-    with planted("-(a == 0x9abcdef1u)" if width == 1 else f"as_uint{width}(a == 0x9abcdef1u)") as backend:
-        result = swept(backend, inputs, widths=(width,))
+    op, right = ("popcount.u32", 20) if width == 1 else ("not.u32", 0x6543210E)
+    condition = "-(a == 0x9abcdef1u)" if width == 1 else f"as_uint{width}(a == 0x9abcdef1u)"
+    with planted(condition, width) as backend:
+        result = swept(backend, inputs, op, widths=(width,))
     assert (result.status, result.cases, result.mismatches) == ("fail", len(inputs), 1)
     example = result.example
     assert [n.hex for n in (*example.operands, example.expected, example.actual)] == [
         "0x9abcdef1",
-        "0x6543210e",
-        "0x6543250e",
+        f"{right:#010x}",
+        f"{right ^ 0x400:#010x}",
     ]
 
 
 def test_many_wrong_blocks_give_a_count_that_is_called_a_lower_bound():
     with planted("-((a & 0x1fffff) == 5)") as backend:
-        result = swept(backend, range(10 * BLOCK), widths=(1,))
+        result = swept(backend, range(10 * BLOCK), "popcount.u32", widths=(1,))
     assert (result.mismatches, result.example.operands[0].hex) == (8 * 2 + 2, "0x00000005")
     assert "10 of 10 blocks are wrong; the count is a lower bound" in result.message
 
