@@ -14,46 +14,17 @@ import psutil
 import pytest
 from conftest import ROOT
 from sums import backwards, chain_of, forwards
+from varying import W, X, inline, product, refused, switching  # noqa: F401
 
 import conformance
 from conformance import UsageError, assert_reproducible
-from conformance.commands.invariance import conditions, runner
+from conformance.commands.invariance import conditions
 from conformance.commands.invariance.request import request_for
 from conformance.report.results import report_from
 from conformance.report.views.html import to_html
 
-X = np.random.default_rng(0).standard_normal((5, 12), np.float32)
-W = np.random.default_rng(1).standard_normal((12, 3), np.float32)
 FORWARDS, BACKWARDS = str(chain_of(range(12))), "".join(f"({n}, " for n in range(11)) + "11" + ")" * 11
 IN_ONE_PROCESS = ["layout", "alignment", "batch"]
-
-
-@pytest.fixture
-def inline(monkeypatch):
-    """Calls the function in this process, for the many tests that need no worker of their own."""
-
-    class Inline:
-        def __init__(self, subject, **_):
-            self.run, self.close = (lambda job, *arguments: job(subject, *arguments)), tuple
-
-    monkeypatch.setattr(runner, "ship", lambda subject: subject)
-    monkeypatch.setattr(runner, "FunctionWorker", Inline)
-
-
-def refused(function, operands=(X,), **options):
-    """Gives the message, the report, and its results that did not pass, by what was varied."""
-    with pytest.raises(AssertionError) as caught:
-        assert_reproducible(function, operands, **options)
-    report = caught.value.report
-    return str(caught.value), report, {r.subject: r for r in report.results if r.status != "pass"}
-
-
-def switching(when):
-    return lambda x: backwards(x) if when(x) else forwards(x)
-
-
-def product(x, w, add=forwards):
-    return add(x[:, None, :] * w.T)
 
 
 def test_a_fixed_order_passes_every_variation(monkeypatch):
@@ -61,7 +32,7 @@ def test_a_fixed_order_passes_every_variation(monkeypatch):
     children = psutil.Process().children()
     report = assert_reproducible(product, [X, W], batched=[0], max_batch=40, thread_counts=[1, 2])
     assert {r.subject for r in report.results if r.cases and r.status == "pass"} == {
-        *("repeat", "process", "threads", "layout", "alignment"),
+        *("repeat", "process", "threads", "layout", "alignment", "caller"),
         *("batch-size", "batch-place", "batch-neighbours"),
     }
     assert report.results[0].digest == conformance.digest(product(X, W))
@@ -198,7 +169,7 @@ class TestOutputs:
             (lambda y: str(y[0]), "result"),
             (lambda y: int(y[0]) << 70, "result"),
             (lambda y: y * 1j, "result"),
-            (lambda y: y > 3, "result"),
+            (lambda y: y < 3, "result"),
             (lambda y: y.astype("i1"), "result"),
             (lambda y: y.astype("S4"), "result"),
             (lambda y: np.ones(int(y[0])), "result"),
@@ -224,6 +195,9 @@ class TestOutputs:
             lambda x: x * np.nan,
             lambda x: (x * np.nan, 0),
             lambda x: x * 0,
+            lambda x: 0,
+            lambda x: False,
+            lambda x: (x * 0, np.zeros(5, int), np.zeros(5, bool)),
             lambda x: object(),
             lambda x: (row for row in x),
             lambda x: x.astype(object),

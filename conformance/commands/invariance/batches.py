@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,21 +10,30 @@ import numpy as np
 from conformance.commands.invariance.changes import Change, change_between, elements_in, with_trees
 from conformance.commands.invariance.request import DEFAULT_MAX_BATCH
 from conformance.commands.invariance.runner import Run, Runner, refusable, require_substance
-from conformance.commands.invariance.subject import ODD_ROWS, Call
+from conformance.commands.invariance.subject import MADE_UP_ROWS, ODD_ROWS, Call
 from conformance.commands.invariance.values import NOTHING, Outputs, Value
 from conformance.ops.ir.types import Array
 from conformance.report.outcomes import Failed, Passed
 from conformance.support.errors import Unsupported
 
 _ROWS_AT_A_SIZE = 128  # the fewest compared, since two orders often round one row alike
-_MIXED_SIZES = (2, 3, 7, 17, 64, 67, 259, 1031)  # at which rows are moved, and get other neighbours
+MIXED_SIZES = (2, 3, 7, 17, 64, 67, 259, 1031)  # at which rows are moved, and get other neighbours
+_MOST_TOP_SIZES = 16
+_LAST_ROWS = 61  # a prime, so that sizes a block apart end in different rows
 
 
-def _batch(rows: Array, words: str = "") -> Run:
-    return Run(words or f"in a batch of {len(rows)}", Call(rows=rows))
+def _batch(sample: int, rows: Array, words: str = "") -> Run:
+    return Run(words or f"in a batch of {len(rows)}", Call(sample, rows))
 
 
-def _by_row(outputs: Outputs, run: Run, size: int) -> Outputs:
+def _beside(sample: int) -> str:
+    return ", with made-up values in the unbatched operands" * bool(sample)
+
+
+def _by_row(runner: Runner, outputs: Outputs, run: Run, size: int) -> Outputs:
+    for place, name in runner.subject.names.items():
+        if name in outputs and place not in runner.subject.batched:
+            raise Unsupported("no-batch-axis", f"{run.words}, it changes {name}, which is not batched")
     for name, value in outputs.items():
         if value.kind != NOTHING and value.array.shape[:1] != (size,):
             raise Unsupported(
@@ -32,8 +42,8 @@ def _by_row(outputs: Outputs, run: Run, size: int) -> Outputs:
     return outputs
 
 
-def _outputs(runner: Runner, rows: Array) -> Outputs:
-    return _by_row(runner.outputs(run := _batch(rows)), run, len(rows))
+def _outputs(runner: Runner, sample: int, rows: Array) -> Outputs:
+    return _by_row(runner, runner.outputs(run := _batch(sample, rows)), run, len(rows))
 
 
 def _only(outputs: Outputs, places: Array) -> Outputs:
@@ -42,96 +52,146 @@ def _only(outputs: Outputs, places: Array) -> Outputs:
 
 def _batches(runner: Runner, size: int) -> Iterator[Array]:
     """Deals the pool's rows into batches of one size, until enough have had a turn."""
-    for start in range(0, min(len(runner.rows), _ROWS_AT_A_SIZE), size):
-        yield runner.rows[(start + np.arange(size)) % len(runner.rows)]
+    pool = runner.rows
+    wanted = _ROWS_AT_A_SIZE + np.count_nonzero(pool < MADE_UP_ROWS)  # dense rows displace no others
+    for start in range(0, min(len(pool), int(wanted)), size):
+        rows = pool[(start + np.arange(size)) % len(pool)]
+        # A long batch ends in made-up rows, since the given ones may add up alike in any order.
+        yield np.roll(rows, -1 - size % _LAST_ROWS) if size > MADE_UP_ROWS else rows
     if size == runner.subject.batch_size:
         yield np.resize(runner.subject.given_rows, size)
+
+
+def _turns(runner: Runner, size: int) -> Iterator[Array]:
+    """Puts each of the pool's first rows, which are the made-up ones, in every place of a batch."""
+    rows = runner.rows[:MADE_UP_ROWS]
+    for start in range(len(rows)):
+        yield rows[(start + np.arange(size)) % len(rows)]
+
+
+def _edges(runner: Runner, limit: int) -> list[int]:
+    """Lists the sizes at which a change in one place alone might have no other size at which to show.
+
+    They are the last ones, since few lie above a threshold that is near the limit, and those that start
+    another block.
+    """
+    top = min(_MOST_TOP_SIZES, max(1, DEFAULT_MAX_BATCH // limit))
+    blocks = [(1 << shift) + 1 for shift in range(min(limit, DEFAULT_MAX_BATCH).bit_length())]
+    sizes = {*blocks, runner.subject.batch_size, *range(limit - top + 1, limit + 1)}
+    return sorted(size for size in sizes if 2 <= size <= limit)
 
 
 class _Found(NamedTuple):
     rows: Array
     change: Change
+    sample: int
 
 
 class _SizeSearch:
-    """Compares rows in batches with the same rows alone."""
+    """Compares rows in batches with the same rows alone, for one sample of the unbatched operands."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner, self.cases = runner, 0
-        self.alone = [_outputs(runner, row) for row in runner.rows[:, None]]
-        forms = {str([(name, str(value)) for name, value in sorted(each.items())]) for each in self.alone}
-        if len(forms) > 1:
+    def __init__(self, runner: Runner, sample: int) -> None:
+        self._runner, self._sample, self.cases = runner, sample, 0
+        self._cleared, self._turned = set[int](), set[int]()
+        sides = [(Call(sample, row), _outputs(runner, sample, row)) for row in runner.rows[:, None]]
+        self.alone = [outputs for _, outputs in sides]
+        alone = runner.subject.comparable(*sides)
+        if len({str([(name, str(value)) for name, value in sorted(each.items())]) for each in alone}) > 1:
             raise Unsupported(
                 "no-batch-axis", "rows that are alone give results of different shapes or types"
             )
         self._table = {
-            name: Value(kind, np.concatenate([each[name].array for each in self.alone], dtype=array.dtype))
-            for name, (kind, array) in self.alone[0].items()
+            name: Value(kind, np.concatenate([each[name].array for each in alone], dtype=array.dtype))
+            for name, (kind, array) in alone[0].items()
         }
 
     def among(self, rows: Array) -> _Found | None:
-        expected = _only(self._table, rows - self._runner.rows[0])
+        call, expected = Call(self._sample, rows), _only(self._table, rows - self._runner.rows[0])
         self.cases += elements_in(expected)
-        change = change_between(expected, _outputs(self._runner, rows))
-        return _Found(rows, change) if change else None
+        both = (call, expected), (call, _outputs(self._runner, self._sample, rows))
+        change = change_between(*self._runner.subject.comparable(*both))
+        return _Found(rows, change, self._sample) if change else None
 
     def at(self, size: int) -> _Found | None:
-        return next(filter(None, map(self.among, _batches(self._runner, size))), None)
+        return self._first(size, _batches(self._runner, size), self._cleared)
 
-    def least(self, found: _Found, cleared: list[int]) -> tuple[_Found, int]:
-        """Looks below a size that fails, and gives the least, with the size up to which all were tried.
+    def in_every_place(self, size: int) -> _Found | None:
+        return self._first(size, _turns(self._runner, size), self._turned)
+
+    def _first(self, size: int, batches: Iterator[Array], cleared: set[int]) -> _Found | None:
+        if size not in cleared and (found := next(filter(None, map(self.among, batches)), None)):
+            return found
+        cleared.add(size)
+        return None
+
+    def up_to(self, limit: int) -> _Found | None:
+        sizes = (size for size in self._runner.request.batch_sizes(self._runner.subject) if size <= limit)
+        tries = chain(map(self.at, sizes), map(self.in_every_place, _edges(self._runner, limit)))
+        return next(filter(None, tries), None)
+
+    def below(self, found: _Found) -> _Found | None:
+        """Looks for a smaller size that fails, and gives None only if it has tried all within reach.
 
         A change may touch only one place in the batch. So the row that showed it fills every place, if it
         shows it there too, and the sizes that were cleared with other rows are tried again.
         """
-        row = found.rows[(found.change.element or (0,))[0]]
-        is_witness = self.among(np.full(len(found.rows), row)) is not None
+        size, row = len(found.rows), found.rows[(found.change.element or (0,))[0]]
+        is_witness = found.sample == self._sample and self.among(np.full(size, row)) is not None
 
         def at(size: int) -> _Found | None:
             return self.among(np.full(size, row)) if is_witness else self.at(size)
 
-        low = max(cleared, default=1)
-        while len(found.rows) - low > 1:
-            smaller = at(middle := (low + len(found.rows)) // 2)
-            found, low = (smaller, low) if smaller else (found, middle)
-        reach = len(found.rows) - 1
-        if not self._runner.request.every_size:
-            reach = min(reach, DEFAULT_MAX_BATCH)
-        again = sorted(set(range(2, reach + 1)).difference(() if is_witness else cleared))
-        found = next(filter(None, map(at, again)), found)
-        return found, min(reach, len(found.rows) - 1)
+        low, least = 1, found
+        while len(least.rows) - low > 1:
+            middle = (low + len(least.rows)) // 2
+            smaller = at(middle) or (None if is_witness else self.in_every_place(middle))
+            least, low = (smaller, low) if smaller else (least, middle)
+        if least is not found:
+            return least
+        again = map(at, range(2, _reach(self._runner, size) + 1))
+        return next(filter(None, again), None) or self.up_to(size - 1)
+
+
+def _reach(runner: Runner, size: int) -> int:
+    """Gives the size up to which all are tried, below one that fails."""
+    return size - 1 if runner.request.every_size else min(size - 1, DEFAULT_MAX_BATCH)
 
 
 def vary_size(runner: Runner) -> Passed | Failed:
-    sizes = runner.request.batch_sizes(runner.subject)
+    sizes, searches = runner.request.batch_sizes(runner.subject), dict[int, _SizeSearch]()
     with refusable():
-        search = _SizeSearch(runner)
-        for count, size in enumerate(sizes):
-            if found := search.at(size):
-                return _size_failure(runner, search, found, sizes[:count])
-    require_substance(search.alone)
+        for sample in runner.batch_samples:
+            searches[sample] = _SizeSearch(runner, sample)
+            if found := searches[sample].up_to(runner.request.max_batch):
+                return _size_failure(runner, searches, found)
+    require_substance(outputs for search in searches.values() for outputs in search.alone)
     every = next((count + 1 for count, size in enumerate(sizes) if size != count + 2), sizes[-1])
     rest = f", and {len(sizes) + 1 - every:,} more up to {sizes[-1]:,}" * (every < sizes[-1])
-    return Passed(cases=search.cases, message=f"every size from 1 to {every:,} was tried{rest}")
+    cases = sum(search.cases for search in searches.values())
+    return Passed(cases=cases, message=f"every size from 1 to {every:,} was tried{rest}")
 
 
-def _size_failure(runner: Runner, search: _SizeSearch, found: _Found, cleared: list[int]) -> Failed:
+def _size_failure(runner: Runner, searches: dict[int, _SizeSearch], found: _Found) -> Failed:
     try:
         with refusable():
-            found, reach = search.least(found, cleared)
+            for sample in sorted(runner.batch_samples, key=lambda sample: sample != found.sample):
+                search = searches.get(sample) or _SizeSearch(runner, sample)
+                while smaller := search.below(found):
+                    found = smaller
+        reach = _reach(runner, len(found.rows))
     except Unsupported:  # a smaller size was refused, and the change stands
         reach = 1
-    (rows, change), size = found, len(found.rows)
+    (rows, change, sample), size = found, len(found.rows)
     words = f"changes in a batch of {size} rows from what each row gives alone"
     if size > 2 and reach == size - 1:
         words = f"is the same in every batch of up to {reach} rows, and changes in a batch of {size}"
     elif size > 2:
         words += " (some smaller sizes were not tried)"
-    failure = replace(change.failure("batch-size", words), batch_size=size)
+    failure = replace(change.failure("batch-size", words + _beside(sample)), batch_size=size)
     if (index := change.element) is None:
         return failure
-    alone = _batch(rows[index[0], None], "alone"), (0, *index[1:])
-    return with_trees(runner, failure, change.name, alone, (_batch(rows), index))
+    alone = _batch(sample, rows[index[0], None], "alone"), (0, *index[1:])
+    return with_trees(runner, failure, change.name, alone, (_batch(sample, rows), index))
 
 
 class _Remix(NamedTuple):
@@ -162,17 +222,19 @@ def _neighbours(runner: Runner, rows: Array) -> Iterator[_Remix]:
 
 def _remixed(runner: Runner, cause: str) -> Passed | Failed:
     limit, cases, compared = runner.request.max_batch, 0, []
-    sizes = sorted(size for size in {*_MIXED_SIZES, runner.subject.batch_size, limit} if 2 <= size <= limit)
-    for rows in (rows for size in sizes for rows in _batches(runner, size)):
-        compared.append(usual := _outputs(runner, rows))
+    sizes = sorted(size for size in {*MIXED_SIZES, runner.subject.batch_size, limit} if 2 <= size <= limit)
+    batches = [rows for size in sizes for rows in _batches(runner, size)]
+    for sample, rows in product(runner.batch_samples, batches):
+        compared.append(usual := _outputs(runner, sample, rows))
         for remix in (_moves if cause == "batch-place" else _neighbours)(runner, rows):
-            run = _batch(remix.rows, f"{remix.words} in a batch of {len(rows)}")
+            run = _batch(sample, remix.rows, f"{remix.words} in a batch of {len(rows)}")
             if (outputs := runner.if_taken(run) if remix.rows.min() < 0 else runner.outputs(run)) is None:
                 continue
-            expected = _only(usual, remix.before)
+            both = (Call(sample, rows), usual), (run.call, _by_row(runner, outputs, run, len(rows)))
+            expected, actual = map(_only, runner.subject.comparable(*both), (remix.before, remix.after))
             cases += elements_in(expected)
-            if change := change_between(expected, _only(_by_row(outputs, run, len(rows)), remix.after)):
-                failure = change.failure(cause, f"changes {run.words}")
+            if change := change_between(expected, actual):
+                failure = change.failure(cause, f"changes {run.words}{_beside(sample)}")
                 if (index := change.element) is None:
                     return failure
                 before, after = int(remix.before[index[0]]), int(remix.after[index[0]])
@@ -180,7 +242,7 @@ def _remixed(runner: Runner, cause: str) -> Passed | Failed:
                     runner,
                     failure,
                     change.name,
-                    (_batch(rows, f"at place {before} of {len(rows)}"), (before, *index[1:])),
+                    (_batch(sample, rows, f"at place {before} of {len(rows)}"), (before, *index[1:])),
                     (run._replace(words=f"at place {after}, {remix.words}"), (after, *index[1:])),
                 )
     require_substance(compared)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from math import prod
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from conformance.ops.ir.types import Array
 from conformance.report.outcomes import Failed
 from conformance.support.errors import DeviceError
 
-_NEXT_STEPS = {
+NEXT_STEPS = {
     "repeat": "look for unseeded random numbers, unset memory, float atomics, and state kept between calls",
     "process": "look for the order of a set, hash(), id(), the clock, and choices made by timing",
     "threads": "split the work into pieces that do not depend on the thread count, and join them in order",
@@ -30,7 +31,11 @@ _NEXT_STEPS = {
     "batch-size": "look for a kernel, a tile or a split that is chosen by the number of rows",
     "batch-place": "look for another path for the rows at the end of a tile or of the batch",
     "batch-neighbours": "look for a scale, a mean or a branch that is worked out over the whole batch",
+    "caller": "look for a patched global, a setting such as a thread count, or a cache, and set it inside "
+    "the function. If there is none, vary the process and the threads",
 }
+
+_MOST_GUESSES = 128  # a model's parameters may be hundreds of arrays
 
 Index = tuple[int, ...]
 
@@ -59,7 +64,7 @@ class Change(NamedTuple):
         else:
             sentence += f", from {self.before or 'nothing'} to {self.after or 'nothing'}"
             found = Failed(cases=1, mismatches=1, diagnosis=cause, message=sentence)
-        return replace(found, next_step=_NEXT_STEPS[cause])
+        return replace(found, next_step=NEXT_STEPS[cause])
 
 
 def change_between(before: Outputs, after: Outputs) -> Change | None:
@@ -95,7 +100,7 @@ def with_trees(runner: Runner, failure: Failed, name: str, *sides: tuple[Run, In
 
     subject, (first, index), (second, _) = runner.subject, *sides
     with suppress(DeviceError):  # the change is the finding, and must not be lost
-        for guess in _guesses(subject):
+        for guess in islice(_guesses(subject), _MOST_GUESSES):
             operand = subject.operands[guess.operand]
             count, t = prod(operand.values.shape[axis] for axis in guess.axes), FLOAT_KINDS[operand.kind]
             with suppress(NoFixedOrder):

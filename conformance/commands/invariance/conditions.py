@@ -8,7 +8,6 @@ from typing import NamedTuple
 from conformance.commands.invariance.changes import change_between, elements_in, with_trees
 from conformance.commands.invariance.operands import Layout, Operand
 from conformance.commands.invariance.runner import Process, Run, Runner, refusable, require_substance
-from conformance.commands.invariance.subject import operand_name
 from conformance.ops.digest import Digest
 from conformance.report.outcomes import Failed, Passed
 from conformance.support.errors import Unsupported
@@ -34,7 +33,8 @@ def _held(runner: Runner, cause: str, usual: Condition, others: Sequence[Conditi
         for other in others:
             for sample, expected in samples:
                 cases += elements_in(expected)
-                if change := change_between(expected, runner.outputs(other.of(sample))):
+                both = (sample.call, expected), (sample.call, runner.outputs(other.of(sample)))
+                if change := change_between(*runner.subject.comparable(*both)):
                     words = f"differs {other.words} from what it is {usual.words} ({sample.words})"
                     failure = change.failure(cause, words)
                     if cause == "repeat" or (index := change.element) is None:
@@ -84,23 +84,24 @@ def vary_threads(runner: Runner) -> Passed | Failed:
 def _placings(runner: Runner, layouts_of: Callable[[Operand], Iterable[Layout]]) -> Iterator[Condition]:
     """Moves one operand at a time, and then all of them alike."""
     alike: dict[object, dict[int, Layout]] = {}
+    names = runner.subject.names
     for place, operand in runner.subject.operands.items():
         for layout in layouts_of(operand) if operand.has_layouts else ():
-            yield Condition(f"with {operand_name(place)} {layout.words}", layouts={place: layout})
+            yield Condition(f"with {names[place]} {layout.words}", layouts={place: layout})
             alike.setdefault(layout.offset or layout.words, {})[place] = layout
     for layouts in (layouts for layouts in alike.values() if len(layouts) > 1):
-        words = " and ".join(f"{operand_name(place)} {layout.words}" for place, layout in layouts.items())
+        words = " and ".join(f"{names[place]} {layout.words}" for place, layout in layouts.items())
         yield Condition(f"with {words}", layouts=layouts)
 
 
 def vary_layout(runner: Runner) -> Passed | Failed:
     with refusable():
         return _held(
-            runner, "layout", Condition("in the given layout"), [*_placings(runner, Operand.layouts)]
+            runner, "layout", Condition("in the given layout"), [*_placings(runner, lambda x: x.layouts())]
         )
 
 
 def vary_alignment(runner: Runner) -> Passed | Failed:
     with refusable():
-        others = [*_placings(runner, Operand.alignments)]
+        others = [*_placings(runner, lambda x: x.alignments())]
         return _held(runner, "alignment", Condition("with aligned operands"), others)

@@ -1,6 +1,7 @@
 """An array operand: other values like its own, and the ways to lay it out in memory."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -59,8 +60,29 @@ class Operand:
         )
 
     @staticmethod
-    def of_list(rows: list[Any] | tuple[Any, ...]) -> "Operand":
-        return Operand(np.fromiter(rows, object, len(rows)), "object", type(rows), (0,))
+    def within(leaf: Any, function: object) -> "Operand | None":
+        """Reads an array inside a container. One that cannot be read is left there, out of reach."""
+        if isinstance(leaf, str | int | float | None):
+            return None
+        try:
+            return Operand.of(leaf, function)
+        except (TypeError, BufferError, RuntimeError):
+            return None
+
+    @property
+    def has_floats(self) -> bool:
+        return self.kind in FLOAT_KINDS and self.values.size > 0
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether zeros stay in its made-up values, unless those are dense."""
+        if not self.has_floats:
+            return False
+        return not (self._bits(self._model(self.values)) & (FLOAT_KINDS[self.kind].sign_bit - 1)).all()
+
+    def unreached(self) -> object:
+        """Gives what it holds that is never varied."""
+        return self.values.tolist() if self.values.dtype.hasobject else None
 
     def layouts(self) -> Iterator[Layout]:
         rising = tuple(range(self.values.ndim))
@@ -79,7 +101,7 @@ class Operand:
     def laid_out(self, values: Array, layout: Layout) -> Any:
         """Makes a new tensor. Its own library cuts the view, since a copy to a device would undo that."""
         if values.dtype.hasobject:
-            return self.convert(values.copy())
+            return self.convert(deepcopy(values))
         axes = layout.axes or self.axes
         stored = values.transpose(axes)
         shape = (*stored.shape[:-1], *(n * layout.step + layout.padding for n in stored.shape[-1:]))
@@ -97,14 +119,18 @@ class Operand:
     def _tensor(self, values: Array) -> Any:
         return self.convert(values) if self.own_type is None else self.convert(values).view(self.own_type)
 
-    def made_up(self, values: Array, stream: Stream) -> Array:
-        """Shrinks each float at random by up to four times, so that sums round. Signs and zeros stay.
+    def made_up(self, values: Array, stream: Stream, dense: bool = False) -> Array:
+        """Shrinks each float at random by up to four times, so that sums round. Signs stay.
 
-        Whole numbers would add up the same in any order. An operand of only zeros is taken for ones.
+        Whole numbers would add up the same in any order, and so would one number among zeros. So zeros are
+        taken for ones, if the values are to be dense or there is nothing else.
         """
         if not (t := FLOAT_KINDS.get(self.kind)):
             return values
-        bits = self._bits(values if values.any() else self.filled(values, 1.0))
+        bits = self._bits(self._model(values))
+        if dense:
+            one = t.infinity_bits >> 1 & t.infinity_bits
+            bits = np.where(bits & (t.sign_bit - 1), bits, bits | one)
         size = bits & (t.sign_bit - 1)
         cuts = stream.bits(bits.size, t.fraction_bits + 1).astype(bits.dtype)
         is_ordinary = (size >= 3 << t.fraction_bits) & (size < t.infinity_bits)
@@ -124,6 +150,9 @@ class Operand:
         if self.kind == "bfloat16":
             return np.full_like(values, np.float32(number).view(np.int32) >> 16)
         return np.full_like(values, number) if self.kind in FLOAT_KINDS else values
+
+    def _model(self, values: Array) -> Array:
+        return values if values.any() else self.filled(values, 1.0)
 
     def _bits(self, values: Array) -> Array:
         return values.astype(values.dtype.newbyteorder("=")).ravel().view(FLOAT_KINDS[self.kind].bits_dtype)

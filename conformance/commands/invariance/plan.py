@@ -1,6 +1,7 @@
 """The plan of `assert_reproducible` on a function: a task for each thing that is varied."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,12 +9,14 @@ from conformance.backends.interface import Backend, Described
 from conformance.backends.selection import Selection
 from conformance.checks.context import attempted
 from conformance.commands.invariance import batches, conditions
+from conformance.commands.invariance.caller import CALLER, vary_caller
 from conformance.commands.invariance.runner import Runner
 from conformance.engine.plan import Plan, Progress, Runs
 from conformance.engine.task import HOST, Bundle, Task
 from conformance.report.outcomes import Outcome, Passed, no_answer, result_of
 from conformance.report.verdict import Findings
 from conformance.support.errors import DeviceError
+from conformance.support.interruption import Interrupted, interruptible
 
 
 class _Variation(NamedTuple):
@@ -67,7 +70,13 @@ class InvariancePlan(Plan):
         self, executor: Runs, selection: Selection[Described], bundles: list[Bundle], progress: Progress
     ) -> Findings:
         findings, untried = Findings(), dict[str, list[str]]()
-        for task, answer in executor.run(bundles).items():
+        answers, tasks = dict(executor.run(bundles)), [task for bundle in bundles for task in bundle.tasks]
+        # Only now is it known neither to crash nor to hang. The executor's threads are not the caller's.
+        if tasks and all(isinstance(answers.get(task), Passed) for task in tasks):
+            with suppress(Interrupted), interruptible():
+                own = Task("determinism", tasks[0].target, HOST, CALLER)
+                answers[own] = attempted(partial(vary_caller, self._runner))
+        for task, answer in answers.items():
             if isinstance(answer, str):
                 untried.setdefault(answer, []).append(task.part)
                 continue

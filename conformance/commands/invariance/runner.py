@@ -11,7 +11,7 @@ import numpy as np
 from conformance.backends.functions.shipping import ship
 from conformance.backends.functions.worker import FunctionWorker
 from conformance.commands.invariance.request import InvarianceRequest
-from conformance.commands.invariance.subject import MADE_UP_ROWS, Call, Subject, operand_name
+from conformance.commands.invariance.subject import MADE_UP_ROWS, Call, Subject
 from conformance.commands.invariance.values import FLOAT_KINDS, Outputs
 from conformance.ops.ir.types import Array
 from conformance.report.pictures.scales import numbers_of
@@ -51,6 +51,12 @@ class Runner:
         self.cautions: dict[str, Caution] = {}
         self._workers: dict[Process, FunctionWorker] = {}
         self._lock, self._is_closed = Lock(), False
+        if holders := subject.out_of_reach():
+            self.warn(
+                "out-of-reach",
+                f"arrays held by {' and '.join(holders)} were neither varied nor watched for changes; "
+                "pass them as operands, alone or in dicts, lists, tuples or dataclasses",
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -79,24 +85,18 @@ class Runner:
             raise type(error)(error.reason, f"{run.words}, {error}") from None
 
     def outputs(self, run: Run) -> Outputs:
-        outputs: Outputs = self._run(run, Subject.call, self._watched(run))
+        outputs: Outputs = self._run(run, Subject.call)
+        for name in (name for name in self.subject.names.values() if name in outputs):
+            self.warn("changes-operand", f"it changes {name}, which is therefore compared as an output")
         return outputs
 
     def element(self, run: Run, name: str, index: tuple[int, ...]) -> float:
-        return float(self._run(run, Subject.element, self._watched(run), name, index))
-
-    def _watched(self, run: Run) -> list[int]:
-        places = self.subject.operands if run.call.rows is None else self.subject.batched
-        return [place for place in places if operand_name(place) in self.first]
+        return float(self._run(run, Subject.element, name, index))
 
     @cached_property
     def first(self) -> Outputs:
         """What the very first call gave, with the operands that it changed."""
-        outputs: Outputs = self._run(Run("on the given operands", Call()), Subject.call, None)
-        for name in map(operand_name, self.subject.operands):
-            if name in outputs:
-                self.warn("changes-operand", f"it changes {name}, which is therefore compared as an output")
-        return outputs
+        return self.outputs(Run("on the given operands", Call()))
 
     def warn(self, kind: str, message: str) -> None:
         self.cautions.setdefault(kind, Caution(kind, message))
@@ -116,21 +116,39 @@ class Runner:
         """The operands on which each variation is tried, with the first outputs for them."""
         results = max(1, sum(value.array.size for value in self.first.values()))
         count = min(_MOST_SAMPLES, -(-_RESULTS_WANTED // results))
-        if not any(operand.kind in FLOAT_KINDS for operand in self.subject.operands.values()):
-            count = 0
-        runs = [Run("on made-up values", Call(number + 1)) for number in range(count)]
+        operands = self.subject.operands.values()
+        numbers = range(1, count + 1) if any(operand.has_floats for operand in operands) else ()
+        runs = [Run("on made-up values", Call(number)) for number in numbers]
+        if any(operand.is_sparse for operand in operands):
+            runs += [Run("on made-up values without zeros", Call(-number)) for number in numbers]
         if "batch" in self.request.vary:  # threads and other paths often serve only large batches
-            size = self.request.max_batch
-            runs.append(Run(f"in a batch of {size}", Call(rows=np.resize(self.rows, size))))
+            rows = np.resize(self.rows, self.request.max_batch)
+            runs += [Run(f"in a batch of {len(rows)}", Call(sample, rows)) for sample in self.batch_samples]
         taken = [(run, outputs) for run in runs if (outputs := self.if_taken(run)) is not None]
         return [(Run("on the given operands", Call()), self.first), *taken]
 
     @cached_property
     def rows(self) -> Array:
         """The rows of the pool from which batches are made."""
-        given, made_up = self.subject.given_rows, np.arange(MADE_UP_ROWS)
-        trial = Run("on made-up rows", Call(rows=np.resize(made_up, self.subject.batch_size)))
-        return given if self.if_taken(trial) is None else np.concatenate([made_up, given])
+        rows, dense = self.subject.given_rows, np.arange(MADE_UP_ROWS)
+        is_sparse = any(self.subject.operands[place].is_sparse for place in self.subject.batched)
+        for more in (MADE_UP_ROWS + dense, dense)[: 1 + is_sparse]:
+            size = self.subject.batch_size
+            trials = np.resize(more, (-(-len(more) // size), size))
+            if any(self.if_taken(Run("on made-up rows", Call(rows=trial))) is None for trial in trials):
+                break
+            rows = np.concatenate([more, rows])
+        return rows
+
+    @cached_property
+    def batch_samples(self) -> list[int]:
+        """The values that the unbatched operands have in batches: made-up ones, and then the given ones."""
+        others = [x for place, x in self.subject.operands.items() if place not in self.subject.batched]
+        rows = np.resize(self.rows, self.subject.batch_size)
+        for sample in [-1] * any(x.is_sparse for x in others) + [1] * any(x.has_floats for x in others):
+            if self.if_taken(Run("on made-up values", Call(sample, rows))) is not None:
+                return [sample, 0]
+        return [0]
 
 
 @contextmanager
@@ -155,7 +173,7 @@ def require_substance(compared: Iterable[Outputs]) -> None:
             has_numbers[name] = has_numbers.get(name, False) or not np.isnan(numbers).all()
             has_content = has_content or bool(numbers[np.isfinite(numbers)].any())
         elif array.size:
-            has_content = True
+            has_content = has_content or bool(array.tobytes().strip(b"\0"))  # 0 may be a mere status
     for name in (name for name, has in has_numbers.items() if not has):
         raise Unsupported("no-output", f"{name} is all NaN, which would hide any difference")
     if not has_content:
