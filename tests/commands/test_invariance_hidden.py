@@ -7,6 +7,7 @@ from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from sums import backwards, forwards
 from varying import W, X, inline, product, refused, switching  # noqa: F401
 
 from conformance import assert_reproducible
+from conformance.commands.invariance import changes, plan
 
 BATCH = {"batched": [0], "vary": "batch", "max_batch": 8}
 WHOLE = np.arange(36, dtype=np.float32).reshape(12, 3)
@@ -34,12 +36,21 @@ CONTAINERS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _no_trees(monkeypatch):
+    """Spares the search for a failure's trees, which is slow and has its own tests."""
+    monkeypatch.setattr(changes, "_MOST_GUESSES", 0)
+
+
 def add_for(x):
     return backwards if len(x) > 6 else forwards
 
 
 def least(function, operands, **options):
-    return refused(function, operands, **BATCH | options)[2]["batch-size"].batch_size
+    """Gives the least size that fails. The other checks of a batch are left out, for speed."""
+    wanted = {name: plan._VARIATIONS[name] for name in ("repeat", "batch-size")}
+    with patch.object(plan, "_VARIATIONS", wanted):
+        return refused(function, operands, **BATCH | options)[2]["batch-size"].batch_size
 
 
 def cautions(report):
@@ -173,7 +184,7 @@ class TestOneRow:
     @pytest.mark.parametrize("seed", range(1, 4))
     @pytest.mark.parametrize(
         ("when", "limit", "size"),
-        [(lambda n: n > 99, 100, 100), (lambda n: n == 65, 90, 65)],
+        [(lambda n: n > 99, 100, 100), (lambda n: n == 65, 82, 65)],
     )
     def test_the_last_row_has_many_chances(self, when, limit, size, seed):
         def tail(x):
