@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from functools import partial
 
 import numpy as np
@@ -125,7 +126,7 @@ def test_each_mishap_is_a_result_and_harms_no_other_function():
         forgets=lambda x: None,
         masks=lambda x: np.ma.sqrt(x),
         changes_mode=flushing,
-        in_place=lambda x: (print("noise"), np.sqrt(x, out=x))[1],
+        in_place=lambda x: (print("noise"), warnings.warn("old", stacklevel=1), np.sqrt(x, out=x))[2],
     )
     assert {name: r.reason or r.status for name, r in parity(report).items()} == {
         **dict.fromkeys(["crashes", "exits"], "crash"),
@@ -135,9 +136,7 @@ def test_each_mishap_is_a_result_and_harms_no_other_function():
         "changes_mode": "fail",
         "in_place": "pass",
     }
-    assert {r.backend for r in report.results if r.status == "pass" and r.check != "determinism"} >= {
-        "python:in_place"
-    }
+    assert {r.status for r in report.results if r.backend == "python:in_place"} == {"pass"}
     assert all(r.status == "error" for r in report.results if r.backend in ("python:hangs", "python:exits"))
 
 

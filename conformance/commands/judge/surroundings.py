@@ -1,5 +1,6 @@
 """Checks that only a function needs: other lengths of array, and the caller's process."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -66,6 +67,7 @@ def check_in_caller(
     sample = replace(request, cases=min(request.cases, DEFAULT_CASES))
     for backend, op_id in filter(passed.get, passed):
         function = FunctionImplementation(candidates, backend, table)
-        (result,) = check_parity(CheckContext(function, sample), request.library.ops[op_id])
+        with warnings.catch_warnings(action="ignore"):  # a test suite may have made them exceptions
+            (result,) = check_parity(CheckContext(function, sample), request.library.ops[op_id])
         step = _STATE if is_finding(result) else None
         yield with_fields(result, check="caller", subject=function.name, next_step=step)
