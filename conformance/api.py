@@ -33,6 +33,7 @@ from conformance.ops.library.table import op_named
 from conformance.ops.library.users import refuse_in_an_oracle
 from conformance.ops.oracles.host import require_ieee_host
 from conformance.report.results import Report
+from conformance.report.views.text import complaints
 from conformance.support.errors import BackendUnavailable, UsageError, quoted
 from conformance.support.files import MAX_FILE_BYTES, path_of, write_atomically
 
@@ -58,6 +59,16 @@ def narrowed(name: str, values: Names | Paths | None) -> tuple[str, ...]:
     if not (items := as_tuple(values)) and values is not None:
         raise UsageError(f"{name} is empty, so nothing would be checked; leave it out for the default")
     return items
+
+
+def require_pass(report: Report, name: str, failing: str) -> Report:
+    """Gives a report that passed. Any other goes with the AssertionError, as its `report`."""
+    __tracebackhide__ = True
+    if not report:
+        error = AssertionError(complaints(report, name, failing))
+        vars(error)["report"] = report
+        raise error
+    return report
 
 
 def library_of(libraries: Libraries | None) -> Library:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from conformance.api import Names, Paths, as_tuple, narrowed
+from conformance.api import Names, Paths, as_tuple, narrowed, require_pass
 from conformance.backends.functions.crossing import converter_for
 from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.selection import Selection, open_backends
@@ -29,11 +29,12 @@ from conformance.ops.ir.nodes import Program
 from conformance.ops.ir.types import Array
 from conformance.ops.ir.validate import plain_int
 from conformance.report.results import Report
-from conformance.report.views.text import complaints
 from conformance.support.errors import UsageError, quoted
 from conformance.support.files import path_of
 
 Size = int | Sequence[int]
+
+_FAILING = "is not reproducible"
 
 
 def assert_reproducible(
@@ -77,7 +78,7 @@ def assert_reproducible(
             subject, inputs, batched, varied, timeout, seed=seed, repeats=repeats, **settings
         )
         with Runner(function, asked) as runner:
-            return _passed(run_plan(InvariancePlan(runner)), function.name)
+            return require_pass(run_plan(InvariancePlan(runner)), function.name, _FAILING)
     _refuse("a kernel", batched=batched, vary=vary, **settings)
     if group_sizes is not None and not (
         isinstance(group_sizes, Iterable) and (group_sizes := [*group_sizes])
@@ -121,23 +122,15 @@ def assert_reproducible(
             **common,
         )
         checked = SourceSubject(request)
-    return _passed(run_plan(CheckPlan(request, checked), opener=opener or open_backends), checked.name)
+    return require_pass(
+        run_plan(CheckPlan(request, checked), opener=opener or open_backends), checked.name, _FAILING
+    )
 
 
 def _refuse(subject: str, **options: object) -> None:
     for name in (name for name, value in options.items() if value is not None):
         hint = "; its threads are set by thread_counts" * (name == "threads")
         raise UsageError(f"{name} is not for {subject}{hint}")
-
-
-def _passed(report: Report, name: str) -> Report:
-    """Gives a report that passed. Any other goes with the AssertionError, as its `report`."""
-    __tracebackhide__ = True
-    if not report:
-        error = AssertionError(complaints(report, name, "is not reproducible"))
-        vars(error)["report"] = report
-        raise error
-    return report
 
 
 def summation_order(function: Callable[[Any], Any], n: int, dtype: DTypeLike = np.float32) -> Tree:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any
 
-from conformance.api import Libraries, Names, library_of, narrowed
+from conformance.api import Libraries, Names, library_of, narrowed, require_pass
 from conformance.backends.interface import DEFAULT_TIMEOUT, Options
 from conformance.commands.judge.functions import Table
 from conformance.commands.judge.plan import JudgePlan, JudgeRequest
@@ -14,7 +14,6 @@ from conformance.engine.runner import run_plan
 from conformance.ops.ir.validate import plain_int
 from conformance.ops.library.protocol import DEFAULT_CASES
 from conformance.report.results import Report
-from conformance.report.views.text import complaints
 from conformance.support.files import path_of
 
 
@@ -51,6 +50,4 @@ def assert_correct(op: str, function: Callable[..., Any], **options: Any) -> Rep
     """Raises AssertionError unless `judge` passes this one function. The options are those of `judge`."""
     __tracebackhide__ = True
     name = str(getattr(function, "__name__", type(function).__name__))[:100]
-    if not (report := judge({op: {name: function}}, **options)):
-        raise AssertionError(complaints(report, name, f"is not a correct {op}"))
-    return report
+    return require_pass(judge({op: {name: function}}, **options), name, f"is not a correct {op}")

@@ -38,11 +38,11 @@ _RESERVED |= {"erf", "expm1", "log1p", "scatter_add"}
 _FORM = '{"add.u32": {"name": function}}'
 
 
-def checked_result(result: object, t: Type, shape: tuple[int, ...] | None, what: str) -> Array:
+def checked_result(result: object, t: Type, shape: tuple[int, ...], what: str) -> Array:
     """Gives a copy of what a user's function returned, since it may use its buffer again."""
     if not isinstance(result, np.ndarray | np.generic) or isinstance(result, np.ma.MaskedArray):
         got = type(result).__name__
-    elif result.dtype != t.dtype or shape not in (None, result.shape):
+    elif result.dtype != t.dtype or result.shape != shape:
         got = f"{result.dtype} with shape {result.shape}"
     else:
         return np.array(result)

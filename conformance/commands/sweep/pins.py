@@ -15,6 +15,7 @@ import numpy as np
 from conformance import corpus
 from conformance.commands.sweep.folding import BLOCK, BLOCKS, fold, spelled
 from conformance.engine.library import BUILT_IN, Library
+from conformance.laws.choices import is_sweepable
 from conformance.ops.inputs.scalars import patterns_between
 from conformance.ops.ir.nodes import Op
 from conformance.ops.ir.types import Array
@@ -34,7 +35,7 @@ def sweepable_ops(
     globs: Sequence[str] = (), exclude: Sequence[str] = (), library: Library = BUILT_IN
 ) -> list[ScalarOp]:
     def among(ops: list[AnyOp]) -> list[ScalarOp]:
-        return [op for op in ops if isinstance(op, ScalarOp) and [t.width for t in op.operands] == [32]]
+        return [op for op in ops if isinstance(op, ScalarOp) and is_sweepable(op)]
 
     for glob in globs:
         if not among(library.select([glob])):

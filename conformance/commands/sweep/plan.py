@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -71,12 +72,16 @@ class SweepPlan(Plan):
         for task in (task for bundle in bundles for task in bundle.tasks):
             totals[task.backend] += len(self.request.inputs)
 
+        @cache  # an op has a bundle for each width, and a user's takes minutes
+        def pins_of(op_id: str) -> Pins:
+            return self._pins(executor, self.ops[op_id], progress)
+
         def take(task: Task, answer: Any) -> None:
             done[task.backend] += sweeps[task.backend].take(task, answer)
             progress(task.backend, done[task.backend], totals[task.backend])
 
         for bundle in takewhile(lambda _: not interruption(), bundles):
-            pins = self._pins(executor, self.ops[bundle.tasks[0].target], progress)
+            pins = pins_of(bundle.tasks[0].target)
             sweeps = {t.backend: self._sweep_of(t, backends[t.backend], pins) for t in bundle.tasks}
             every += sweeps.values()
             try:
