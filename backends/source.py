@@ -32,6 +32,7 @@ class Source(NamedTuple):
     working_folder: str = ""  # the user's, which a worker that was started earlier may not share
     decoded: tuple[tuple[str, bytes], ...] = ()  # headers' paths and texts, to be read in place of the files
     may_cache: bool = False  # a build from an earlier run will do
+    standard: str = ""  # the language's version, such as CL3.0, if not the compiler's default
 
     @property
     def plain_name(self) -> str:

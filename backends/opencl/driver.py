@@ -107,9 +107,8 @@ class OpenCLDriver:
         if source.path:
             return self._build_users(source)
         self._require_long_for(source.text)
-        program = (self._compile_or_load if source.may_cache else self._compile)(
-            source.text, self.device.flags
-        )
+        flags = [*self.device.flags, *[f"-cl-std={source.standard}"] * bool(source.standard)]
+        program = (self._compile_or_load if source.may_cache else self._compile)(source.text, flags)
         try:
             return Built(cl.Kernel(program, source.entry), program), Signature()
         except cl.Error as error:
@@ -168,7 +167,7 @@ class OpenCLDriver:
         """Builds through the cache, unless the driver makes a binary only by compiling again."""
         is_costly, entry = (
             CacheEntry(self._compiler, "binaries are costly"),
-            CacheEntry(self._compiler, source),
+            CacheEntry(self._compiler, *flags, source),
         )
         if sys.platform != "linux" or is_costly.read():
             return self._compile(source, flags)
@@ -374,4 +373,24 @@ def describe(device: cl.Device, loosen: Sequence[str], optimise: bool = True) ->
         max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         flags=tuple(flags),
         claims=claims,
+        offers=tuple(_offers_of(device, extensions)),
     )
+
+
+def _offers_of(device: cl.Device, extensions: set[str]) -> Iterator[str]:
+    if "EMBEDDED" in device.profile:
+        yield "embedded"
+        yield from ["no-i64"] * ("cles_khr_int64" not in extensions)
+    # A device of OpenCL 3.0 takes OpenCL C 3.0, whatever older version it names for its compiler.
+    if re.match(r"OpenCL 3\.", device.version):
+        yield "CL3.0"
+    elif re.match(r"OpenCL C 2\.", device.opencl_c_version):
+        yield "CL2.0"
+    configs = {"f32": device.single_fp_config}
+    if "cl_khr_fp16" in extensions:
+        configs["f16"] = device.half_fp_config
+        yield "f16"
+        yield from ["f16-subnormals"] * bool(configs["f16"] & cl.device_fp_config.DENORM)
+    for name, config in configs.items():
+        yield from [f"{name}-toward-zero"] * (not config & cl.device_fp_config.ROUND_TO_NEAREST)
+        yield from [f"{name}-finite-only"] * (not config & cl.device_fp_config.INF_NAN)

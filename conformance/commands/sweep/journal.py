@@ -26,10 +26,15 @@ _SECONDS_BETWEEN_SAVES = 1
 _Digests = dict[int, Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$", max_length=16)]]
 
 
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
 def _identity(backend: Described, options: Options, op: Op, width: int, inputs: range) -> Iterator[object]:
-    # A kernel is the same with or without "narrow", which the journals of earlier releases do not name.
+    # Neither "narrow" nor the offers change a kernel, and the journals of earlier releases do not name them.
     features = tuple(name for name in backend.device.features if name != "narrow")
-    device = msgspec.structs.replace(backend.device, features=features)
+    device = repr(msgspec.structs.replace(backend.device, features=features, offers=()))
+    device = _Verbatim(device.removesuffix(", offers=())") + ")")
     yield from (FORMAT, platform.node(), backend.id, device, width, inputs)
     yield replace(options, loosen=tuple(sorted(options.loosen)), timeout=DEFAULT_TIMEOUT, require=None)
     # What other machines computed says nothing of a like device here.
