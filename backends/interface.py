@@ -37,7 +37,7 @@ class Device(msgspec.Struct, frozen=True):
     max_group_size: int
     flags: tuple[str, ...] = ()  # given to its compiler
     claims: tuple[str, ...] = ()  # what it advertises about its arithmetic; never trusted
-    # The optional parts of its language, which decide what its built-ins promise. docs/builtins.md lists them.
+    # The optional parts of its language, which decide what its built-ins promise. See docs/builtins.md.
     offers: tuple[str, ...] = ()
 
     @property
