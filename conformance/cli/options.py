@@ -34,6 +34,7 @@ _SELECTORS = (
 BACKEND_OPTIONS = "backends icds loosen require timeout"
 TASK_OPTIONS = "libraries checks exclude shard rerun jobs scheduler"
 REPORT_OPTIONS = "as_json report junit verbose"
+KNOWN_OPTIONS = "known update_known"
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,13 @@ class Shared:
         Path | None,
         Option("--reproducers", metavar="DIR", help="Save each failure as a stand-alone program."),
     ] = None
+    known: Annotated[
+        Path | None,
+        Option("--known", metavar="FILE", help="Exit 0 if the findings are exactly those in this file."),
+    ] = None
+    update_known: Annotated[
+        bool, Option("--update-known", help="Write this run's findings to the file of --known.")
+    ] = False
     verbose: Annotated[bool, Option("--verbose", "-v", help="List every op and every finding.")] = False
 
     @property
