@@ -62,6 +62,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     subject: str | None = None
     digest: str | None = None
     expected_digest: str | None = None
+    canonical_digest: str | None = None  # of a built-in's outputs with every NaN made canonical
     law: str | None = None
     law_kind: Literal["algebraic", "specification", "characterisation"] | None = None
     strength: Literal["witnessed", "exhaustive", "proved"] | None = None
