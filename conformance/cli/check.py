@@ -9,7 +9,14 @@ from rich.console import Console
 from typer import Argument, Option
 
 from conformance.cli.delivery import check_destinations, run_command
-from conformance.cli.options import BACKEND_OPTIONS, REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
+from conformance.cli.options import (
+    BACKEND_OPTIONS,
+    KNOWN_OPTIONS,
+    REPORT_OPTIONS,
+    TASK_OPTIONS,
+    Shared,
+    with_options,
+)
 from conformance.commands.check.arguments import parse_extent
 from conformance.commands.check.baseline import check_replaceable
 from conformance.commands.check.plan import CheckPlan
@@ -59,7 +66,7 @@ Races = Annotated[
 ]
 
 
-@with_options(BACKEND_OPTIONS, "no_optimise", TASK_OPTIONS, REPORT_OPTIONS)
+@with_options(BACKEND_OPTIONS, "no_optimise", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
 def check(
     shared: Shared,
     file: File,

@@ -11,12 +11,14 @@ from typing import NoReturn
 import typer
 from rich.console import Console
 
+from conformance.cli.known import load_known, update_known
 from conformance.cli.options import Shared
 from conformance.corpus.loading import CASE_SUFFIXES
 from conformance.engine.plan import Plan, Progress
 from conformance.engine.request import Request
 from conformance.engine.runner import run_plan
-from conformance.report.results import Report
+from conformance.report.known.gating import gated
+from conformance.report.results import Report, is_finding
 from conformance.report.verdict import Findings, build_report
 from conformance.report.views.junit import to_junit
 from conformance.report.views.progress import progress_bars
@@ -61,16 +63,27 @@ def run_command(
 
         check_folder(folder, request)
     sources = [*request.paths, *map(Path, request.options.icds), *filter(None, [request.laws.defendants])]
-    check_destinations([*sources, *map(Path, request.library.words)], shared.destinations)
-    with reporting_interruption(shared, request), watching(Console(stderr=True)) as progress:
-        report = run_plan(make_plan(), progress)
+    read, written = ([], [shared.known]) if shared.update_known else ([shared.known], [])
+    sources += [*map(Path, request.library.words), *filter(None, read)]
+    check_destinations(sources, [*filter(None, written), *shared.destinations])
+    with reporting_interruption(shared, request):
+        with interruptible():
+            known = load_known(shared)
+        with watching(Console(stderr=True)) as progress:
+            report = run_plan(make_plan(), progress)
     before_delivery(report)
-    deliver(shared, report)
+    try:
+        if shared.known and shared.update_known:
+            known = update_known(shared.known, shared, report)
+    finally:  # a file that cannot be updated must not cost the results too
+        if known:
+            report = gated(report, known, str(shared.known), request.narrowing.earlier)
+        deliver(shared, report)
     if folder:
         with suppress(Interrupted), interruptible():
-            written = export_reproducers(report, request, folder)
-            if report.verdict == "fail":
-                note = f"{len(written):,} reproducers; {folder / INDEX} accounts for each finding"
+            saved = export_reproducers(report, request, folder)
+            if any(map(is_finding, report.results)):
+                note = f"{len(saved):,} reproducers; {folder / INDEX} accounts for each finding"
                 say(Console(stderr=True), note)
     raise typer.Exit(report.exit_status)
 

@@ -7,7 +7,14 @@ from typing import Annotated
 from typer import Option
 
 from conformance.cli.delivery import check_destinations, run_command
-from conformance.cli.options import BACKEND_OPTIONS, REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
+from conformance.cli.options import (
+    BACKEND_OPTIONS,
+    KNOWN_OPTIONS,
+    REPORT_OPTIONS,
+    TASK_OPTIONS,
+    Shared,
+    with_options,
+)
 from conformance.commands.fuzz.request import (
     DEFAULT_BATCH,
     DEFAULT_GROUP_SIZES,
@@ -35,7 +42,7 @@ BatchSize = Annotated[int, Option("--batch", metavar="N", help="The most program
 NoShrink = Annotated[bool, Option("--no-shrink", help="Report each failing program as it ran.")]
 
 
-@with_options(BACKEND_OPTIONS, "no_optimise without_f64", TASK_OPTIONS, REPORT_OPTIONS)
+@with_options(BACKEND_OPTIONS, "no_optimise without_f64", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
 def fuzz(
     shared: Shared,
     programs: Programs = DEFAULT_PROGRAMS,

@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Argument
 
 from conformance.cli.delivery import run_command
-from conformance.cli.options import REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
+from conformance.cli.options import KNOWN_OPTIONS, REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
 from conformance.commands.judge.plan import JudgePlan, JudgeRequest
 from conformance.engine.request import paths_of
 
 
-@with_options("nan ops seed cases timeout", TASK_OPTIONS, REPORT_OPTIONS)
+@with_options("nan ops seed cases timeout", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
 def judge(
     shared: Shared,
     file: Annotated[str, Argument(metavar="FILE.py", help="Is run, and must set IMPLEMENTATIONS.")],

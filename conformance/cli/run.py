@@ -8,7 +8,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from conformance.cli.delivery import run_command
-from conformance.cli.options import BACKEND_OPTIONS, REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
+from conformance.cli.options import (
+    BACKEND_OPTIONS,
+    KNOWN_OPTIONS,
+    REPORT_OPTIONS,
+    TASK_OPTIONS,
+    Shared,
+    with_options,
+)
 from conformance.commands.run import RunPlan
 from conformance.engine.request import Request, paths_of
 from conformance.laws.choices import LawChoices
@@ -47,6 +54,7 @@ def _run(shared: Shared, request: Request) -> None:
     BACKEND_OPTIONS,
     "no_optimise no_cache without_f64 ops seed cases",
     TASK_OPTIONS,
+    KNOWN_OPTIONS,
     REPORT_OPTIONS,
     "reproducers",
 )
@@ -56,14 +64,21 @@ def run(shared: Shared) -> None:
 
 
 @with_options(
-    BACKEND_OPTIONS, "no_optimise no_cache without_f64 ops", TASK_OPTIONS, REPORT_OPTIONS, "reproducers"
+    BACKEND_OPTIONS,
+    "no_optimise no_cache without_f64 ops",
+    TASK_OPTIONS,
+    KNOWN_OPTIONS,
+    REPORT_OPTIONS,
+    "reproducers",
 )
 def replay(shared: Shared, paths: Paths = None) -> None:
     """Replay vector files and stored programs."""
     _run(shared, Request(**shared.for_request("replay"), paths=paths_of(paths or ())))
 
 
-@with_options(BACKEND_OPTIONS, "no_optimise no_cache without_f64 ops seed", TASK_OPTIONS, REPORT_OPTIONS)
+@with_options(
+    BACKEND_OPTIONS, "no_optimise no_cache without_f64 ops seed", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS
+)
 def laws(shared: Shared, prove: Prove = False, search: Search = 0, only: OnlyLaws = None) -> None:
     """Check the declared laws."""
     named = shared.backends or []
@@ -74,7 +89,7 @@ def laws(shared: Shared, prove: Prove = False, search: Search = 0, only: OnlyLaw
     _run(shared, Request(**shared.for_request("laws"), laws=choices))
 
 
-@with_options("ops seed", TASK_OPTIONS, REPORT_OPTIONS)
+@with_options("ops seed", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
 def gauntlet(
     shared: Shared,
     defendants: Defendants = None,
@@ -96,7 +111,7 @@ def gauntlet(
     _run(shared, Request(**shared.for_request("gauntlet"), laws=choices))
 
 
-@with_options("ops loosen no_cache", TASK_OPTIONS, REPORT_OPTIONS)
+@with_options("ops loosen no_cache", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
 def audit(shared: Shared) -> None:
     """Compile every op for CUDA and check its PTX. Needs no GPU."""
     _run(shared, Request(**shared.for_request("audit")))

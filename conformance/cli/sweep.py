@@ -6,7 +6,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from conformance.cli.delivery import run_command
-from conformance.cli.options import BACKEND_OPTIONS, REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
+from conformance.cli.options import (
+    BACKEND_OPTIONS,
+    KNOWN_OPTIONS,
+    REPORT_OPTIONS,
+    TASK_OPTIONS,
+    Shared,
+    with_options,
+)
 from conformance.commands.sweep.folding import EVERY_INPUT
 from conformance.commands.sweep.plan import SweepPlan
 from conformance.commands.sweep.request import SweepRequest, parse_range
@@ -32,7 +39,7 @@ File = Annotated[
 Fresh = Annotated[bool, Option("--fresh", help="Do not resume an unfinished sweep.")]
 
 
-@with_options(BACKEND_OPTIONS, "no_cache without_f64 nan ops", TASK_OPTIONS, REPORT_OPTIONS)
+@with_options(BACKEND_OPTIONS, "no_cache without_f64 nan ops", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
 def sweep(
     shared: Shared, file: File = None, part: Range = None, widths: Widths = None, fresh: Fresh = False
 ) -> None:

@@ -17,7 +17,8 @@ FORMAT = 1
 
 Status = Literal["pass", "fail", "unsupported", "error"]
 Verdict = Literal["pass", "fail", "incomplete"]
-EXIT_STATUS = {"pass": 0, "fail": 1, "incomplete": 3}
+GatedVerdict = Literal["pass", "as-expected", "fail", "incomplete"]
+EXIT_STATUS = {"pass": 0, "as-expected": 0, "fail": 1, "incomplete": 3}
 
 
 class Number(msgspec.Struct, frozen=True):
@@ -98,12 +99,36 @@ class Caution(msgspec.Struct, frozen=True, omit_defaults=True):
     place: str | None = None  # a file and a line
 
 
+class Mention(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A result, an entry of a file of known failures, or the two together."""
+
+    name: str  # as an entry begins
+    result: int | None = None  # its place among the report's results, from 0
+    line: int | None = None  # of the entry
+    message: str | None = None
+
+
+class Gate(msgspec.Struct, frozen=True, kw_only=True):
+    """How the findings compare with a file of known failures. docs/gating.md describes the fields."""
+
+    file: str
+    heading: str
+    digest: str  # of the entries under that heading
+    new: tuple[Mention, ...]
+    changed: tuple[Mention, ...]
+    fixed: tuple[Mention, ...]
+    expected: tuple[Mention, ...]
+    undecided: tuple[Mention, ...]
+    unpinned: int
+    not_run: int
+
+
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     """What a command found. Only a `verdict` of "pass" means that everything asked for ran and held."""
 
     format: int
     command: str
-    verdict: Verdict
+    verdict: GatedVerdict
     version: str
     settings: dict[str, Any]
     backends: dict[str, Device]
@@ -113,6 +138,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     results: tuple[Result, ...]
     receipts: tuple[Receipt, ...] = ()
     soak: SoakSummary | msgspec.UnsetType = msgspec.UNSET
+    known: Gate | msgspec.UnsetType = msgspec.UNSET
     measures: dict[str, Any] = {}  # figures about the run that bear on no verdict
 
     def __bool__(self) -> bool:

@@ -10,7 +10,16 @@ from conformance import __version__
 from conformance.backends.interface import Device, Missing
 from conformance.backends.receipts import Receipt
 from conformance.report.gallery import with_few_pictures
-from conformance.report.results import FORMAT, Caution, Report, Result, Verdict, is_finding
+from conformance.report.results import (
+    FORMAT,
+    Caution,
+    Gate,
+    GatedVerdict,
+    Report,
+    Result,
+    Verdict,
+    is_finding,
+)
 from conformance.report.soak_summary import SoakSummary
 
 
@@ -30,6 +39,15 @@ def verdict_of(results: Sequence[Result], unchecked: Sequence[str]) -> Verdict:
         return "fail"
     complete = not unchecked and all(result.status == "pass" for result in results)
     return "pass" if complete and any(result.cases for result in results) else "incomplete"
+
+
+def gated_verdict_of(results: Sequence[Result], unchecked: Sequence[str], gate: Gate) -> GatedVerdict:
+    """Excuses the findings that a file lists, and nothing else. It never gives a pass."""
+    excused = {mention.result for mention in gate.expected}
+    if gate.fixed or any(is_finding(r) and place not in excused for place, r in enumerate(results)):
+        return "fail"
+    complete = not unchecked and all(result.status != "unsupported" for result in results)
+    return "as-expected" if complete and any(result.cases for result in results) else "incomplete"
 
 
 def build_report(

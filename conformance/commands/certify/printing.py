@@ -7,7 +7,7 @@ from conformance.commands.certify.comparing import Comparison, Pair
 from conformance.commands.certify.document import Certificate, Grade, LevelName, Track
 from conformance.commands.certify.grading import tracks_in
 from conformance.commands.certify.verifying import Verification
-from conformance.report.results import Result, Verdict
+from conformance.report.results import GatedVerdict, Result
 from conformance.report.views.terminal import Cell, print_findings, print_table, say
 
 _STYLES = {"certified": "green", "failed": "red", "held": ""}
@@ -43,7 +43,7 @@ def _print_grades(console: Console, certificate: Certificate, grades: Grades) ->
 
 
 def _print_standing(
-    console: Console, verdict: Verdict, certified: bool, level: LevelName, grades: Grades
+    console: Console, verdict: GatedVerdict, certified: bool, level: LevelName, grades: Grades
 ) -> None:
     earned = {name: [track for track in own if own[track] == "certified"] for name, own in grades.items()}
     parts = [f"{', '.join(tracks)} on {name}" for name, tracks in earned.items() if tracks]

@@ -10,7 +10,7 @@ from conformance.commands.check.outputs import difference, output_in
 from conformance.commands.check.runs import Output
 from conformance.ops.digest import digest_of
 from conformance.report.outcomes import Failed, Passed
-from conformance.report.results import load_report
+from conformance.report.results import is_finding, load_report
 from conformance.support.errors import UsageError
 
 _SAME_LAUNCH = {"inputs": "other arguments or another --seed", "global": "another --global"}
@@ -36,7 +36,7 @@ class Baseline:
         if report.command != "check":
             raise UsageError(f"{path}: is a report of `{report.command}`, and a baseline is one of `check`")
         runs = [result for result in report.results if result.check == "determinism" and result.digest]
-        if report.verdict == "fail" or not runs:
+        if report.verdict == "fail" or any(map(is_finding, report.results)) or not runs:
             cause = f"its verdict is {report.verdict}, so it has no bytes to hold others to"
             raise UsageError(f"{path}: {cause}; `conformance compare` takes any two reports")
         if {"checks", "exclude"} & report.settings.keys():

@@ -20,9 +20,10 @@ from conformance.report.gallery import varied_first, with_few_pictures
 from conformance.report.pictures.stored import Picture
 from conformance.report.results import Report, Result, is_finding
 from conformance.report.soak_summary import SoakSummary
-from conformance.report.verdict import verdict_of
+from conformance.report.verdict import gated_verdict_of, verdict_of
 from conformance.report.views import png
 from conformance.report.views.fuzzing import FuzzMeasures, fuzz_measures
+from conformance.report.views.known import expected_places, explanation, listings
 from conformance.report.views.soak import soak_lines
 from conformance.report.views.text import (
     caveats,
@@ -37,10 +38,10 @@ from conformance.report.views.text import (
 MAX_PAGE_BYTES = 4_900_000
 _MOST_ITEMS = 2048  # of any one list; halved until the page fits
 _MOST_CHARACTERS = 4000  # of any one text
-_VERDICTS = ("fail", "incomplete", "pass")
+_VERDICTS = ("fail", "incomplete", "as-expected", "pass")
 _STATUSES = ("fail", "error", "unsupported", "pass")
 _LAID_OUT = {"format", "command", "verdict", "version", "backends", "unavailable", "unchecked", "results"}
-_LAID_OUT |= {"settings", "receipts", "warnings", "soak"}
+_LAID_OUT |= {"settings", "receipts", "warnings", "soak", "known"}
 
 
 @dataclass(frozen=True)
@@ -121,8 +122,11 @@ def _template() -> Template:
 
 
 def _findings(report: Report) -> list[Result]:
-    findings = with_few_pictures([r for r in report.results if is_finding(r)])
-    return sorted((findings[at] for at in varied_first(findings)), key=lambda r: r.picture is None)
+    """Orders the findings: known ones last, and those with a picture first."""
+    places, expected = [at for at, r in enumerate(report.results) if is_finding(r)], expected_places(report)
+    findings = with_few_pictures([report.results[at] for at in places])
+    order = sorted(varied_first(findings), key=lambda n: (places[n] in expected, findings[n].picture is None))
+    return [findings[n] for n in order]
 
 
 def _listed(value: object, prefix: str = "", depth: int = 2) -> dict[str, str]:
@@ -148,7 +152,9 @@ def _as_earned(report: Report) -> Report:
     results = tuple(
         replace(r, status="fail") if r.status == "pass" and _belies_its_pass(r) else r for r in report.results
     )
-    verdicts = [report.verdict, verdict_of(results, report.unchecked)]
+    gate, unchecked = report.known, report.unchecked
+    earned = gated_verdict_of(results, unchecked, gate) if gate else verdict_of(results, unchecked)
+    verdicts = [report.verdict, earned]
     if isinstance(report.soak, SoakSummary) and (report.soak.failed_cycles or report.soak.failures):
         verdicts.append("fail")
     return replace(report, results=results, verdict=min(verdicts, key=_VERDICTS.index))
@@ -179,6 +185,7 @@ def _contents(report: Report) -> dict[str, Any]:
         "checks": _crossed(grouped(checked, lambda r: r.check), backends),
         "matrix": _worst_first(_crossed(grouped(checked, lambda r: r.op), backends)),
         "findings": findings,
+        "known": listings(report, with_expected=True),
         "kinds": sorted(grouped(findings, kind_of_finding).items(), key=lambda kind: -len(kind[1])),
         "remarks": [r for r in checked if r.message and not is_finding(r)],
         "strengths": {
@@ -210,6 +217,7 @@ def to_html(report: Report, certificate: msgspec.Struct | None = None, faults: S
         "title": title,
         "headline": headline,
         "details": details,
+        "explanation": explanation,
         "kind_of": kind_of_finding,
     }
     most = _MOST_ITEMS

@@ -1,8 +1,9 @@
-"""A report as JUnit XML, one suite for each backend."""
+"""A report as JUnit XML, one suite for each backend, and one for each way to differ from known failures."""
 
 from xml.etree import ElementTree
 
 from conformance.report.results import Report
+from conformance.report.views.known import differences, explanation
 from conformance.report.views.text import details, headline, printable, title
 
 _ELEMENTS = {"fail": "failure", "error": "error", "unsupported": "skipped"}
@@ -21,10 +22,28 @@ def to_junit(report: Report) -> bytes:
         if outcome:
             ElementTree.SubElement(case, outcome, message=printable(message)).text = printable(body)
 
-    for result in report.results:
+    gate = report.known
+    lists = differences(gate) | {"known": gate.expected} if gate else {}
+    notes = {
+        mention.result: (label, explanation(gate, mention))
+        for label, mentions in lists.items()
+        for mention in mentions
+        if gate
+    }
+    for place, result in enumerate(report.results):
         body = "\n".join(f"{label}: {text}" for label, text in details(result))
         group = f"{result.backend}.{result.check}"
-        add(result.backend, group, title(result), _ELEMENTS.get(result.status), headline(result), body)
+        suite, outcome, message = result.backend, _ELEMENTS.get(result.status), headline(result)
+        if place in notes:
+            label, why = notes[place]
+            message = "; ".join(filter(None, [f"{label} failure", why, outcome and message]))
+            suite = suite if label == "known" else f"{label} failures"
+            outcome = "skipped" if label == "known" else outcome or "failure"
+        add(suite, group, title(result), outcome, message, body)
+    for mention in gate.fixed if gate else ():
+        if gate and mention.result is None:
+            message = f"fixed failure; {explanation(gate, mention)}"
+            add("fixed failures", "known", mention.name, "failure", message, "")
     if report.verdict == "incomplete":
         # CI pages draw skips and empty suites in green, and an incomplete run must not look like a pass.
         causes = [

@@ -10,6 +10,7 @@ from rich.text import Text
 from conformance.ops.digest import digest_of_digests
 from conformance.report.results import Report, Result, is_finding
 from conformance.report.views.fuzzing import fuzz_notes
+from conformance.report.views.known import expected_places, explanation, listings
 from conformance.report.views.laws import catch_rates, is_unsettled, law_notes, outcome_counts
 from conformance.report.views.soak import soak_notes
 from conformance.report.views.sweeps import sweep_rows
@@ -27,10 +28,11 @@ from conformance.report.views.text import (
 
 _FINDINGS_IN_FULL = 2
 _GROUPS_OF_FINDINGS = 5
+_LINES_OF_A_LISTING = 20
 _LINES_OF_A_MESSAGE = 6
 _OPS_ALWAYS_LISTED = 12
 _WIDTH_OF_A_LIST = 100
-_STYLES = {"pass": "green", "fail": "red", "incomplete": "yellow"}
+_STYLES = {"pass": "green", "as-expected": "cyan", "fail": "red", "incomplete": "yellow"}
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
@@ -60,7 +62,9 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         say(console)
     elif by_op and report.command != "fuzz" and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
-    print_findings(console, report.results, verbose)
+    expected = expected_places(report)
+    print_findings(console, [r for at, r in enumerate(report.results) if at not in expected], verbose)
+    _print_known(console, report, verbose)
     for caution in report.warnings:
         where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
         say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
@@ -81,6 +85,22 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         _print_summary(console, report)
     say(console)
     say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
+
+
+def _print_known(console: Console, report: Report, verbose: bool) -> None:
+    """Lists the new, changed and fixed failures apart, and on request the known ones."""
+    if not (gate := report.known):
+        return
+    for label, mentions in listings(report, with_expected=verbose).items():
+        style = {"known": "cyan", "undecided": "yellow"}.get(label, "red")
+        say(console, f"{len(mentions):,} {label} failure(s):", f"bold {style}")
+        shown = mentions[: None if verbose else _LINES_OF_A_LISTING]
+        for mention in shown:
+            why = explanation(gate, mention)
+            say(console, one_line(f"  {mention.name}" + f" ({why})" * bool(why)))
+        if more := len(mentions) - len(shown):
+            say(console, f"  and {more:,} more; --verbose lists them")
+        say(console)
 
 
 def _check_notes(report: Report) -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from conformance.report.results import Number, Report, Result
+from conformance.report.views.known import known_caveats
 from conformance.report.views.soak import soak_flags
 from conformance.report.views.trees import side_by_side
 
@@ -68,7 +69,7 @@ _NARROWINGS = {
 
 def caveats(report: Report) -> list[str]:
     """Lists what a reader must know beside the verdict."""
-    notes = list(report.unchecked)
+    notes = [*known_caveats(report), *report.unchecked]
     notes += [
         f"{m.backend} is broken, and was left out" for m in report.unavailable if m.broken and m.optional
     ]
