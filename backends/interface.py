@@ -77,6 +77,7 @@ class Options:
         default=OPTIONS["cache"].default, repr=False
     )  # a sweep's journal is named by the repr
     f64: bool = field(default=OPTIONS["f64"].default, repr=False)
+    detours: bool = field(default=OPTIONS["detours"].default, repr=False)
 
     def __post_init__(self) -> None:
         for name, row in OPTIONS.items():
@@ -94,6 +95,7 @@ class Described(Protocol):
     id: str
     device: Device
     libraries: tuple[str, ...]  # the driver's own files, where they are known
+    language_name: str  # of the source that it builds; empty if it builds none
 
     @property
     def selector(self) -> str:
@@ -112,6 +114,7 @@ class Backend(ABC):
     id: str
     device: Device
     libraries: tuple[str, ...] = ()
+    language_name = ""
     _is_default = False  # its driver came with the package, and nobody named it
     _is_stopped = False
 

@@ -73,7 +73,7 @@ class WorkerBackend(Backend):
         self._is_probed = False  # this worker has compiled something
         self._lock = threading.RLock()
         self.device, self.device_count, language = self._start()
-        self.language = LANGUAGES[language]
+        self.language, self.language_name = LANGUAGES[language], language
         _BACKENDS.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -196,7 +196,8 @@ class WorkerBackend(Backend):
 
     def _render(self, program: Program, width: int) -> str:
         program = program.for_features(self.device.features)
-        return self.language.render(program, contract="fma" in self._options.loosen, width=width)
+        contract, detours = "fma" in self._options.loosen, self._options.detours
+        return self.language.render(program, contract=contract, width=width, detours=detours)
 
     def _build_source(self, source: Source) -> Signature:
         """Builds the user's kernel that `_run_source` runs next. Keep the backend `_reserved` in between."""

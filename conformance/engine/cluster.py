@@ -44,6 +44,7 @@ class Fleet:
     terms: Terms
     workers: set[str] = field(default_factory=set)
     libraries: tuple[str, ...] = ()
+    language_name: str = ""
 
 
 class ClusterExecutor(Executor):
@@ -100,7 +101,7 @@ class ClusterExecutor(Executor):
                     names = (selector if number == 1 else f"{selector}#{number}" for number in count(1))
                     name = next(name for name in names if all(name != other.id for other in fleets.values()))
                     fleets[model] = self._fleets[name + suffix] = Fleet(
-                        name, selector, model.device, model, terms
+                        name, selector, model.device, model, terms, language_name=model.language_name
                     )
                 fleets[model].workers.add(worker)
         selection.backends += fleets.values()

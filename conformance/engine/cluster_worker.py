@@ -31,6 +31,7 @@ class Model(NamedTuple):
     family: str
     device: Device
     builds: tuple[str, ...]  # of the driver's libraries: two builds may give one version number
+    language_name: str
 
 
 class Terms(NamedTuple):
@@ -90,7 +91,8 @@ def _session(terms: Terms) -> _Session:
             session.selections[key] = session.cleanup.enter_context(open_backends(*key))
             for backend in session.selections[key].backends:
                 builds = tuple(map(_build_of, backend.libraries))
-                model = session.models[backend] = Model(backend.id.partition(":")[0], backend.device, builds)
+                family = backend.id.partition(":")[0]
+                model = session.models[backend] = Model(family, backend.device, builds, backend.language_name)
                 session.idle.setdefault((terms.options, model), SimpleQueue()).put(backend)
         return session
 
