@@ -1,24 +1,37 @@
-"""Keeps barriers out of branches, where PoCL miscompiles them.
+"""Leaves no barrier that a group could skip, since PoCL miscompiles divergent branches near one.
 
-`if (c) { a; barrier; b; }` becomes `if (c) { a; } barrier; if (c) { b; }`. A group that does not take the
-branch then waits at a barrier for nothing, which is safe: validation has shown that all of it comes there.
+`if (c) { a; barrier; b; }` becomes `if (c) { a; } barrier; if (c) { b; }`, and a loop of barriers takes at
+least one turn, in which it may do nothing else. A group then waits at a barrier for nothing, which is safe:
+validation has shown that all of it comes there.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count, groupby
 
 from conformance.ops.ir import nodes as ir
 from conformance.ops.ir.types import BOOL, U32
 from conformance.ops.ir.vocabulary import OPS
 
-_ZERO_IN_EACH_THREAD = ir.Apply(OPS["shr.u32"], (ir.Index("local_id"), ir.Const(U32, 31)))
+
+def _apply(op_id: str, *operands: ir.Expr) -> ir.Expr:
+    return ir.Apply(OPS[op_id], operands)
+
+
+_ZERO = ir.Const(U32, 0)
+_ZERO_IN_EACH_THREAD = _apply("shr.u32", ir.Index("local_id"), ir.Const(U32, 31))
 
 
 def with_barriers_lifted(body: ir.Block) -> ir.Block:
     if not any(isinstance(statement, ir.Loop | ir.Barrier) for statement in ir.statements(body)):
         return body
-    return tuple(_disguised(statement, in_a_branch=False) for statement in _whole(body, count()))
+    return tuple(_disguised(statement, in_a_branch=False) for statement in _whole(body, None, _unused(body)))
+
+
+def _unused(body: ir.Block) -> Iterator[str]:
+    """Gives names that no local has. No parameter's name starts with a digit."""
+    used = {s.name for s in ir.statements(body) if isinstance(s, ir.Let)}
+    used |= {s.counter for s in ir.statements(body) if isinstance(s, ir.Loop)}
+    return (name for name in map(str, count()) if name not in used)
 
 
 def _disguised(statement: ir.Statement, *, in_a_branch: bool) -> ir.Statement:
@@ -32,24 +45,25 @@ def _disguised(statement: ir.Statement, *, in_a_branch: bool) -> ir.Statement:
             return ir.If(condition, inside(then), inside(otherwise))
         case ir.Loop(counter, turns, int(bound), body):
             if in_a_branch:
-                turns = ir.Apply(OPS["min.u32"], (turns, ir.Const(U32, bound)))
-                turns = ir.Apply(OPS["sub.u32"], (turns, _ZERO_IN_EACH_THREAD))
+                turns = _apply(
+                    "sub.u32", _apply("min.u32", turns, ir.Const(U32, bound)), _ZERO_IN_EACH_THREAD
+                )
             return ir.Loop(counter, turns, bound, inside(body))
     return statement
 
 
-def _whole(block: ir.Block, numbers: Iterator[int]) -> ir.Block:
-    """Lifts the barriers of a block that the whole group runs. Of two in a row, it keeps one."""
-    lifted = list(_lifted(block, None, numbers))
+def _whole(block: ir.Block, taken: ir.Var | None, names: Iterator[str]) -> ir.Block:
+    """Lifts the barriers of a block that the whole group comes to. Of two in a row, it keeps one."""
+    lifted = list(_lifted(block, taken, names))
     return tuple(s for at, s in enumerate(lifted) if lifted[at : at + 2] != [ir.Barrier()] * 2)
 
 
-def _lifted(block: ir.Block, taken: ir.Var | None, numbers: Iterator[int]) -> Iterator[ir.Statement]:
+def _lifted(block: ir.Block, taken: ir.Var | None, names: Iterator[str]) -> Iterator[ir.Statement]:
     """Splits a block at its barriers. `taken` says whether the block runs, unless it always does."""
     for waits, statements in groupby(block, lambda statement: ir.has_barrier((statement,))):
         if waits:
             for statement in statements:
-                yield from _waiting(statement, taken, numbers)
+                yield from _waiting(statement, taken, names)
         elif taken is None:
             yield from statements
         else:
@@ -59,21 +73,26 @@ def _lifted(block: ir.Block, taken: ir.Var | None, numbers: Iterator[int]) -> It
             yield ir.If(taken, tuple(ir.Assign(s.name, s.value) if isinstance(s, ir.Let) else s for s in run))
 
 
-def _waiting(statement: ir.Statement, taken: ir.Var | None, numbers: Iterator[int]) -> Iterator[ir.Statement]:
+def _waiting(statement: ir.Statement, taken: ir.Var | None, names: Iterator[str]) -> Iterator[ir.Statement]:
     match statement:
         case ir.If(condition, then, otherwise):
             for arm in (then, otherwise) if otherwise else (then,):
-                flag = ir.Var(str(next(numbers)), BOOL)  # no user's name starts with a digit
-                yield ir.Let(flag.name, ir.Apply(OPS["and.bool"], (taken, condition)) if taken else condition)
-                yield from _lifted(arm, flag, numbers)
-                condition = ir.Apply(OPS["not.bool"], (flag,))
-        case ir.Loop(_, turns, _, body):
-            if taken:
-                turns = ir.Apply(OPS["select.u32"], (taken, turns, ir.Const(U32, 0)))
-            # PoCL miscompiles a divergent branch on either side of a loop whose barriers are skipped.
-            if not isinstance(turns, ir.Const):
+                flag = ir.Var(next(names), BOOL)
+                yield ir.Let(flag.name, _apply("and.bool", taken, condition) if taken else condition)
+                yield from _lifted(arm, flag, names)
+                condition = _apply("not.bool", flag)
+        case ir.Loop(_, turns, bound, _) if bound == 0 or turns == _ZERO:
+            pass
+        case ir.Loop(counter, turns, bound, body):
+            runs = None
+            if taken or not isinstance(turns, ir.Const):
+                wanted, runs = ir.Var(next(names), U32), ir.Var(next(names), BOOL)
+                yield ir.Let(wanted.name, _apply("select.u32", taken, turns, _ZERO) if taken else turns)
+                yield ir.Let(runs.name, _apply("ne.u32", wanted, _ZERO))
+                turns = _apply("max.u32", wanted, ir.Const(U32, 1))
+                # With its optimiser off, a compiler does not see that the loop always turns.
                 yield ir.Barrier()
-            yield replace(statement, count=turns, body=_whole(body, numbers))
+            yield ir.Loop(counter, turns, bound, _whole(body, runs, names))
             yield ir.Barrier()
         case _:
             yield statement
