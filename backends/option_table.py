@@ -62,4 +62,5 @@ OPTIONS = {
     "optimise": Row("--no-optimise", True, "Turn the compiler's optimiser off.", aliases=("--no-optimize",)),
     "cache": Row("--no-cache", True, "Compile every kernel, and keep none for later runs."),
     "f64": Row("--without-f64", True, "Treat each device as one with no f64."),
+    "detours": Row("--no-detours", True, "Write plain code, with no way round a driver's known fault."),
 }

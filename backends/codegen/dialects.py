@@ -6,11 +6,14 @@ an operand twice, or has a `return`, becomes a function.
 
 In a vector template those types are vectors, and {M} is the mask that selects between results. A bool is a
 32-bit lane of all ones or all zeros.
+
+Some templates are detours round a driver's fault. `plain_ops` has what a programmer would write instead,
+which is as fully defined and has the same right bytes.
 """
 
 from dataclasses import dataclass
 
-from conformance.ops.ir.types import TYPES
+from conformance.ops.ir.types import FLOATS, NARROW_INTEGERS, TYPES
 
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -54,6 +57,15 @@ _OPENCL_ROUNDINGS = {
 # other spelling back into `~`, so the mask of all ones comes from the size of the group, which is below 2^30.
 _OPENCL_NOT = "({a} ^ (({T})(get_local_size(0) >> 30) - 1))"
 
+_PLAIN_DIVISIONS = {
+    "div.signed": "{b} == 0 ? ({T})-1 : {b} == -1 ? ({T})(({U})0 - ({U}){a}) : {a} / {b}",
+    "rem.signed": "{b} == 0 ? {a} : {b} == -1 ? ({T})0 : {a} % {b}",
+}
+# These ops' definitions in the IR are detours too, so the plain lowering takes their templates.
+DEFINED_AS_DETOURS = frozenset(
+    f"{name}.{t}" for t in FLOATS for name in ("canonical", *(f"to_{n}" for n in NARROW_INTEGERS))
+)
+
 _SAFE_DIVISOR = "({b} == 0 || {b} == -1 ? ({T})1 : {b})"
 
 # OpenCL C forbids casts between vectors, and a comparison's mask is as wide as its operands.
@@ -91,6 +103,7 @@ def _types(signed: tuple[str, ...], unsigned: tuple[str, ...]) -> dict[str, str]
 class Dialect:
     types: dict[str, str]
     ops: dict[str, str]
+    plain_ops: dict[str, str]  # in place of those of `ops` that are detours
     literals: dict[str, str]  # by type, from the bits in hex
     indices: dict[str, str]
     atomics: dict[str, str]  # by `kind.width` or by width; {p} is the address and {v} the value
@@ -116,6 +129,12 @@ OPENCL = Dialect(
         "popcount": "popcount({a})",
         "clz": "clz({a})",
         "reinterpret": "as_{R}({a})",
+    },
+    plain_ops=_PLAIN_DIVISIONS
+    | {op_id: _COMMON[op_id.partition(".")[0]] for op_id in (*_OPENCL_ROUNDINGS, "not")}
+    | {
+        "canonical.f32": "{a} != {a} ? ({T})as_float(0x7fc00000u) : {a}",
+        "canonical.f64": "{a} != {a} ? ({T})as_double(0x7ff8000000000000ul) : {a}",
     },
     literals={"u32": "{}u", "u64": "{}ul", "f32": "as_float({}u)", "f64": "as_double({}ul)"},
     indices={
@@ -166,6 +185,16 @@ CUDA = Dialect(
         "as_f64.u64": 'asm("" : "+l"({a})); return __longlong_as_double((long long){a});',
         "as_u32.f32": '{R} bits = __float_as_uint({a}); asm("" : "+r"(bits)); return bits;',
         "as_u64.f64": '{R} bits = ({R})__double_as_longlong({a}); asm("" : "+l"(bits)); return bits;',
+    },
+    plain_ops=_PLAIN_DIVISIONS
+    | {
+        "canonical.f32": "{a} != {a} ? __uint_as_float(0x7fc00000u) : {a}",
+        "canonical.f64": "{a} != {a} ? __longlong_as_double(0x7ff8000000000000ll) : {a}",
+        "to_f32.f64": _COMMON["cast"],
+        "as_f32.u32": "__uint_as_float({a})",
+        "as_f64.u64": "__longlong_as_double((long long){a})",
+        "as_u32.f32": "__float_as_uint({a})",
+        "as_u64.f64": "({R})__double_as_longlong({a})",
     },
     literals={"u32": "{}u", "u64": "{}ull", "f32": "__uint_as_float({}u)"}
     | {"f64": "__longlong_as_double((long long){}ull)"},

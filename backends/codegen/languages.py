@@ -17,15 +17,17 @@ class Language:
     suffix: str
     # A C language has a dialect. With that come the header, `--loosen fma` and `check` on users' files.
     dialect: Dialect | None = None
-    own_renderer: Callable[[Program], str] = str  # for a language with no dialect
+    own_renderer: Callable[..., str] = str  # for a language with no dialect
     header: HeaderForm | None = None
     strict_builds: Mapping[str, str] = field(default_factory=dict)  # how a user turns each loosening off
     passes_local_memory: bool = False  # as an argument of the kernel
 
-    def render(self, program: Program, *, contract: bool = False, width: int = 1) -> str:
+    def render(
+        self, program: Program, *, contract: bool = False, width: int = 1, detours: bool = True
+    ) -> str:
         if self.dialect:
-            return render(program, self.dialect, contract=contract, width=width)
-        return self.own_renderer(program)
+            return render(program, self.dialect, contract=contract, width=width, detours=detours)
+        return self.own_renderer(program, detours=detours)
 
 
 _LANGUAGES = (

@@ -5,11 +5,11 @@ At a width above 1, each work-item runs that many consecutive threads as the lan
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 
 from conformance.backends.codegen.barriers import with_barriers_lifted
-from conformance.backends.codegen.dialects import Dialect
+from conformance.backends.codegen.dialects import DEFINED_AS_DETOURS, Dialect
 from conformance.backends.codegen.nan_flow import NanFlow
 from conformance.backends.codegen.widths import check_width, with_narrow_calls
 from conformance.ops.ir import nodes as ir
@@ -18,19 +18,32 @@ from conformance.ops.ir.sharing import name_shared_parts
 from conformance.ops.ir.types import BOOL, I32, U32, Type
 from conformance.ops.ir.vocabulary import INTERNAL_OPS, OPS
 
+PLAIN_NOTE = "// Lowered with --no-detours: nothing here steers round a driver's fault."
+
 _INDENT = "    "
+
+
+@dataclass(frozen=True, repr=False)
+class BareProgram(ir.Program):
+    """A program for one launch, on which the reference has shown that some guards have nothing to do."""
+
+    stays_in_bounds: bool = False  # so loads and stores need no test of the index
+    makes_no_nan: bool = False  # so none is made canonical
 
 
 def entry_name(program: ir.Program) -> str:
     return f"k_{program.name}"
 
 
-def render(program: ir.Program, dialect: Dialect, *, contract: bool = False, width: int = 1) -> str:
+def render(
+    program: ir.Program, dialect: Dialect, *, contract: bool = False, width: int = 1, detours: bool = True
+) -> str:
     check_width(program, dialect, width)
-    unit = Unit(dialect, width)
-    program = replace(program, body=with_barriers_lifted(program.body))
+    unit = Unit(dialect, width, detours=detours)
+    if detours:
+        program = replace(program, body=with_barriers_lifted(program.body))
     kernel = _Function(unit, program.scalars, program.body, program.buffers).kernel(program)
-    header = [dialect.contraction_line.format("ON" if contract else "OFF")]
+    header = [PLAIN_NOTE] * (not detours) + [dialect.contraction_line.format("ON" if contract else "OFF")]
     header += [
         line for feature in sorted(program.features) for line in dialect.feature_lines.get(feature, ())
     ]
@@ -68,9 +81,10 @@ def saturation_limits(op: ir.Op, literal: Callable[[Type, int], str]) -> dict[st
 class Unit:
     """One source file: the functions and tables that its kernel needs, each before its first use."""
 
-    def __init__(self, dialect: Dialect, width: int) -> None:
-        self.dialect, self.width = dialect, width
-        self._templates = {**dialect.ops, **(dialect.vector_ops or {})} if width > 1 else dialect.ops
+    def __init__(self, dialect: Dialect, width: int, *, detours: bool = True) -> None:
+        self.dialect, self.width, self._detours = dialect, width, detours
+        scalar = dialect.ops if detours else dialect.ops | dialect.plain_ops
+        self._templates = scalar | (dialect.vector_ops or {}) if width > 1 else scalar
         self.definitions: dict[str, str] = {}
         self._spellings: dict[ir.Op, str] = {}
         self._tables: dict[tuple[Type, tuple[int, ...]], str] = {}
@@ -115,7 +129,7 @@ class Unit:
     def _spell(self, op: ir.Op) -> str:
         """Spells an op as a format string over the operands' positions."""
         slots = [f"{{{position}}}" for position in range(len(op.operands))]
-        if op.body is not None:
+        if op.body is not None and (self._detours or op.id not in DEFINED_AS_DETOURS):
             numbers = count()
             lets, (result,) = name_shared_parts([op.body], lambda: str(next(numbers)))
             function = _Function(self, op.parameters, tuple(lets))
@@ -132,7 +146,7 @@ class Unit:
 
     def _template(self, op: ir.Op) -> str:
         template = next(self._templates[key] for key in template_keys(op) if key in self._templates)
-        return with_narrow_calls(template, op, self.dialect, self.width)
+        return with_narrow_calls(template, op, self.dialect, self.width) if self._detours else template
 
     def _fill(self, template: str, op: ir.Op, operands: list[str]) -> str:
         t, result = op.type, op.result
@@ -192,10 +206,14 @@ class _Function:
         self.buffers = {buffer.name: buffer for buffer in buffers}
         self.nans = NanFlow(parameters, body)
         self.scalars: set[str] = set()  # the variables that are not vectors at any width
+        self.tests_indices = self.fixes_nans = True
 
     def kernel(self, program: ir.Program) -> str:
         unit, dialect, uint = self.unit, self.dialect, self.unit.lane_type(U32)
         self.scalars.update(scalar.name for scalar in program.scalars)
+        if isinstance(program, BareProgram):
+            self.tests_indices = not program.stays_in_bounds or unit.width > 1
+            self.fixes_nans = not program.makes_no_nan
         parameters, arrays, clearing = [], [], []
         for buffer in program.buffers:
             name, stored = buffer.name, unit.stored_type(buffer.type)
@@ -247,7 +265,10 @@ class _Function:
                     yield self.dialect.barrier
 
     def access(self, access: str, name: str, *operands: ir.Expr) -> str:
-        arguments = [f"b_{name}", self.length(name), *(self.expr(x, exact=True) for x in operands)]
+        index, *value = (self.expr(x, exact=True) for x in operands)
+        if not self.tests_indices and access in ("load", "store"):
+            return " = ".join([f"b_{name}[{index}]", *value])
+        arguments = [f"b_{name}", self.length(name), index, *value]
         return f"{self.unit.accessor(access, self.buffers[name])}({', '.join(arguments)})"
 
     def length(self, name: str) -> str:
@@ -255,7 +276,7 @@ class _Function:
 
     def expr(self, expr: ir.Expr, *, exact: bool = False) -> str:
         """Spells an expression. `exact` asks for the right NaN bits too."""
-        if exact and not isinstance(expr, ir.Const) and self.nans.is_loose(expr):
+        if exact and self.fixes_nans and not isinstance(expr, ir.Const) and self.nans.is_loose(expr):
             return self.unit.call(INTERNAL_OPS[f"canonical.{expr.type}"], self.expr(expr))
         match expr:
             case ir.Apply(op, operands):

@@ -12,7 +12,14 @@ from itertools import count
 
 from conformance.backends.codegen.dialects import INFIX
 from conformance.backends.codegen.nan_flow import NanFlow
-from conformance.backends.codegen.render import braced, entry_name, indented, saturation_limits, template_keys
+from conformance.backends.codegen.render import (
+    PLAIN_NOTE,
+    braced,
+    entry_name,
+    indented,
+    saturation_limits,
+    template_keys,
+)
 from conformance.ops.ir import nodes as ir
 from conformance.ops.ir.sharing import name_shared_parts
 from conformance.ops.ir.types import BOOL, F32, I32, TYPES, Type
@@ -74,10 +81,12 @@ _PROLOGUE = (
 )
 
 
-def render_wgsl(program: ir.Program) -> str:
+def render_wgsl(program: ir.Program, *, detours: bool = True) -> str:
     module, program = _Module(), program.for_features(())
-    kernel = _Function(module, program.scalars, program.body, program.buffers).kernel(program)
-    return "\n\n".join([_BINDINGS, *module.definitions.values(), kernel]) + "\n"
+    kernel = _Function(module, program.scalars, program.body, program.buffers).kernel(program, detours)
+    return (
+        "\n\n".join([*[PLAIN_NOTE] * (not detours), _BINDINGS, *module.definitions.values(), kernel]) + "\n"
+    )
 
 
 def _type(t: Type) -> str:
@@ -192,7 +201,7 @@ class _Function:
         self.module, self.nans = module, NanFlow(inputs, body)
         self.buffers = {buffer.name: buffer for buffer in buffers}
 
-    def kernel(self, program: ir.Program) -> str:
+    def kernel(self, program: ir.Program, detours: bool) -> str:
         words, shared_bytes = (f"arguments[{position}]" for position in count(1)), 0
         lines = list(_PROLOGUE)
         for buffer in program.buffers:
@@ -206,6 +215,7 @@ class _Function:
         if size := shared_bytes // 4:
             declaration = f"var<workgroup> group_memory: array<atomic<u32>, {size}>;"
             self.module.definitions["group_memory"] = declaration
+        if size and detours:
             # WGSL promises to clear it, but wgpu-native does not.
             steps = f"var i = local_id; i < {size}u; i += group_size"
             lines += [f"for ({steps}) {{ atomicStore(&group_memory[i], 0u); }}", "workgroupBarrier();"]

@@ -18,7 +18,7 @@ _INHERITED = {"backends": "--backend", "ops": "--op", "checks": "--check", "only
 _INHERITED |= {"widths": "--width", "group_sizes": "--group-size", "nan": "--nan"}
 _NAMED_ALIKE = """exclude shard seed cases require no_optimise without_f64 level range prove search
 synthesize redundant sweep programs first optimiser batch cycle cycles duration interval max_failures
-max_cycle_time max_memory_growth"""
+max_cycle_time max_memory_growth no_detours"""
 _INHERITED |= {key: "--" + key.replace("_", "-") for key in _NAMED_ALIKE.split()}
 
 

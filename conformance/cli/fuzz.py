@@ -42,7 +42,9 @@ BatchSize = Annotated[int, Option("--batch", metavar="N", help="The most program
 NoShrink = Annotated[bool, Option("--no-shrink", help="Report each failing program as it ran.")]
 
 
-@with_options(BACKEND_OPTIONS, "no_optimise without_f64", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
+@with_options(
+    BACKEND_OPTIONS, "no_optimise without_f64 no_detours", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS
+)
 def fuzz(
     shared: Shared,
     programs: Programs = DEFAULT_PROGRAMS,

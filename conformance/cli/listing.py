@@ -71,7 +71,7 @@ def ops(shared: Shared) -> None:
         print_table(Console(), [["op", "signature", "laws"], *rows])
 
 
-@with_options("libraries loosen without_f64")
+@with_options("libraries loosen without_f64 no_detours")
 def lower(
     shared: Shared,
     subject: Annotated[
@@ -91,4 +91,5 @@ def lower(
     subject = HEADER if subject is None else subject
     is_file = subject.lower().endswith(".json")
     program = parse_program(read_text(Path(subject)), subject) if is_file else subject
-    sys.stdout.write(lowered(program, target, shared.loosen or (), without_f64=shared.without_f64))
+    switches = {"without_f64": shared.without_f64, "detours": not shared.no_detours}
+    sys.stdout.write(lowered(program, target, shared.loosen or (), **switches))

@@ -49,6 +49,7 @@ class Shared:
     no_optimise: Annotated[bool, _from_table("optimise")] = False
     no_cache: Annotated[bool, _from_table("cache")] = False
     without_f64: Annotated[bool, _from_table("f64")] = False
+    no_detours: Annotated[bool, _from_table("detours")] = False
     ops: Annotated[list[str] | None, _many("--op", "GLOB", "Only these ops, as 'add.*'.")] = None
     libraries: Annotated[
         list[str] | None,
@@ -101,7 +102,7 @@ class Shared:
     @property
     def options(self) -> Options:
         icds, loosen = tuple(self.icds or ()), tuple(dict.fromkeys(self.loosen or ()))
-        switches = (not self.no_optimise, not self.no_cache, not self.without_f64)
+        switches = (not self.no_optimise, not self.no_cache, not self.without_f64, not self.no_detours)
         return Options(icds, loosen, self.timeout, self.require, *switches)
 
     @property

@@ -43,7 +43,13 @@ Settle = Annotated[
 Sweep = Annotated[
     bool, Option("--sweep", help="Try each uncaught defendant of a one-operand 32-bit op on every input.")
 ]
-Paths = Annotated[list[str] | None, Argument(help="Files or folders. Default: the built-in corpus.")]
+Paths = Annotated[
+    list[str] | None,
+    Argument(
+        help="Files or folders. Default: the built-in corpus, "
+        "whose known miscompilations run only with --check compiler."
+    ),
+]
 
 
 def _run(shared: Shared, request: Request) -> None:
@@ -52,7 +58,7 @@ def _run(shared: Shared, request: Request) -> None:
 
 @with_options(
     BACKEND_OPTIONS,
-    "no_optimise no_cache without_f64 ops seed cases",
+    "no_optimise no_cache without_f64 no_detours ops seed cases",
     TASK_OPTIONS,
     KNOWN_OPTIONS,
     REPORT_OPTIONS,
@@ -65,14 +71,14 @@ def run(shared: Shared) -> None:
 
 @with_options(
     BACKEND_OPTIONS,
-    "no_optimise no_cache without_f64 ops",
+    "no_optimise no_cache without_f64 no_detours ops",
     TASK_OPTIONS,
     KNOWN_OPTIONS,
     REPORT_OPTIONS,
     "reproducers",
 )
 def replay(shared: Shared, paths: Paths = None) -> None:
-    """Replay vector files and stored programs."""
+    """Replay vector files, stored programs and kernel cases."""
     _run(shared, Request(**shared.for_request("replay"), paths=paths_of(paths or ())))
 
 

@@ -18,7 +18,12 @@ HEADER = (
 
 
 def lowered(
-    subject: str | Program, target: str, loosen: Sequence[str] = (), *, without_f64: bool = False
+    subject: str | Program,
+    target: str,
+    loosen: Sequence[str] = (),
+    *,
+    without_f64: bool = False,
+    detours: bool = True,
 ) -> str:
     check_choice("--target", target, [*LANGUAGES, "ptx"])
     options = Options(loosen=tuple(loosen))
@@ -26,6 +31,8 @@ def lowered(
         check_choice("for the header, --target", target, list(DIALECTS))
         if loosen:
             raise UsageError("the header has no loosened form; give --loosen to `check` instead")
+        if not detours:
+            raise UsageError("the header has no form without detours, since it must be right on every driver")
         return render_header(target, without_f64=without_f64)
     if isinstance(subject, Program):
         validate(program := subject)
@@ -35,7 +42,7 @@ def lowered(
             # Each kernel is a source file of its own.
             return "\n".join(
                 f"// {op.id}: kernel {n} of {len(op.programs)}\n"
-                + lowered(each, target, loosen, without_f64=without_f64)
+                + lowered(each, target, loosen, without_f64=without_f64, detours=detours)
                 for n, each in enumerate(op.programs, 1)
             )
         (program,) = op.programs
@@ -45,7 +52,7 @@ def lowered(
     if options.loosen and not language.dialect:
         raise UsageError(f"--loosen cannot change {language.title}, which has no pragma for it")
     try:
-        source = language.render(program, contract="fma" in options.loosen)
+        source = language.render(program, contract="fma" in options.loosen, detours=detours)
     except Unsupported as error:
         raise UsageError(f"--target {target} cannot express {program.name}: {error}") from None
     return (

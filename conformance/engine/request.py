@@ -83,6 +83,7 @@ class Request:
                 "optimise": options.optimise,
             }
             | ({} if options.f64 else {"without_f64": True})
+            | ({} if options.detours else {"no_detours": True})
             | ({"libraries": msgspec.json.decode(msgspec.json.encode(users))} if users else {})
             | self.laws.settings()
             | self.narrowing.settings()

@@ -19,7 +19,7 @@ from conformance.support.errors import UsageError, quoted
 
 # These say where and how a run was made, or how much of it. Any other setting may change its inputs.
 _FREE_SETTINGS = {
-    *("backends", "icds", "loosen", "require", "timeout", "optimise", "widths", "without_f64"),
+    *("backends", "icds", "loosen", "require", "timeout", "optimise", "widths", "without_f64", "no_detours"),
     *("ops", "paths", "level", "only_laws", "checks", "exclude", "shard", "rerun"),
     *("args", "local", "defines", "includes", "baseline", "repeats"),  # of `check`, whose `inputs` must agree
 }

@@ -115,6 +115,8 @@ class BackendGrader:
             yield "--op filtered the ops, so nothing is certified", TRACKS
         if settings["loosen"]:
             yield "the build was loosened, so nothing is certified", TRACKS
+        if settings.get("no_detours"):
+            yield "--no-detours changed the lowering, so nothing is certified", TRACKS
         if kind not in ("cpu", "gpu", "accelerator"):
             yield f"{self._backend} is of class {kind}, and only a real device can be certified", TRACKS
         if settings["require"] not in (None, kind):

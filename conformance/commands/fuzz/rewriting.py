@@ -20,14 +20,12 @@ def changed(expr: ir.Expr, change: Change) -> ir.Expr:
     return change(ir.with_children(expr, [changed(child, change) for child in ir.children(expr)]))
 
 
-def _mapped(block: ir.Block, change: Callable[[ir.Statement], ir.Block]) -> ir.Block:
+def mapped(block: ir.Block, change: Callable[[ir.Statement], ir.Block]) -> ir.Block:
     """Replaces each statement by any number of others, inner blocks first."""
     result: list[ir.Statement] = []
     for statement in block:
         inner = [name for name in _BLOCK_FIELDS if hasattr(statement, name)]
-        result += change(
-            _with(statement, {name: _mapped(getattr(statement, name), change) for name in inner})
-        )
+        result += change(_with(statement, {name: mapped(getattr(statement, name), change) for name in inner}))
     return tuple(result)
 
 
@@ -36,7 +34,7 @@ def _changed_throughout(block: ir.Block, change: Change) -> ir.Block:
         own = [name for name in _EXPRESSION_FIELDS if hasattr(statement, name)]
         return (_with(statement, {name: changed(getattr(statement, name), change) for name in own}),)
 
-    return _mapped(block, rewrite)
+    return mapped(block, rewrite)
 
 
 def renamed(program: ir.Program, prefix: str) -> ir.Block:
@@ -51,7 +49,7 @@ def renamed(program: ir.Program, prefix: str) -> ir.Block:
             return ir.Var(prefix + node.name, node.type)
         return node
 
-    return _changed_throughout(_mapped(program.body, declaration), use)
+    return _changed_throughout(mapped(program.body, declaration), use)
 
 
 def tidied(program: ir.Program, body: ir.Block) -> ir.Program:
@@ -70,8 +68,30 @@ def without_dead_code(body: ir.Block) -> ir.Block:
         is_empty = ir.blocks(statement) and not any(ir.blocks(statement).values())
         return () if is_unread or is_empty else (statement,)
 
-    smaller = _mapped(body, kept)
+    smaller = mapped(body, kept)
     return body if smaller == body else without_dead_code(smaller)
+
+
+def without_copies(body: ir.Block) -> ir.Block:
+    """Gives each value of a body with no inner block one name, and a literal none. Others are left alone."""
+    if any(map(ir.blocks, body)):
+        return body
+    values: dict[str, ir.Expr] = {}
+    result: list[ir.Statement] = []
+
+    def use(node: ir.Expr) -> ir.Expr:
+        return values.get(node.name, node) if isinstance(node, ir.Var) else node
+
+    for original in body:
+        (statement,) = _changed_throughout((original,), use)
+        if not isinstance(statement, ir.Let | ir.Assign):
+            result.append(statement)
+        elif isinstance(statement.value, ir.Var | ir.Const):
+            values[statement.name] = statement.value
+        else:
+            values[statement.name] = ir.Var(name := str(len(result)), statement.value.type)
+            result.append(ir.Let(name, statement.value))
+    return tuple(result)
 
 
 def size_of(program: ir.Program) -> tuple[int, ...]:

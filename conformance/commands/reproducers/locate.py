@@ -42,6 +42,7 @@ class Fault:
     expected: dict[str, Array]
     wrong: Array  # positions in the first output that differs
     error: DeviceError | None = None
+    output: str = ""  # the name of that output
 
 
 def fault_in(backend: Backend, program: Program, launch: Launch, expected: dict[str, Array]) -> Fault | None:
@@ -51,7 +52,7 @@ def fault_in(backend: Backend, program: Program, launch: Launch, expected: dict[
         return Fault(program, launch, expected, np.zeros(0, np.intp), error)
     for name, values in expected.items():
         if len(wrong := np.flatnonzero(bits_of(values) != bits_of(actual[name]))):
-            return Fault(program, launch, expected, wrong)
+            return Fault(program, launch, expected, wrong, output=name)
     return None
 
 

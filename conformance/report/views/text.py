@@ -82,6 +82,8 @@ def caveats(report: Report) -> list[str]:
             notes.append(words.format(", ".join(map(str, given)) if isinstance(given, list) else given))
     if report.settings.get("nan") == "any":
         notes.append("any NaN was accepted where a NaN is right")
+    if report.settings.get("no_detours"):
+        notes.append("lowered with --no-detours")
     if list(report.backends) == ["reference"]:
         notes.append("only the reference ran")
     elif report.backends and not any(device.is_real for device in report.backends.values()):
