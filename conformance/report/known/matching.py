@@ -30,9 +30,10 @@ def matches_of(report: Report, entries: Sequence[Entry]) -> list[Match]:
         if not entry.is_glob:
             exact.setdefault(entry.identity, []).append(entry)
     globs = [entry for entry in entries if entry.is_glob]
+    by_op = {op: [glob for glob in globs if glob["op"].matches(op)] for op in {op for _, _, op, *_ in places}}
     matches, met = list[Match](), set[Entry]()
     for identity, own in places.items():
-        about = [glob for glob in globs if glob.is_about(identity)]
+        about = [glob for glob in by_op[report.results[own[0]].op] if glob.is_about(identity)]
         met.update(about, exact.get(identity, ()))
         matches += _matched({at: report.results[at] for at in own}, exact.get(identity) or about)
     scope = Scope(report)

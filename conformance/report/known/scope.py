@@ -10,12 +10,12 @@ from conformance.report.results import Report, is_finding
 # For each command, the settings that make its results those of other work, though their names are the same.
 _IN_THE_HEADING = {
     "check": "kernel",
-    "fuzz": "seed first programs ops exclude shard group_sizes optimiser batch shrink without_f64",
+    "fuzz": "seed first programs ops exclude shard group_sizes optimiser batch shrink without_f64 no_detours",
     "gauntlet": "defendants",
     "sweep": "range",
 }
 # The settings that leave no result out, and those whose choice is followed below.
-_UNDERSTOOD = """seed cases icds loosen require timeout optimise without_f64 nan libraries
+_UNDERSTOOD = """seed cases icds loosen require timeout optimise without_f64 no_detours nan libraries
 backends checks widths ops paths"""
 _SILENT_UNLESS_FOUND = ("audit", "written")  # checks that may give no result where all is well
 _OF_FILES = ("replay", "compiler")  # checks whose subject is a file
@@ -45,6 +45,7 @@ class Scope:
         self._settings = {name: value for name, value in report.settings.items() if value}
         self._is_whole = not cut_short_by(report) and all(r.status != "unsupported" for r in report.results)
         self._made = {(r.backend, r.check, str(r.vector_width or "")) for r in report.results}
+        self._stopped = {r.backend for r in report.results if r.status == "error" and ":" not in r.op}
 
     def covers(self, entry: Entry) -> bool:
         """Says whether every result that the entry is about would be in the report."""
@@ -63,8 +64,9 @@ class Scope:
         settings, op, subject = self._settings, entry["op"].text, PurePath(entry["subject"].text)
         if self._command == "fuzz":  # its heading holds all that selects
             return True
-        if self._command == "check":
-            return "exclude" not in settings
+        if self._command == "check":  # a kernel that crashes has no outputs to judge
+            is_hidden = ":" in op and any(map(entry["backend"].matches, self._stopped))
+            return "exclude" not in settings and not is_hidden
         if settings.keys() - f"{_UNDERSTOOD} {_IN_THE_HEADING.get(self._command, '')}".split():
             return False
         # A stored program, whose `op` names an output, is chosen by the ops inside it.

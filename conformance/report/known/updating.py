@@ -19,6 +19,7 @@ def updated(known: KnownFile, report: Report) -> KnownFile:
     globs = [entry for entry in entries if entry.is_glob]
     # The comments of a spent glob go to the first entry that takes its place.
     heirs = {m.place: glob for glob in spent if (m := _first_change(glob, matches))}
+    failing = {identity_of(result) for result in report.results if is_finding(result)}
     gone, added = set[Entry](), list[Entry]()
     matches = matches_of(report, entries)
     for kind, place, entry in matches:
@@ -27,7 +28,7 @@ def updated(known: KnownFile, report: Report) -> KnownFile:
             gone.add(entry)
         if result and kind in ("new", "changed"):
             added.append(_pinned(result, entry, heirs.get(place)))
-        elif result and kind == "fixed" and any(glob.is_about(identity_of(result)) for glob in globs):
+        elif result and kind == "fixed":
             named = {name: word for name, word in entry_for(result).words.items() if name in IDENTITY}
             added.append(Entry(named, "passes"))
     # An exact entry hides every glob from its identity, so another finding of that identity needs one too.
@@ -35,22 +36,37 @@ def updated(known: KnownFile, report: Report) -> KnownFile:
     for kind, place, entry in matches:
         if kind == "expected" and place is not None and entry and entry.is_glob:
             added += [own for own in [_pinned(report.results[place], entry)] if own.identity in pinned]
-    failing = {identity_of(result) for result in report.results if is_finding(result)}
-    gone.update(
-        entry
-        for entry in entries
-        if entry.mark == "passes"
-        and (entry.identity in failing or not any(glob.is_about(entry.identity) for glob in globs))
-    )
-    section = replace(section, entries=[entry for entry in entries if entry not in gone] + added)
+
+    def stays(entry: Entry) -> bool:
+        if entry.mark == "passes":
+            return entry.identity not in failing and any(glob.is_about(entry.identity) for glob in globs)
+        return entry not in gone
+
+    section = replace(section, entries=list(filter(stays, entries + added)))
     return replace(known, sections=known.sections | {heading: section})
 
 
 def _spent_globs(entries: list[Entry], matches: list[Match], report: Report) -> set[Entry]:
     """Finds the globs that excuse nothing, though all that they are about has run."""
-    in_use = {m.entry for m in matches if m.kind not in ("changed", "fixed")}
+    found = [(m, report.results[m.place]) for m in matches if m.place is not None]
+    to_pin = {identity_of(result) for m, result in found if m.kind in ("new", "changed")}
+    excused = [
+        (identity, result)
+        for m, result in found
+        if m.kind == "expected"
+        and m.entry
+        and m.entry.is_glob
+        and (identity := identity_of(result)) not in to_pin
+    ]
     scope = Scope(report)
-    return {e for e in entries if e.is_glob and e.mark != "flaky" and e not in in_use and scope.covers(e)}
+    return {
+        glob
+        for glob in entries
+        if glob.is_glob
+        and glob.mark != "flaky"
+        and scope.covers(glob)
+        and not any(glob.is_about(identity) and not glob.misfits(result) for identity, result in excused)
+    }
 
 
 def _first_change(glob: Entry, matches: list[Match]) -> Match | None:
