@@ -113,6 +113,7 @@ def test_an_incomplete_run_stays_incomplete():
     ("result", "settings"),
     [
         (passing(), {"ops": ["add.*"]}),
+        (passing(), {"functions": ["add.*"]}),
         (passing(), {"shard": "1/2"}),
         (passing(), {"exclude": ["mul_add.*"]}),
         (passing(), {"rerun": "old.json"}),
@@ -126,6 +127,11 @@ def test_an_entry_for_other_work_is_neither_fixed_nor_dropped(result, settings):
     report = held(file_of(LINE), result, **settings)
     assert (report.verdict, report.known.not_run) == ("as-expected", 1)
     assert update(file_of(LINE), result, **settings) == file_of(LINE)
+
+
+@pytest.mark.parametrize("name", ["ops", "functions"])
+def test_an_entry_that_was_selected_and_has_no_result_is_fixed(name):
+    assert differences(held(file_of(LINE), passing("mul_add.f64"), **{name: ["mul_add.*"]})) == {"fixed": 1}
 
 
 def test_a_replayed_file_that_has_gone_is_missed_only_where_it_was():

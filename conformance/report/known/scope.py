@@ -16,7 +16,7 @@ _IN_THE_HEADING = {
 }
 # The settings that leave no result out, and those whose choice is followed below.
 _UNDERSTOOD = """seed cases icds loosen require timeout optimise without_f64 no_detours nan libraries
-backends checks widths ops paths"""
+backends checks widths ops functions paths"""
 _SILENT_UNLESS_FOUND = ("audit", "written")  # checks that may give no result where all is well
 _OF_FILES = ("replay", "compiler")  # checks whose subject is a file
 
@@ -70,7 +70,8 @@ class Scope:
         if settings.keys() - f"{_UNDERSTOOD} {_IN_THE_HEADING.get(self._command, '')}".split():
             return False
         # A stored program, whose `op` names an output, is chosen by the ops inside it.
-        if "ops" in settings and (":" in op or not any(fnmatchcase(op, glob) for glob in settings["ops"])):
+        globs = settings.get("ops") or settings.get("functions")
+        if globs and (":" in op or not any(fnmatchcase(op, glob) for glob in globs)):
             return False
         is_of_a_file = "paths" in settings or any(map(entry["check"].matches, _OF_FILES))
         return not is_of_a_file or any(map(subject.is_relative_to, settings.get("paths", ["corpus"])))
