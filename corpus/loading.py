@@ -1,24 +1,32 @@
 """Gathers cases from files and folders."""
 
 import os
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
+from conformance.corpus.kernel_cases import KernelCase
+from conformance.corpus.kernel_files import LANGUAGE_OF_SUFFIX, MARK, is_marked, parse_kernel_case
 from conformance.corpus.stored import StoredCase, parse_case
 from conformance.corpus.vectors import Vectors, parse_vectors
 from conformance.support.errors import UsageError
 from conformance.support.files import read_text
 
 BUILT_IN = Path(__file__).parent / "data"
+BUILT_IN_KERNELS = Path(__file__).parent / "kernels"
 CASE_SUFFIXES = (".vec", ".json")
+
+_KERNEL = re.compile(r"^[^#\n]*(?:kernel|__global__)\s+void\b", re.MULTILINE)  # no vector file has this
 
 
 @dataclass
 class Corpus:
     vectors: list[Vectors] = field(default_factory=list)
     programs: list[StoredCase] = field(default_factory=list)
+    kernels: list[KernelCase] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)  # files and folders that hold no case
     damaged: dict[str, str] = field(default_factory=dict)  # entries of folders, each with what is wrong
     passed_over: list[str] = field(default_factory=list)  # entries of folders that are not taken for cases
@@ -44,6 +52,12 @@ def load_corpus(paths: Iterable[Path]) -> Corpus:
                 else:
                     _add_entry(corpus, file, origin)
     return corpus
+
+
+def built_in_kernels() -> list[KernelCase]:
+    """Gives the kernels that real drivers have got wrong, by name. `load_corpus` leaves them out."""
+    files = sorted(file for file in BUILT_IN_KERNELS.glob("[!.]*") if file.suffix in LANGUAGE_OF_SUFFIX)
+    return [parse_kernel_case(read_text(file), f"corpus/kernels/{file.name}") for file in files]
 
 
 def _files_in(folder: Path, corpus: Corpus) -> list[Path]:
@@ -74,7 +88,18 @@ def _files_in(folder: Path, corpus: Corpus) -> list[Path]:
 def _should_be_a_case(entry: Path) -> bool:
     """Says whether an entry counts. A dead link does: it may have led to a whole folder of cases."""
     is_dead = not os.path.exists(entry)  # noqa: PTH110 - Path's can raise
-    return not entry.name.startswith(".") and (entry.suffix.lower() in CASE_SUFFIXES or is_dead)
+    return not entry.name.startswith(".") and (
+        entry.suffix.lower() in CASE_SUFFIXES or is_dead or _is_a_kernel_case(entry)
+    )
+
+
+def _is_a_kernel_case(entry: Path) -> bool:
+    """Tells a case from the other source files that a folder may hold."""
+    if entry.suffix.lower() in LANGUAGE_OF_SUFFIX:
+        with suppress(UsageError):
+            _require_a_file(entry)
+            return is_marked(read_text(entry))
+    return False
 
 
 def _require_a_file(entry: Path) -> None:
@@ -97,7 +122,12 @@ def _add_entry(corpus: Corpus, file: Path, origin: str) -> None:
 
 def _add(corpus: Corpus, file: Path, origin: str, bad_lines: list[str] | None = None) -> None:
     text = read_text(file)
-    if file.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+    is_source = file.suffix.lower() in LANGUAGE_OF_SUFFIX
+    if is_source and (is_marked(text) or _KERNEL.search(text)):
+        corpus.kernels.append(parse_kernel_case(text, origin))
+    elif is_marked(text) and file.suffix.lower() not in CASE_SUFFIXES:
+        raise UsageError(f"{origin}: has the line '{MARK}', and needs a name that ends in .cl or .cu")
+    elif file.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         corpus.programs.append(parse_case(text, origin))
     elif sets := parse_vectors(text, origin, bad_lines):
         corpus.vectors += sets

@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from conformance.corpus.loading import load_corpus
+from conformance.corpus.allowed_text import spell_allowed
+from conformance.corpus.kernel_cases import KernelCase
+from conformance.corpus.kernel_heads import without_comments
+from conformance.corpus.loading import Corpus, load_corpus
 from conformance.corpus.stored import dump_case
 from conformance.ops.digest import digest_of, digest_of_digests
 from conformance.ops.ir.types import Array
@@ -29,9 +32,22 @@ def _arrays(*arrays: Array) -> list[str]:
     return [f"{x.shape}{digest_of(x)}" for x in arrays]
 
 
+def _corpus_in(folder: Path) -> Corpus:
+    return load_corpus([folder / "data", *folder.glob("kernels")])
+
+
+def _kernel_parts(case: KernelCase) -> Iterator[str]:
+    yield " ".join(without_comments(case.text).split())
+    yield repr((case.entry, case.groups, case.group_size, case.standard, case.needs))
+    for argument in case.arguments:
+        yield repr((argument.name, argument.type, argument.is_scalar))
+        yield from _arrays(argument.values) if argument.values is not None else ()
+        yield " ".join(spell_allowed(argument.allowed)) if argument.allowed else ""
+
+
 def _entries(folder: Path) -> Iterator[str]:
     """Names cases by what they mean, so that comments, spelling and order are free to change."""
-    corpus = load_corpus([folder / "data"])
+    corpus = _corpus_in(folder)
     for vectors in corpus.vectors:
         name = f"data/{Path(vectors.origin).name} {vectors.op.id}"
         for lines, operands, expected in vectors.batches:
@@ -40,6 +56,8 @@ def _entries(folder: Path) -> Iterator[str]:
                 yield _line(name, *_arrays(*(x[case] if x.ndim else x for x in (*operands, expected))))
     for stored in corpus.programs:
         yield _line(f"data/{Path(stored.origin).name}", dump_case(replace(stored, note="")).decode())
+    for kernel in corpus.kernels:
+        yield _line(f"kernels/{Path(kernel.origin).name}", *_kernel_parts(kernel))
     for op_id, digest in parse_json(read_text(folder / "pins.json"), "pins.json")["digests"].items():
         yield _line(f"pins.json {op_id}", digest)
     for file in sorted(folder.glob("sweeps/*.json")):
@@ -64,7 +82,7 @@ def faults(folder: Path = CORPUS, *, history: bool = True) -> list[str]:
     present, listed = dict.fromkeys(_entries(folder)), dict.fromkeys(_listed(read_text(folder / LIST)))
     released = listed | dict.fromkeys(_ever_listed(folder) if history else ())
     return [
-        *(f"damaged: {message}" for message in load_corpus([folder / "data"]).damaged.values()),
+        *(f"damaged: {message}" for message in _corpus_in(folder).damaged.values()),
         *(f"released, and now removed or changed: {line}" for line in released if line not in present),
         *(f"not in {LIST} (list it with --add): {line}" for line in present if line not in listed),
     ]

@@ -5,18 +5,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.backends.codegen.languages import LANGUAGES
 from conformance.backends.interface import Backend
 from conformance.backends.source import Grid, Source
 from conformance.backends.worker.backend import WorkerBackend
 from conformance.backends.worker.guards import BufferArgument, Dispatch
-from conformance.checks.context import attempted
+from conformance.checks.context import CheckContext, attempted
 from conformance.checks.tally import Tally
 from conformance.corpus.kernel_cases import KernelArgument, KernelCase
+from conformance.engine.implementation import DeviceImplementation
 from conformance.ops.digest import Digest
 from conformance.ops.ir.types import Array, bits_of
-from conformance.report.outcomes import Failed, Outcome, Passed
-from conformance.support.errors import Unsupported
+from conformance.report.outcomes import Failed, Outcome, Passed, result_of
+from conformance.report.results import Result
+from conformance.support.errors import DeviceError, Unsupported
+
+
+def check_kernel(context: CheckContext, origin: str) -> list[Result]:
+    (case,) = (case for case in context.corpus.kernels if case.origin == origin)
+    device = context.implementation
+    assert isinstance(device, DeviceImplementation)
+    outcome = run_case(case, device.backend)
+    if isinstance(outcome, Failed):
+        # The usual advice is for a kernel's author, and this kernel is taken to be right.
+        step = "report it to the driver's makers; --reproducers DIR writes a program that shows it"
+        outcome = replace(outcome, next_step=step)
+    return [result_of(outcome, "compiler", device.id, case.name, "file", subject=origin)]
 
 
 def run_case(case: KernelCase, backend: Backend) -> Outcome:
@@ -28,7 +41,7 @@ def outputs_of(case: KernelCase, backend: Backend, *, may_cache: bool = False) -
     """Gives each output by name. Raises DeviceError if the device gives no answer, or cannot be asked."""
     # With no path, a driver adds nothing to the text.
     source = Source(case.language, "", case.text, case.entry, may_cache=may_cache, standard=case.standard)
-    if not isinstance(backend, WorkerBackend) or backend.language is not LANGUAGES[case.language]:
+    if not isinstance(backend, WorkerBackend) or backend.language_name != case.language:
         raise source.wrong_language()
     device = backend.device
     if unmet := case.unmet_needs({*device.features, *device.claims, *device.offers}):
@@ -38,9 +51,14 @@ def outputs_of(case: KernelCase, backend: Backend, *, may_cache: bool = False) -
         cause = f"the device takes groups of up to {device.max_group_size} threads, not {case.group_size}"
         raise Unsupported("unsupported-size", cause)
     dispatch = Dispatch(list(map(_passed, case.arguments)), Grid((case.groups,), (case.group_size,)))
-    with backend._reserved():
-        backend._build_source(source)
-        return backend._run_source(case.name, dispatch)
+    try:
+        with backend._reserved():
+            backend._build_source(source)
+            return backend._run_source(case.name, dispatch)
+    except DeviceError as error:
+        if error.reason == "unknown-instruction":  # the emulator's gap, and no fault of the compiler
+            raise Unsupported(error.reason, f"the kernel was not run: {error}") from None
+        raise
 
 
 def _passed(argument: KernelArgument) -> BufferArgument | bytes:

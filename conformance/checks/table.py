@@ -6,6 +6,7 @@ from typing import Any
 
 from conformance.checks.audit import check_audit, check_loosened
 from conformance.checks.claims import check_claim
+from conformance.checks.compiler import check_kernel
 from conformance.checks.context import CheckContext
 from conformance.checks.determinism import check_determinism
 from conformance.checks.gauntlet import check_gauntlet
@@ -23,7 +24,7 @@ class Check:
     name: str  # as `--check` and its results give it
     run: Callable[[CheckContext, Any], list[Result]]
     seconds: float  # a rough guess, for one target on one backend
-    targets: str = "ops"  # or "programs", "damaged" or "claims", which it is given by name
+    targets: str = "ops"  # or "programs", "kernels", "damaged" or "claims", which it is given by name
     family: Family | None = plain_family  # the formulas whose kernels it shares with other ops, if any
     on_the_host: bool = False
     tests_a_compiler: bool = False  # so it spares the reference, and has nothing for an array op
@@ -38,6 +39,7 @@ CHECKS = {
     "vectors": Check("replay", check_vectors, 0.002),
     "pinned": Check("pinned", check_pin, 0.003),
     "programs": Check("replay", check_program, 0.2, "programs", None),
+    "compiler": Check("compiler", check_kernel, 0.15, "kernels", None),
     "damaged": Check("replay", check_damaged, 0, "damaged", None, on_the_host=True),
     "claim": Check("claim", check_claim, 0.3, "claims", None),
     "loosened": Check("audit", check_loosened, 0.07, family=None),

@@ -16,7 +16,8 @@ from conformance.checks.audit import audit_of
 from conformance.checks.claims import claims_of
 from conformance.checks.context import CheckContext
 from conformance.checks.table import CHECKS, REPLAY
-from conformance.corpus.loading import Corpus, load_corpus
+from conformance.commands.kernel_choice import chosen_kernels, chosen_ops, not_run
+from conformance.corpus.loading import Corpus, built_in_kernels, load_corpus
 from conformance.corpus.stored import StoredCase
 from conformance.engine.implementation import DeviceImplementation, Implementation, packs_of
 from conformance.engine.plan import Plan, Progress, Runs
@@ -36,7 +37,7 @@ from conformance.support.interruption import interruptible
 
 COMMANDS = {
     "run": ("parity", "literals", "rewrites", "determinism", "law", *REPLAY, "loosened", "gauntlet"),
-    "replay": (*REPLAY, "loosened"),
+    "replay": (*REPLAY, "compiler", "loosened"),
     "laws": ("law", "loosened"),
     "gauntlet": ("gauntlet",),
     "audit": ("audit",),
@@ -59,12 +60,15 @@ class RunPlan(Plan):
 
     def __init__(self, request: Request, rows: Sequence[str] = (), *, packs_ops: bool = True) -> None:
         """Reads the request's globs and files at once, so that a slip in them is found before any work."""
-        self.ops, self._rows, self._packs_ops = (
-            request.select_ops(),
-            rows or COMMANDS[request.command],
-            packs_ops,
-        )
+        self._rows, self._packs_ops = rows or COMMANDS[request.command], packs_ops
         with interruptible():
+            self.corpus = load_corpus(request.paths) if {*REPLAY} & {*self._rows} else Corpus()
+            # The built-in kernels run only on request, since nearly every driver fails some.
+            is_asked = "compiler" in self._rows and "compiler" in (rows or request.narrowing.checks)
+            if is_asked and not request.paths:
+                self.corpus.kernels = built_in_kernels()
+            self._kernels = chosen_kernels(self.corpus.kernels, request)
+            self.ops = chosen_ops(self.corpus.kernels, request)
             if path := request.laws.defendants:
                 defendants = UsersDefendants(path, read_text(path), request.library.ops)
                 request = replace(request, library=replace(request.library, defendants_of=defendants))
@@ -72,7 +76,6 @@ class RunPlan(Plan):
             request.laws.check_against(
                 self.ops, (law.name for op in self.ops for law in request.library.laws_of(op))
             )
-            self.corpus = load_corpus(request.paths) if {*REPLAY} & {*self._rows} else Corpus()
         super().__init__(request)
         self.check_names = list(dict.fromkeys(CHECKS[row].name for row in self._rows))
         self.needs_a_device = request.command == "run"
@@ -94,6 +97,8 @@ class RunPlan(Plan):
         check, request = CHECKS[row], self.request
         if check.targets == "claims":
             return claims_of(backend.device) if backend else ()
+        if check.targets == "kernels":
+            return [c.origin for c in self._kernels if backend and backend.language_name == c.language]
         if check.targets != "ops":
             return (
                 [case.origin for case in self._programs] if row == "programs" else list(self.corpus.damaged)
@@ -115,9 +120,13 @@ class RunPlan(Plan):
             Task(CHECKS[row].name, target, backend.id if backend else HOST, row)
             for backend in (*backends, None)
             for row in self._rows
-            if CHECKS[row].on_the_host == (backend is None) and self.request.narrowing.takes(CHECKS[row].name)
+            if CHECKS[row].on_the_host == (backend is None) and self._takes(row)
             for target in self._targets(row, backend)
         ]
+
+    def _takes(self, row: str) -> bool:
+        takes = self.request.narrowing.takes
+        return takes(CHECKS[row].name) or (row == "damaged" and takes("compiler"))  # it may be a kernel
 
     def bundles(self, backends: Sequence[Described]) -> list[Bundle]:
         """Bundles the tasks that share a kernel. An op's backends take turns, to share its oracle."""
@@ -195,11 +204,14 @@ class RunPlan(Plan):
             narrow = Request(
                 "gauntlet", ops=narrow.ops, seed=request.seed, laws=request.laws, library=request.library
             )
-        elif task.part == "programs":
-            paths = () if self.corpus.built_in else (Path(task.target),)
+        elif task.part in ("programs", "compiler"):
+            paths = (Path(task.target),) if request.paths else ()
             narrow = Request(
                 "replay", request.backends, paths=paths, options=request.options, library=request.library
             )
+            if task.part == "compiler" and not paths:
+                command = f"{narrow.for_ops(results[0].op).command_line()} --check compiler"
+                return [with_fields(result, reproduce=command) for result in results]
         elif check.targets != "ops":
             return results
         marked = []
@@ -245,12 +257,21 @@ class RunPlan(Plan):
             )
         for backend in selection.backends:
             results += self._refused_elsewhere(backend, sorted(refused[backend.id]), results)
+        idle += self._kernels_left_out(selection, every)
         findings = Findings(
             results, [*idle, *self._unchecked(every if results else [])], list(self._warnings())
         )
         if (earlier := self.request.narrowing.earlier) is not None:
             self._hold_to(earlier, self.keys_of_bundles(bundles), findings)
         return findings
+
+    def _kernels_left_out(self, selection: Selection[Described], tasks: list[Task]) -> Iterator[str]:
+        """Names a user's kernels that no backend takes, and the named backends that no kernel is for."""
+        if self._kernels and self._takes("compiler"):
+            yield from not_run(self._kernels if self.request.paths else (), selection.backends)
+            for backend in selection.backends if selection.named else ():
+                if all(task.backend != backend.id or task.part == "loosened" for task in tasks):
+                    yield f"nothing was checked on {backend.id}: no kernel is in a language that it takes"
 
     def _refused_elsewhere(
         self, backend: Described, opcodes: list[str], results: list[Result]
@@ -282,8 +303,9 @@ class RunPlan(Plan):
         yield from (f"{origin} holds no case" for origin in self.corpus.empty)
         checked = {task.target for task in tasks if task.part != "loosened"}
         checked.update(op for case in self._programs if case.origin in checked for op in _ops_in(case))
-        if exclude := self.request.narrowing.exclude:  # an op that was excluded is not missed
-            checked.update(op.id for op in self.request.library.select(exclude))
+        checked.update([case.name for case in self._kernels if case.origin in checked])
+        for glob in self.request.narrowing.exclude:  # an op that was excluded is not missed
+            checked.update(op for op in self.request.library.ops if fnmatchcase(op, glob))
         for glob in self.request.ops if tasks else ():
             if not any(fnmatchcase(op, glob) for op in checked):
                 yield f"nothing was checked for --op {glob}"
@@ -294,7 +316,7 @@ class RunPlan(Plan):
     def _warnings(self) -> Iterator[Caution]:
         if names := self.corpus.passed_over:
             listed = ", ".join(names[:_FILES_NAMED]) + ", ..." * (len(names) > _FILES_NAMED)
-            cause = "hidden, or not named .vec or .json"
+            cause = "hidden, or not named .vec or .json and not a kernel case"
             yield Caution("passed-over", f"{len(names):,} file(s) passed over, being {cause}: {listed}")
 
     def is_finished(self, result: Result) -> bool:
@@ -302,7 +324,7 @@ class RunPlan(Plan):
 
     def keys_of_task(self, task: Task) -> set[Hashable]:
         keys: set[Hashable] = {(task.check, task.target, task.backend), ("audit", "program", task.backend)}
-        if task.check == "replay":  # a file that was damaged is replayed whole
+        if task.check in ("replay", "compiler"):  # a file that was damaged is replayed whole
             origins = [v.origin for v in self.corpus.vectors if v.op.id == task.target] or [task.target]
             keys.update(("damaged", origin) for origin in origins)
         return keys
@@ -310,8 +332,8 @@ class RunPlan(Plan):
     def keys_of_result(self, result: Result) -> set[Hashable]:
         if result.check == "replay" and not result.op:
             return {("damaged", result.subject)}
-        if result.check == "replay" and ":" in result.op:
-            return {("replay", result.subject, result.backend)}
+        if result.check == "compiler" or (result.check == "replay" and ":" in result.op):
+            return {(result.check, result.subject, result.backend)}
         keys: set[Hashable] = {
             (result.check, result.op, HOST if result.backend == "nvrtc" else result.backend)
         }

@@ -129,7 +129,7 @@ def this_suite() -> Suite:
     for package in (corpus, laws, ops):
         folder = Path(package.__path__[0])
         for file in folder.rglob("[!.]*"):
-            if file.suffix in (".py", ".json", ".vec"):
+            if file.suffix in (".py", ".json", ".vec", ".cl", ".cu"):
                 name = file.relative_to(folder.parent).as_posix()
                 listing[name] = hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
     text = "".join(f"{listing[name]}  {name}\n" for name in sorted(listing))

@@ -73,6 +73,7 @@ class _Build:
         backend = self.backend
         self.id = backend.id + _UNOPTIMISED * (self.optimised is False)
         self.selector, self.device, self.libraries = backend.selector, backend.device, backend.libraries
+        self.language_name = backend.language_name
 
 
 def _listed(failures: list[Failure]) -> str:

@@ -41,6 +41,7 @@ class Functions:
     name: str
     device: Device
     libraries: tuple[str, ...] = ()
+    language_name: str = ""
 
     def __post_init__(self) -> None:
         self.id = _PREFIX + self.name
