@@ -5,41 +5,54 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from conformance.backends.codegen.render import entry_name
 from conformance.backends.interface import Backend
-from conformance.backends.opencl.icds import SCRUBBED
 from conformance.backends.selection import open_backends
 from conformance.backends.worker.backend import NOT_TRIED, WorkerBackend
 from conformance.checks.table import CHECKS
 from conformance.commands.reproducers.confirm import confirmation
-from conformance.commands.reproducers.locate import TRIES, Fault, find_fault, reruns_of
+from conformance.commands.reproducers.described import APIS, of_kernel, of_program
+from conformance.commands.reproducers.locate import TRIES, find_fault, reruns_of
 from conformance.commands.reproducers.shrink import shrink
 from conformance.commands.run import RunPlan
+from conformance.corpus.kernel_cases import KernelCase
+from conformance.corpus.loading import built_in_kernels, load_corpus
 from conformance.engine.local import Opener
 from conformance.engine.request import Request
-from conformance.ops.ir.types import Array, bits_of
 from conformance.report.results import Report, Result, is_finding
 from conformance.report.views.text import headline, printable, title
 from conformance.support.errors import ConformanceError, UsageError
 from conformance.support.files import check_writable, write_atomically
 
-FORMAT = 1
 INDEX = "reproducers.txt"
 
-# By a backend's family, the function of host.py that launches there. Any other family is a plug-in.
-_APIS = {"opencl": "opencl", "cuda": "cuda", "pycuda": "cuda", "ptx": "cuda", "webgpu": "webgpu"}
-_ROWS = [row for row, check in CHECKS.items() if not check.on_the_host and row != "loosened"]
+_ROWS = [
+    row for row, check in CHECKS.items() if not check.on_the_host and row not in ("loosened", "compiler")
+]
 _HANGS_EXPORTED = 2  # of one backend, since each takes three timeouts
+_BUILT_INS_EXPORTED = 40  # of one backend, where one fault may fail hundreds of types and widths
+_LAUNCHES_OF_A_KERNEL = 100  # in case its fault comes and goes
 
 
 class _NoReproducer(Exception):
     pass
+
+
+def _stored_kernel(result: Result, request: Request, _: Backend) -> KernelCase | None:
+    cases = load_corpus([Path(result.subject or "")]).kernels if request.paths else built_in_kernels()
+    return next((case for case in cases if case.origin == result.subject), None)
+
+
+# The checks that build plain source text, each with the function that gives the kernel behind a finding.
+_KERNEL_OF: dict[str, Callable[[Result, Request, Backend], KernelCase | None]] = {
+    "compiler": _stored_kernel,
+}
 
 
 def check_folder(folder: Path, request: Request) -> None:
@@ -59,13 +72,24 @@ def export_reproducers(
     if not findings and not (folder / INDEX).exists():
         return []
     _make(folder)
-    lines = []
     with ExitStack() as cleanup:
-        exporter = _Exporter(report, RunPlan(request, _ROWS), folder, opener, cleanup)
-        for result in findings:
-            lines.append(f"{title(result)} on {result.backend}: {exporter.outcome_of(result)}")
+        exporter = _Exporter(report, request, folder, opener, cleanup)
+        outcomes = {at: exporter.outcome_of(findings[at]) for at in _in_order_of_export(findings)}
+    lines = [f"{title(result)} on {result.backend}: {outcomes[at]}" for at, result in enumerate(findings)]
     write_atomically(folder / INDEX, "".join(f"{printable(' '.join(x.split()))}\n" for x in lines).encode())
     return exporter.written
+
+
+def _in_order_of_export(findings: Sequence[Result]) -> list[int]:
+    """Gives each built-in a turn before any gets a second type, and each type before any a second width."""
+    turns, widths, types = list[tuple[int, int]](), Counter[object](), Counter[object]()
+    for result in findings:
+        width = widths[result.backend, result.check, result.op]
+        function = result.backend, result.op.partition(".")[0], width
+        turns.append((width, types[function]) if result.check == "builtin" else (0, 0))
+        widths[result.backend, result.check, result.op] += 1
+        types[function] += result.check == "builtin"
+    return sorted(range(len(findings)), key=turns.__getitem__)
 
 
 def _make(folder: Path) -> None:
@@ -78,7 +102,7 @@ def _make(folder: Path) -> None:
 @dataclass
 class _Exporter:
     report: Report
-    plan: RunPlan
+    request: Request
     folder: Path
     opener: Opener
     cleanup: ExitStack
@@ -87,6 +111,11 @@ class _Exporter:
     _by_dispatches: dict[object, str] = field(default_factory=dict)
     _by_case: dict[str, str] = field(default_factory=dict)
     _hangs: Counter[str] = field(default_factory=Counter)
+    _built_ins: Counter[str] = field(default_factory=Counter)
+
+    @cached_property
+    def plan(self) -> RunPlan:
+        return RunPlan(self.request, _ROWS)
 
     def outcome_of(self, result: Result) -> str:
         # The laws of one op share their dispatches.
@@ -100,14 +129,15 @@ class _Exporter:
 
     def _open(self, name: str) -> WorkerBackend:
         if name not in self._backends:
-            opening = self.opener((name,), self.plan.request.for_backend(name).options)
+            opening = self.opener((name,), self.request.for_backend(name).options)
             self._backends[name] = self.cleanup.enter_context(opening).backends
         for backend in self._backends[name]:
             if isinstance(backend, WorkerBackend) and backend.device.name == self.report.backends[name].name:
                 return backend
         raise _NoReproducer("the device that failed cannot be opened here")
 
-    def _locate(self, result: Result) -> tuple[WorkerBackend, Fault]:
+    def _admit(self, result: Result) -> None:
+        """Refuses a finding that has no dispatch, or is beyond a limit."""
         has_driver = result.backend in self.report.backends and result.backend != "reference"
         if not has_driver or not result.op or result.check == "audit":
             raise _NoReproducer("it is not a fault of a driver's dispatch")
@@ -116,31 +146,41 @@ class _Exporter:
         self._hangs[result.backend] += result.reason == "hang"
         if result.reason == "hang" and self._hangs[result.backend] > _HANGS_EXPORTED:
             raise _NoReproducer(f"only the first {_HANGS_EXPORTED} hangs are exported; --op picks another")
-        try:
-            backend = self._open(result.backend)
-            fault = find_fault(backend, result, list(reruns_of(result, self.plan, backend)))
-        except ConformanceError as error:  # such as a stored program that the reference refuses
-            raise _NoReproducer(error) from None
+        self._built_ins[result.backend] += result.check == "builtin"
+        if result.check == "builtin" and self._built_ins[result.backend] > _BUILT_INS_EXPORTED:
+            limit = f"only {_BUILT_INS_EXPORTED} findings of a backend's built-ins are exported"
+            raise _NoReproducer(f"{limit}; --function picks others")
+
+    def _kernel(self, result: Result, backend: WorkerBackend) -> tuple[str, dict[str, Any]]:
+        if not (case := _KERNEL_OF[result.check](result, self.request, backend)):
+            raise _NoReproducer("no kernel of its own showed the fault again")
+        return case.text, of_kernel(case, backend) | {"launches": _LAUNCHES_OF_A_KERNEL}
+
+    def _program(self, result: Result, backend: WorkerBackend) -> tuple[str, dict[str, Any]]:
+        fault = find_fault(backend, result, list(reruns_of(result, self.plan, backend)))
         if not fault:
             raise _NoReproducer(
                 "run again, every dispatch gave the reference's bytes, "
                 "so the fault comes and goes or what was expected is in doubt"
             )
-        return backend, fault
+        fault, comes_and_goes = shrink(backend, fault)
+        launches = {"launches": 5 * TRIES if comes_and_goes else 2}
+        return backend._render(fault.program, fault.launch.width), of_program(fault, backend) | launches
 
     def _export(self, result: Result) -> str:
-        backend, fault = self._locate(result)
-        fault, comes_and_goes = shrink(backend, fault)
-        source = backend._render(fault.program, fault.launch.width)
-        timeout = self.plan.request.options.timeout
-        case = _case_of(fault, backend) | {"timeout": timeout, "launches": 5 * TRIES if comes_and_goes else 2}
+        self._admit(result)
+        try:
+            backend = self._open(result.backend)
+            source, case = (self._kernel if result.check in _KERNEL_OF else self._program)(result, backend)
+        except ConformanceError as error:  # such as a stored program that the reference refuses
+            raise _NoReproducer(error) from None
+        case["timeout"] = timeout = self.request.options.timeout
         key = json.dumps([result.backend, source, case])
         if key not in self._by_case:
             finding = f"{title(result)} on {backend.device.name}, {backend.device.driver}: "
             finding += f"{headline(result)}; {result.message}"
-            path = self._write(
-                result, source, {"kind": "reproducer", "format": FORMAT, "finding": printable(finding)} | case
-            )
+            heading = {"kind": "reproducer", "format": case["format"], "finding": printable(finding)}
+            path = self._write(result, source, heading | case)
             self._by_case[key] = f"{path.name}: {confirmation(path, result, timeout)}"
         return self._by_case[key]
 
@@ -161,43 +201,6 @@ def host_program(api: str) -> str:
     from conformance.commands.reproducers import host
 
     text = inspect.getsource(host)
-    for other in {*_APIS.values(), "plugin"} - {api}:
+    for other in {*APIS.values(), "plugin"} - {api}:
         text = text.replace(inspect.getsource(getattr(host, other)) + "\n\n", "")
     return text
-
-
-def _words(values: Array) -> str:
-    return " ".join(f"0x{bits:0{2 * values.itemsize}x}" for bits in bits_of(values).tolist())
-
-
-def _buffers_of(fault: Fault) -> Iterator[dict[str, Any]]:
-    for buffer in fault.program.buffers:
-        described = {"name": buffer.name, "type": buffer.type.name, "bytes": buffer.type.dtype.itemsize}
-        if buffer.role == "input":
-            yield described | {"before": _words(fault.launch.inputs[buffer.name])}
-        elif buffer.role != "shared":
-            after = fault.expected[buffer.name]
-            zeros = {"before": _words(bits_of(after) * 0)} if buffer.role == "accumulated" else {}
-            yield described | zeros | {"after": _words(after)}
-
-
-def _case_of(fault: Fault, backend: WorkerBackend) -> dict[str, Any]:
-    launch, (family, _, number) = fault.launch, backend.id.partition(":")
-    api = _APIS.get(family, "plugin")
-    place: dict[str, Any] = {"index": int(number) if number.isdigit() else 0}
-    if api == "opencl":
-        place = {"library": next(iter(backend.libraries), None), "unset": SCRUBBED}
-    elif api == "plugin":
-        place |= {"class": backend._spec.arguments["target"], "switches": backend._spec.arguments["switches"]}
-    return {
-        "api": api,
-        "device": backend.device.name,
-        **place,
-        "kernel": f"kernel{backend.language.suffix}",
-        "entry": entry_name(fault.program),
-        "flags": backend.device.flags,
-        "groups": launch.group_count,
-        "group_size": launch.group_size // launch.width,
-        "buffers": list(_buffers_of(fault)),
-        "scalars": {scalar.name: _words(launch.inputs[scalar.name]) for scalar in fault.program.scalars},
-    }

@@ -189,38 +189,72 @@ def bytes_of(words: str) -> bytes:
     return b"".join(int(word, 16).to_bytes(len(word) // 2 - 1, sys.byteorder) for word in words.split())
 
 
-def differences(case: dict[str, Any], launch: Launcher, poison: int) -> list[str]:
-    """Launches once, and lists what is wrong. Guards and unwritten outputs start as the poison."""
+def arguments_of(case: dict[str, Any]) -> list[dict[str, Any]]:
+    """Lists the kernel's arguments. In format 1 a length follows each buffer, and the scalars come last."""
+    if "arguments" in case:
+        return list(case["arguments"])
+    arguments = []
+    for buffer in case["buffers"]:
+        length = len(buffer.get("after", buffer.get("before")).split())
+        arguments += [buffer, {"value": f"0x{length:08x}"}]
+    return arguments + [{"value": bits} for bits in case["scalars"].values()]
+
+
+def is_allowed(bits: int, choices: str, buffer: dict[str, Any]) -> bool:
+    """Reads choices such as `0x3f7fffff..0x3f800001|nan`. In a range of floats, -0 is just below +0."""
+    sign = 1 << (8 * buffer["bytes"] - 1) if "nans_above" in buffer else 0
+    if choices == "any" or (sign and bits & ~sign > int(buffer["nans_above"], 16)):
+        return choices.endswith(("any", "nan"))
+
+    def rank(pattern: int) -> int:
+        return -1 - (pattern ^ sign) if pattern & sign else pattern
+
+    ranges = [choice.split("..") for choice in choices.split("|") if choice not in ("nan", "")]
+    return any(rank(int(ends[0], 16)) <= rank(bits) <= rank(int(ends[-1], 16)) for ends in ranges)
+
+
+def differences(case: dict[str, Any], launch: Launcher, poison: int, suspects: set[int]) -> list[str]:
+    """Launches once, and lists what is wrong. Guards and unwritten outputs start as the poison.
+
+    An element for which the poison is allowed counts as unwritten only if the last launch left that too.
+    `suspects` holds the places of those.
+    """
     fill = bytes([poison])
     memory, expected = bytearray(fill * GUARD), bytearray(fill * GUARD)
     arguments: Arguments = []
     placed = []
-    for buffer in case["buffers"]:
+    for buffer in arguments_of(case):
+        if "value" in buffer:
+            arguments.append(bytes_of(buffer["value"]))
+            continue
         after = bytes_of(buffer["after"] if "after" in buffer else buffer["before"])
         before = bytes_of(buffer["before"]) if "before" in buffer else fill * len(after)
-        length = len(after) // buffer["bytes"]
-        arguments += [(len(memory) if length else 0, len(after)), length.to_bytes(4, sys.byteorder)]
-        if length:
-            placed.append((buffer, len(memory), length))
+        arguments.append((len(memory) if after else 0, len(after)))
+        if after:
+            placed.append((buffer, len(memory), len(after) // buffer["bytes"]))
             guard = fill * (GUARD + -len(after) % GUARD)
             memory += before + guard
             expected += after + guard
-    launch(memory, arguments + [bytes_of(bits) for bits in case["scalars"].values()])
-    if memory == expected:
-        return []
-    lines = []
-    for buffer, start, length in placed:
+    launch(memory, arguments)
+    earlier, lines = suspects.copy(), []
+    suspects.clear()
+    for buffer, start, length in placed if memory != expected else ():
         size = buffer["bytes"]
         for n, at in enumerate(range(start, start + length * size, size)):
             right, given = (int.from_bytes(m[at : at + size], sys.byteorder) for m in (expected, memory))
-            if right != given:
-                words = f"expected 0x{right:0{2 * size}x}, actual 0x{given:0{2 * size}x}"
-                lines.append(
-                    f"{buffer['name']}[{n}]: {words}"
-                    + " (unwritten)" * (memory[at : at + size] == fill * size)
-                )
+            if is_poison := "before" not in buffer and memory[at : at + size] == fill * size:
+                suspects.add(at)
+            wanted = buffer["allowed"][n] if "allowed" in buffer else f"0x{right:0{2 * size}x}"
+            holds = is_allowed(given, wanted, buffer) if "allowed" in buffer else given == right
+            if holds and not (is_poison and at in earlier):
+                expected[at : at + size] = memory[at : at + size]
+            else:
+                words = f"expected {wanted}, actual 0x{given:0{2 * size}x}"
+                lines.append(f"{buffer['name']}[{n}]: {words}" + " (unwritten)" * is_poison)
+    if lines or memory == expected:
+        return lines
     at = next(at for at in range(len(memory)) if memory[at] != expected[at])
-    return lines or [f"byte {at}, outside every buffer: expected {poison:#04x}, actual {memory[at]:#04x}"]
+    return [f"byte {at}, outside every buffer: expected {poison:#04x}, actual {memory[at]:#04x}"]
 
 
 def main() -> int:
@@ -232,9 +266,10 @@ def main() -> int:
         launch = globals()[case["api"]](case, source, "".join(sys.argv[1:2]))
     except ImportError as error:
         give_up(error)
+    suspects: set[int] = set()
     for number in range(case["launches"]):
         faulthandler.dump_traceback_later(case["timeout"], exit=True)
-        if lines := differences(case, launch, 0xA1 + number % 57):
+        if lines := differences(case, launch, 0xA1 + number % 57, suspects):
             print(*lines[:SHOWN], f"FAIL: {len(lines)} wrong, in launch {number + 1}", sep="\n", flush=True)
             return 1
     print(f"PASS: every byte was right in {case['launches']} launches")
