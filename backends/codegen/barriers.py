@@ -22,9 +22,13 @@ _ZERO_IN_EACH_THREAD = _apply("shr.u32", ir.Index("local_id"), ir.Const(U32, 31)
 
 
 def with_barriers_lifted(body: ir.Block) -> ir.Block:
-    if not any(isinstance(statement, ir.Loop | ir.Barrier) for statement in ir.statements(body)):
+    kinds = {type(statement) for statement in ir.statements(body)}
+    if kinds.isdisjoint({ir.Loop, ir.Barrier}):
         return body
-    return tuple(_disguised(statement, in_a_branch=False) for statement in _whole(body, None, _unused(body)))
+    # Loops of arithmetic alone, as a sweep's, must stay uniform to run as the lanes of vectors.
+    if kinds.isdisjoint({ir.If, ir.Atomic, ir.Barrier}) and ir.Load not in map(type, ir.nodes_in(body)):
+        return body
+    return _disguised(_whole(body, None, _unused(body)), may_be_skipped=False)
 
 
 def _unused(body: ir.Block) -> Iterator[str]:
@@ -34,22 +38,22 @@ def _unused(body: ir.Block) -> Iterator[str]:
     return (name for name in map(str, count()) if name not in used)
 
 
-def _disguised(statement: ir.Statement, *, in_a_branch: bool) -> ir.Statement:
-    """Hides that a loop in a branch is uniform, since PoCL would put barriers of its own in it."""
+def _disguised(block: ir.Block, *, may_be_skipped: bool) -> ir.Block:
+    """Hides that a loop which may be skipped is uniform, since PoCL would put barriers of its own in it."""
 
-    def inside(block: ir.Block) -> ir.Block:
-        return tuple(_disguised(s, in_a_branch=in_a_branch or isinstance(statement, ir.If)) for s in block)
+    def hidden(statement: ir.Statement) -> ir.Statement:
+        match statement:
+            case ir.If(condition, then, otherwise):
+                return ir.If(condition, *(_disguised(arm, may_be_skipped=True) for arm in (then, otherwise)))
+            case ir.Loop(counter, turns, int(bound), body):
+                always_turns = isinstance(turns, ir.Const) or ir.has_barrier(body)
+                if hides := may_be_skipped or not always_turns:
+                    turns = _apply("min.u32", turns, ir.Const(U32, bound))
+                    turns = _apply("sub.u32", turns, _ZERO_IN_EACH_THREAD)
+                return ir.Loop(counter, turns, bound, _disguised(body, may_be_skipped=hides))
+        return statement
 
-    match statement:
-        case ir.If(condition, then, otherwise):
-            return ir.If(condition, inside(then), inside(otherwise))
-        case ir.Loop(counter, turns, int(bound), body):
-            if in_a_branch:
-                turns = _apply(
-                    "sub.u32", _apply("min.u32", turns, ir.Const(U32, bound)), _ZERO_IN_EACH_THREAD
-                )
-            return ir.Loop(counter, turns, bound, inside(body))
-    return statement
+    return tuple(map(hidden, block))
 
 
 def _whole(block: ir.Block, taken: ir.Var | None, names: Iterator[str]) -> ir.Block:
