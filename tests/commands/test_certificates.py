@@ -226,6 +226,7 @@ FORGERIES = {
     "results that its --op leaves out": lambda d: d["report"]["settings"].update(ops=["not.u32"]),
     "it was to try 'cuda'": lambda d: d["report"]["settings"].update(backends=[DEVICE, "cuda"]),
     "loosened": lambda d: d["report"]["settings"].update(loosen=["fma"]),
+    "--no-detours": lambda d: d["report"]["settings"].update(no_detours=True),
     "filtered": lambda d: d["report"]["settings"].update(ops=["*"]),
     "--require asks for gpu": lambda d: d["report"]["settings"].update(require="gpu"),
     "only a real device": lambda d: _relabel(d, "emulated"),

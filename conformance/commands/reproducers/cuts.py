@@ -38,12 +38,18 @@ def is_straight(program: ir.Program) -> bool:
 
 
 def arms_taken(program: ir.Program, launch: Launch, thread: int) -> dict[int, bool]:
-    """Says whether the thread takes the first arm of each branch on its way, by the condition's id()."""
+    """Says whether the thread takes the first arm of each branch on its way, by the condition's id().
+
+    Where threads may work together, the way ends at a loop, and at a branch that they do not all take alike.
+    """
+    works_alone = is_straight(program)
     values = {id(node): each for node, each in _met(program, launch)}
 
     def along(block: ir.Block) -> Iterator[tuple[int, bool]]:
         for branch in block:
-            if isinstance(branch, ir.If) and (each := values.get(id(branch.condition))) is not None:
+            if not isinstance(branch, ir.If) or (each := values.get(id(branch.condition))) is None:
+                continue
+            if works_alone or each.all() or not each.any():
                 yield id(branch.condition), (first := bool(each[thread % len(each)]))
                 yield from along(branch.then if first else branch.otherwise)
 

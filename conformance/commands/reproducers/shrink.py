@@ -39,9 +39,10 @@ def shrink(backend: Backend, fault: Fault) -> tuple[Fault, bool]:
     steady = all(fault_in(backend, fault.program, fault.launch, fault.expected) for _ in range(2))
     recurs = partial(_recurs, backend, tries=1 if steady else TRIES)
     fault = _with_fewer_inputs(fault, recurs)
+    builds = _BUILDS if steady and is_straight(fault.program) else 0
+    if (shorter := _with_less_code(fault, recurs, builds)) is not fault:
+        fault = _with_fewer_inputs(shorter, recurs)
     if is_straight(fault.program):
-        if (shorter := _with_less_code(fault, recurs, _BUILDS if steady else 0)) is not fault:
-            fault = _with_fewer_inputs(shorter, recurs)
         fault = _first(recurs(fault, *each) for each in bare(fault.program, fault.launch)) or fault
     return fault, not steady
 
@@ -62,7 +63,10 @@ def _with_less_code(fault: Fault, recurs: Recurs, builds: int) -> Fault:
     def taken() -> dict[int, bool]:
         return arms_taken(fault.program, fault.launch, int(fault.wrong[0]) if len(fault.wrong) else 0)
 
-    if alone := recurs(fault, *path_alone(fault.program, fault.launch, taken(), fault.output)):
+    program, launch = path_alone(fault.program, fault.launch, taken(), fault.output)
+    if program == fault.program:
+        return fault
+    if alone := recurs(fault, program, launch):
         return alone
     at = 0
     while builds > 0 and at < len(branches := branches_of(fault.program)):
