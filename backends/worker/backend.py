@@ -3,8 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -30,6 +30,7 @@ NOT_TRIED = "not tried"  # begins the message of a dispatch that a dying driver 
 
 _KERNELS_KEPT = 128
 _DEATHS_BEFORE_PROBE = 2
+_SHARE_OF_A_SHORT_LAUNCH, _LEAST_SECONDS = 1 / 12, 10.0  # of --timeout
 _UNUSED = EMPTY, bytes(4)  # a buffer and its length
 _SOURCE_KEY = -1  # a user's includes may change, so one kernel is kept and it is never reused
 
@@ -69,6 +70,7 @@ class WorkerBackend(Backend):
         self._vouched: dict[int, tuple[Receipt, KernelUse]] = {}  # for each kernel that has run
         self._hung: dict[int, tuple[Program, DeviceError]] = {}  # builds, which are not waited for twice
         self._deaths_in_a_row = 0
+        self._launch_timeout: float | None = None
         self._hopeless: DeviceError | None = None
         self._is_probed = False  # this worker has compiled something
         self._lock = threading.RLock()
@@ -211,6 +213,18 @@ class WorkerBackend(Backend):
         with self._unless_interrupted():
             return self._launch(_SOURCE_KEY, name, dispatch)
 
+    @contextmanager
+    def _hurried(self) -> Iterator[None]:
+        """Waits a shorter time for launches that take milliseconds. An emulator's take longer."""
+        limit = max(
+            self._options.timeout * _SHARE_OF_A_SHORT_LAUNCH, min(self._options.timeout, _LEAST_SECONDS)
+        )
+        self._launch_timeout = limit if self.device.is_real else None
+        try:
+            yield
+        finally:
+            self._launch_timeout = None
+
     def _restart(self) -> None:
         try:
             device, *_ = self._start()
@@ -222,8 +236,9 @@ class WorkerBackend(Backend):
             raise DeviceError("device-mismatch", f"after a crash, {device.name!r} answered in its place")
 
     def _call(self, method: str, *arguments: object) -> Any:
+        timeout = (method == "run" and self._launch_timeout) or self._options.timeout
         try:
-            return self._process.call(method, *arguments, timeout=self._options.timeout)
+            return self._process.call(method, *arguments, timeout=timeout)
         except DeviceError as error:
             # OpenCL and CUDA both allow a context to be unusable after an error.
             if error.reason == "driver-error":

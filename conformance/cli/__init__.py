@@ -39,6 +39,7 @@ _COMMANDS = {
     **dict.fromkeys(("replay", "laws", "gauntlet", "audit"), "run"),
     "judge": "judge",
     "sweep": "sweep",
+    "builtins": "builtins",
     **dict.fromkeys(("certify", "keygen", "verify", "compare"), "certify"),
     "soak": "soak",
     "check": "check",

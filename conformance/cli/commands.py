@@ -15,7 +15,7 @@ _REPLACEABLE = {"--timeout", "--jobs", "--batch", "--cases"}
 
 # The settings that say what a report's work was, each with its option. None of them loads code.
 _INHERITED = {"backends": "--backend", "ops": "--op", "checks": "--check", "only_laws": "--only-law"}
-_INHERITED |= {"widths": "--width", "group_sizes": "--group-size", "nan": "--nan"}
+_INHERITED |= {"widths": "--width", "group_sizes": "--group-size", "nan": "--nan", "functions": "--function"}
 _NAMED_ALIKE = """exclude shard seed cases require no_optimise without_f64 level range prove search
 synthesize redundant sweep programs first optimiser batch cycle cycles duration interval max_failures
 max_cycle_time max_memory_growth no_detours"""

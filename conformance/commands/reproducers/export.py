@@ -16,6 +16,7 @@ from conformance.backends.interface import Backend
 from conformance.backends.selection import open_backends
 from conformance.backends.worker.backend import NOT_TRIED, WorkerBackend
 from conformance.checks.table import CHECKS
+from conformance.commands.builtins.isolating import case_of
 from conformance.commands.reproducers.confirm import confirmation
 from conformance.commands.reproducers.described import APIS, of_kernel, of_program
 from conformance.commands.reproducers.locate import TRIES, find_fault, reruns_of
@@ -52,6 +53,7 @@ def _stored_kernel(result: Result, request: Request, _: Backend) -> KernelCase |
 # The checks that build plain source text, each with the function that gives the kernel behind a finding.
 _KERNEL_OF: dict[str, Callable[[Result, Request, Backend], KernelCase | None]] = {
     "compiler": _stored_kernel,
+    "builtin": case_of,
 }
 
 

@@ -1,0 +1,1 @@
+"""`builtins`: the functions of a driver's own language, each held to its specification."""

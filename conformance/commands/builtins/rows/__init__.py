@@ -1,0 +1,1 @@
+"""The table of built-in functions, with a module for each family."""
