@@ -21,7 +21,7 @@ FORMS: dict[Form, str] = {
     "literals": "from literals",
     "constants": "with literals after the first operand",
 }
-_CALLS_WITH_LITERALS = {1: 24, 2: 4, 3: 3, 4: 3, 8: 2, 16: 1}  # by width
+_CALLS_WITH_LITERALS = {1: 24, 2: 6, 3: 4, 4: 4, 8: 2, 16: 1}  # by width
 _CALLS_WITH_CONSTANTS = {1: CONSTANT_BLOCKS, 2: 2, 3: 2, 4: 3, 8: 2, 16: 1}
 _CASES_RUN_SINGLY = 4 * UNIT
 
@@ -120,8 +120,7 @@ def arms_of(builtin: Builtin, width: int, count: int) -> list[Arm]:
     arms = [Arm(builtin, width, "memory", every)]
     arms.append(Arm(builtin, width, "singly", every[:, : _CASES_RUN_SINGLY // width]))
     if builtin.access != "load":
-        # Each width starts elsewhere in the block, so that more values are tried as literals.
-        vectors = np.roll(np.arange(BLOCK).reshape(-1, 1, width), -(turn * 2 // width), axis=0)
+        vectors = np.arange(BLOCK).reshape(-1, 1, width)
         arms.append(Arm(builtin, width, "literals", vectors[: _CALLS_WITH_LITERALS[width]]))
     if len(builtin.operands) > 1:
         blocks = np.roll(

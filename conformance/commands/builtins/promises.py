@@ -8,7 +8,7 @@ import gmpy2
 import numpy as np
 
 from conformance.commands.builtins.function import Outputs, Profile, Promise, Rule
-from conformance.ops.ir.types import Array, Type, bits_of
+from conformance.ops.ir.types import Array, Type, bits_of, canonical
 from conformance.ops.oracles.allowed import ANYTHING, Allowed, ranks_of
 from conformance.ops.oracles.formats import rounded, widened
 
@@ -26,7 +26,8 @@ def exactly(t: Type, values: Array, *, any_zero: Array | bool = False) -> Allowe
     """Allows these numbers of the type alone. A NaN may be any NaN."""
     if not t.is_float:
         return Allowed(t, values.astype(t.dtype))
-    ranks, either = ranks_of(best := rounded(t, values.astype(np.float64)), t), (values == 0) & any_zero
+    best = canonical(rounded(t, values.astype(np.float64)), t)
+    ranks, either = ranks_of(best, t), (values == 0) & any_zero
     return Allowed(t, best, ((np.where(either, -1, ranks), np.where(either, 0, ranks)),))
 
 
@@ -126,7 +127,8 @@ def around(t: Type, values: Sequence[Any], reach: Callable[[Any], Any]) -> Allow
     bests, lows, highs = (rounded(t, column) for column in np.array(rows, np.float64).reshape(-1, 3).T.copy())
     least, most = ranks_of(lows, t), ranks_of(highs, t)
     # Both zeros are equally far from anything.
-    return Allowed(t, bests, ((np.where(least == 0, -1, least), np.where(most == -1, 0, most)),))
+    ends = np.where(least == 0, -1, least), np.where(most == -1, 0, most)
+    return Allowed(t, canonical(bests, t), (ends,))
 
 
 def within_ulps(

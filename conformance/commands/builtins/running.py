@@ -10,7 +10,7 @@ from conformance.backends.worker.backend import NOT_TRIED, WorkerBackend
 from conformance.backends.worker.guards import EMPTY, BufferArgument, Dispatch, is_poison
 from conformance.commands.builtins.function import Operands
 from conformance.commands.builtins.kernels import ENTRY, INPUTS, OUTPUTS, Arm, packed
-from conformance.ops.ir.types import Array
+from conformance.ops.ir.types import U32, Array
 from conformance.support.errors import DeviceError, Unsupported
 
 Work = tuple[Arm, Operands]
@@ -59,7 +59,8 @@ def _compile(work: Sequence[Work], backend: WorkerBackend, may_cache: bool) -> N
     backend._build_source(
         Source(arm.builtin.language, "", text, ENTRY, may_cache=may_cache, standard=standard)
     )
-    backend._run_source(_NAME, Dispatch([*[EMPTY] * 6, len(work).to_bytes(4, sys.byteorder)], _grid(arm)))
+    buffers = [BufferArgument(name, "accumulated", U32, 1) for name in INPUTS + OUTPUTS]
+    backend._run_source(_NAME, Dispatch([*buffers, len(work).to_bytes(4, sys.byteorder)], _grid(arm)))
 
 
 def _grid(arm: Arm) -> Grid:
