@@ -163,6 +163,12 @@ def test_a_kernel_that_fails_only_whole_is_still_a_finding():
     assert "compiles alone" in report.results[0].message
 
 
+def test_a_kernel_that_only_takes_too_long_whole_is_neither_a_pass_nor_a_finding():
+    slow = {"lie": "hang", "when": ["abs(a[i", "clz(a[i", "case 2"]}
+    report = report_on("abs.u8 clz.u8", slow, widths=(1,), options=Options(timeout=2, cache=False))
+    assert [r.status for r in report.results] == ["unsupported", "pass"]
+
+
 def test_what_a_device_does_not_offer_is_said_and_never_passes():
     lacking = {"claims": {"offers": (), "features": ()}}
     report = report_on("isinf", lacking, widths=(1,))

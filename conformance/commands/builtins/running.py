@@ -111,5 +111,7 @@ def _in_halves(error: DeviceError, work: Sequence[Work], backend: WorkerBackend)
     is_explained = any(isinstance(x, DeviceError) and not isinstance(x, Unsupported) for x in answers)
     if not is_explained and not isinstance(error, Unsupported):
         cause = f"it compiles alone, but not in a kernel with {len(work) - 1} other calls: {error}"
-        answers[0] = DeviceError(error.reason, cause)
+        # A compiler that is only slow cannot be told from one that never ends.
+        is_open = error.reason == "hang"
+        answers[0] = Unsupported("unsupported-size", cause) if is_open else DeviceError(error.reason, cause)
     return answers
