@@ -29,7 +29,7 @@ def load_first_driver() -> None:
     os.environ.update(environment_for(installed_icds()[0].library))
 
 
-def measure(command: list[str], cache: str) -> Measurement:
+def measure(command: list[str], cache: str, statuses: tuple[int, ...] = (0,)) -> Measurement:
     """Times a command. `cache` is the folder for the drivers' caches: an empty one makes a cold run."""
     environment = os.environ | {"XDG_CACHE_HOME": cache, "POCL_CACHE_DIR": f"{cache}/pocl"}
     start, peak = time.perf_counter(), 0
@@ -37,7 +37,7 @@ def measure(command: list[str], cache: str) -> Measurement:
         while process.poll() is None:
             peak = max(peak, _resident_bytes(process.pid))
             time.sleep(0.05)
-    if process.returncode:
+    if process.returncode not in statuses:
         raise SystemExit(f"{' '.join(command)} exited with {process.returncode}, so its time means nothing")
     return Measurement(time.perf_counter() - start, peak / 2**20)
 
