@@ -33,6 +33,7 @@ class Source(NamedTuple):
     decoded: tuple[tuple[str, bytes], ...] = ()  # headers' paths and texts, to be read in place of the files
     may_cache: bool = False  # a build from an earlier run will do
     standard: str = ""  # the language's version, such as CL3.0, if not the compiler's default
+    is_plain: bool = False  # it has no path, yet is not rendered from a program, and may call any built-in
 
     @property
     def plain_name(self) -> str:

@@ -13,8 +13,8 @@ from conformance.backends.cuda.nvrtc import (
     nvrtc_version,
     require_architecture,
 )
-from conformance.backends.cuda.ptx.parse import parse
-from conformance.backends.cuda.sources import compile_source
+from conformance.backends.cuda.ptx.parse import opcodes_in, parse
+from conformance.backends.cuda.sources import compile_plain, compile_source
 from conformance.backends.interface import ALL_FEATURES, Device
 from conformance.backends.source import Argument, Grid, Signature, Source, without_local
 from conformance.ops.ir.types import Array
@@ -71,6 +71,9 @@ class CudaDriver:
         if source.path:
             _, cubin, entry, signature = compile_source(source, self._architecture, self._loosen)
             return _Kernel(cubin, entry), signature
+        if source.is_plain:
+            ptx, cubin, _ = compile_plain(source, self.device.flags)
+            return _Kernel(cubin, source.entry), Signature(opcodes=opcodes_in(ptx))
         compiled = compile_cuda(source.text, self.device.flags, may_cache=source.may_cache)
         return _Kernel(compiled.cubin, source.entry), Signature(opcodes=parse(compiled.ptx).opcodes)
 

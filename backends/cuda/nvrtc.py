@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import msgspec
@@ -41,15 +42,28 @@ class Compiled(NamedTuple):
 
 
 def compile_cuda(
-    source: str, flags: Sequence[str], names: Sequence[str] = (), *, may_cache: bool = False
+    source: str,
+    flags: Sequence[str],
+    names: Sequence[str] = (),
+    *,
+    may_cache: bool = False,
+    with_toolkit: bool = False,
 ) -> Compiled:
-    if not may_cache:
+    """Compiles. `with_toolkit` offers cuda_fp16.h and the other headers that a recent NVRTC carries."""
+    entry = CacheEntry(_compiler(), *flags, *names, source) if may_cache else None
+    if with_toolkit:
+        flags = [*flags, f"--use-bundled-headers={_toolkit_folder().name}"]
+    if not entry:
         return _compile(source, flags, names)
-    entry = CacheEntry(_compiler(), *flags, *names, source)
     if stored := entry.read():
         return msgspec.msgpack.decode(stored, type=Compiled)
     entry.write(msgspec.msgpack.encode(compiled := _compile(source, flags, names)))
     return compiled
+
+
+@cache
+def _toolkit_folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory()
 
 
 @cache

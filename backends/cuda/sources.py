@@ -3,16 +3,14 @@
 import re
 from collections.abc import Sequence
 from contextlib import chdir
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from conformance.backends.cuda.nvrtc import Compiled, compile_cuda, nvrtc_flags
+from conformance.backends.cuda.nvrtc import Compiled, compile_cuda, nvrtc_flags, nvrtc_version
 from conformance.backends.cuda.ptx.parse import code_of, opcodes_in
 from conformance.backends.includes import include_folders
 from conformance.backends.source import Parameter, Signature, Source
-from conformance.support.errors import DeviceError, UsageError
+from conformance.support.errors import DeviceError, Unsupported, UsageError
 
 _SCALARS = {"float": "f32", "double": "f64", "bool": "u8", "signed char": "i8", "__half": "f16"}
 for _name, _width in (("char", 8), ("short", 16), ("int", 32), ("long", 64), ("long long", 64)):
@@ -134,14 +132,27 @@ def _with_any_toolkit_header(text: str, flags: list[str], names: Sequence[str]) 
         if "cannot open source file" not in str(error):
             raise
         try:
-            return compile_cuda(text, [*flags, f"--use-bundled-headers={_toolkit_folder().name}"], names)
+            return compile_cuda(text, flags, names, with_toolkit=True)
         except DeviceError as again:
             raise (error if "INVALID_OPTION" in str(again) else again) from None
 
 
-@cache
-def _toolkit_folder() -> TemporaryDirectory[str]:
-    return TemporaryDirectory()
+def compile_plain(source: Source, flags: Sequence[str]) -> Compiled:
+    """Compiles plain source. A header or an intrinsic that this NVRTC does not have is `Unsupported`."""
+    header = re.search(r"#include <(cuda_\w+\.h)>", source.text)
+    try:
+        return compile_cuda(source.text, flags, may_cache=source.may_cache, with_toolkit=bool(header))
+    except DeviceError as error:
+        if found := re.search(
+            r'(?:cannot open source file "(?=cuda_)|identifier "(?=__))([\w.]+)"', str(error)
+        ):
+            lacked = found[1]
+        elif header and "--use-bundled-headers" in str(error):
+            lacked = header[1]
+        else:
+            raise
+        cause = "NVRTC {}.{} has no {}; a later nvidia-cuda-nvrtc may".format(*nvrtc_version(), lacked)
+        raise Unsupported("missing-capability", cause) from None
 
 
 def _parameter_names(source: Source, count: int) -> list[str]:

@@ -53,7 +53,7 @@ def outputs_of(case: KernelCase, backend: Backend, *, may_cache: bool = False) -
     dispatch = Dispatch(list(map(_passed, case.arguments)), Grid((case.groups,), (case.group_size,)))
     try:
         with backend._reserved():
-            backend._build_source(source)
+            backend._build_source(source._replace(is_plain=True))
             return backend._run_source(case.name, dispatch)
     except DeviceError as error:
         if error.reason == "unknown-instruction":  # the emulator's gap, and no fault of the compiler

@@ -1,6 +1,7 @@
 """The emulator as a device. Imported only in a worker."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -8,7 +9,7 @@ from conformance.backends.cuda.limits import most_shared_bytes
 from conformance.backends.cuda.nvrtc import compile_cuda, nvrtc_flags, nvrtc_version, require_architecture
 from conformance.backends.cuda.ptx.kernel import Kernel
 from conformance.backends.cuda.ptx.parse import parse
-from conformance.backends.cuda.sources import compile_source
+from conformance.backends.cuda.sources import compile_plain, compile_source
 from conformance.backends.interface import ALL_FEATURES, Device
 from conformance.backends.source import Argument, Grid, Signature, Source, local_poison
 from conformance.ops.ir.types import Array
@@ -39,6 +40,11 @@ class EmulatorDriver:
         if source.path:
             ptx, _, entry, signature = compile_source(source, self._architecture, self._loosen)
             return cache(lambda: Kernel(parse(ptx), entry, most_shared_bytes(self._architecture))), signature
+        if source.is_plain:
+            ptx = compile_plain(source, self.device.flags).ptx
+            with _as_the_emulators_gap():
+                exact = Kernel(parse(ptx), source.entry, is_exact=True)
+            return lambda: exact, Signature(opcodes=exact.opcodes)
         ptx = compile_cuda(source.text, self.device.flags, may_cache=source.may_cache).ptx
         return (kernel := Kernel(parse(ptx), source.entry)), Signature(opcodes=kernel.opcodes)
 
@@ -46,10 +52,16 @@ class EmulatorDriver:
         if isinstance(kernel, Kernel):
             kernel.launch(memory, arguments, grid)
             return
-        try:
+        with _as_the_emulators_gap():
             kernel().launch(memory, arguments, grid, local_poison(memory))
-        except DeviceError as error:
-            # In generated code this is our fault. A user's kernel may use anything.
-            if error.reason == "unknown-instruction":
-                raise Unsupported(error.reason, f"the kernel was not run: {error}") from None
-            raise
+
+
+@contextmanager
+def _as_the_emulators_gap() -> Iterator[None]:
+    """Makes an unknown instruction `unsupported`. Only in rendered code is it our fault."""
+    try:
+        yield
+    except DeviceError as error:
+        if error.reason == "unknown-instruction":
+            raise Unsupported(error.reason, f"the kernel was not run: {error}") from None
+        raise

@@ -1,12 +1,13 @@
 """Float instructions. Every NaN that one gives has all its payload set, as NVIDIA's f32 hardware does."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from conformance.backends.cuda.ptx.integers import RELATIONS
 from conformance.backends.cuda.ptx.operations import DTYPES, Operation, opcodes, unsigned, width_of
-from conformance.backends.cuda.ptx.rounding import fused, infinity_bits, narrowed, rounded
+from conformance.backends.cuda.ptx.rounding import divided, fused, infinity_bits, narrowed, rooted, rounded
 from conformance.ops.ir.types import Array
 
 _FLOAT = r"(\.ftz)?\.(f32|f64)"
@@ -60,6 +61,10 @@ def _wide(x: Array) -> Array:
     return x.astype(np.float64, copy=False)
 
 
+def as_f64(x: Array, t: str) -> Array:
+    return _wide((x.astype(np.uint32) << 16).view(np.float32) if t == "bf16" else x)
+
+
 @opcodes(rf"(add|sub|mul)(?:\.rn)?{_FLOAT}")
 @opcodes(rf"(div|sqrt|rcp)\.rn{_FLOAT}")
 @opcodes(rf"(neg|abs){_FLOAT}")
@@ -78,6 +83,15 @@ def _fused(name: str, mode: str, ftz: str | None, t: str) -> Operation:
         return fused(t, mode, _wide(a), _wide(b), _wide(*c))
 
     return _operation(compute, ftz, t, *[t] * (3 if name in ("fma", "mad") else 2))
+
+
+@opcodes(rf"(div|sqrt|rcp)\.(r[zmp]){_FLOAT}")
+def _directed(name: str, mode: str, ftz: str | None, t: str) -> Operation:
+    def compute(*operands: Array) -> Array:
+        wide = [*[np.ones(1)] * (name == "rcp"), *map(_wide, operands)]
+        return rooted(t, mode, *wide) if name == "sqrt" else divided(t, mode, *wide)
+
+    return _operation(compute, ftz, t, *[t] * (2 if name == "div" else 1))
 
 
 @opcodes(rf"({'|'.join(_APPROXIMATED)})\.approx{_FLOAT}")
@@ -104,17 +118,16 @@ def _approximate_quotient(ftz: str | None) -> Operation:
     return _operation(compute, ftz, "f32", "f32", "f32")
 
 
+def extreme(name: str, keeps_nan: bool, a: Array, b: Array) -> Array:
+    a_wins = (
+        np.where(a == b, np.signbit(a), a < b) if name == "min" else np.where(a == b, np.signbit(b), a > b)
+    )
+    return np.where(a_wins | np.isnan(a if keeps_nan else b), a, b)
+
+
 @opcodes(r"(min|max)(\.ftz)?(\.NaN)?\.(f32|f64)")
 def _extreme(name: str, ftz: str | None, keeps_nan: str | None, t: str) -> Operation:
-    def compute(a: Array, b: Array) -> Array:
-        a_wins = (
-            np.where(a == b, np.signbit(a), a < b)
-            if name == "min"
-            else np.where(a == b, np.signbit(b), a > b)
-        )
-        return np.where(a_wins | np.isnan(a if keeps_nan else b), a, b)
-
-    return _operation(compute, ftz, t, t, t)
+    return _operation(partial(extreme, name, bool(keeps_nan)), ftz, t, t, t)
 
 
 @opcodes(r"copysign\.(f32|f64)")
@@ -122,19 +135,20 @@ def _copy_sign(t: str) -> Operation:
     return Operation(lambda sign, size: np.copysign(size, sign), (t,), (t, t))
 
 
+def compared(relation: str | None, or_unordered: str | None, test: str | None, a: Array, b: Array) -> Array:
+    if relation and relation != "ne" and not or_unordered:
+        return RELATIONS[relation](a, b)
+    unordered: Array = np.isnan(a) | np.isnan(b)
+    if not relation:
+        return unordered if test == "nan" else ~unordered
+    return RELATIONS[relation](a, b) | unordered if or_unordered else (a != b) & ~unordered
+
+
 @opcodes(rf"setp\.(?:(eq|ne|lt|le|gt|ge)(u)?|(num|nan)){_FLOAT}")
 def _compare(
     relation: str | None, or_unordered: str | None, test: str | None, ftz: str | None, t: str
 ) -> Operation:
-    def compute(a: Array, b: Array) -> Array:
-        if relation and relation != "ne" and not or_unordered:
-            return RELATIONS[relation](a, b)
-        unordered: Array = np.isnan(a) | np.isnan(b)
-        if not relation:
-            return unordered if test == "nan" else ~unordered
-        return RELATIONS[relation](a, b) | unordered if or_unordered else (a != b) & ~unordered
-
-    return _operation(compute, ftz, "pred", t, t)
+    return _operation(partial(compared, relation, or_unordered, test), ftz, "pred", t, t)
 
 
 @opcodes(r"cvt(?:\.(r[nzmp]i?))?(\.ftz)?(\.sat)?\.(b?f16|f32|f64)\.(b?f16|f32|f64)")
@@ -142,7 +156,7 @@ def _between_floats(
     mode: str | None, ftz: str | None, saturate: str | None, target: str, source: str
 ) -> Operation:
     def compute(a: Array) -> Array:
-        x = _wide((a.astype(np.uint32) << 16).view(np.float32) if source == "bf16" else a)
+        x = as_f64(a, source)
         if mode in _TO_WHOLE:
             x = _TO_WHOLE[mode](x)
         if saturate:
@@ -163,14 +177,15 @@ def _from_integer(mode: str, target: str, source: str) -> Operation:
     return Operation(compute, (target,), (source,))
 
 
-@opcodes(r"cvt\.(r[nzmp]i)(\.ftz)?(?:\.sat)?\.([su](?:8|16|32|64))\.(f16|f32|f64)")
+@opcodes(r"cvt\.(r[nzmp]i)(\.ftz)?(?:\.sat)?\.([su](?:8|16|32|64))\.(b?f16|f32|f64)")
 def _to_integer(mode: str, ftz: str | None, target: str, source: str) -> Operation:
     limits, dtype = np.iinfo(DTYPES[target]), DTYPES[target]
     top_bit = np.array([1 << limits.bits - 1], DTYPES[unsigned(target)]).view(dtype)
     for_nan = top_bit if source == "f64" or limits.bits == 64 else 0
 
     def compute(a: Array) -> Array:
-        whole = np.maximum(_TO_WHOLE[mode](_wide(a)), float(limits.min))
+        a = as_f64(a, source)
+        whole = np.maximum(_TO_WHOLE[mode](a), float(limits.min))
         fits = whole < float(limits.max + 1)
         return np.where(
             np.isnan(a), for_nan, np.where(fits, np.where(fits, whole, 0).astype(dtype), limits.max)

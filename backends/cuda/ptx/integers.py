@@ -48,6 +48,16 @@ def high_product(a: Array, b: Array) -> Array:
     return high
 
 
+def in_lanes(compute: Callable[..., Array], t: str) -> Callable[..., Array]:
+    """Applies a function to each part of type `t` in words of 32 bits."""
+
+    def of_words(*words: Array) -> Array:
+        lanes = (np.ascontiguousarray(word).view(DTYPES[t]) for word in np.broadcast_arrays(*words))
+        return compute(*lanes).view(np.uint32)
+
+    return of_words
+
+
 @opcodes(rf"(add|sub|min|max)\.{_INTEGER}")
 @opcodes(r"(and|or|xor)\.(pred|b16|b32|b64)")
 def _binary(name: str, t: str) -> Operation:
@@ -62,6 +72,18 @@ def _unary(name: str, t: str) -> Operation:
     return alike(functions[name], t, 1)
 
 
+@opcodes(r"lop3\.b32")
+def _by_truth_table() -> Operation:
+    def compute(a: Array, b: Array, c: Array, table: Array) -> Array:
+        result: Array = np.zeros(1, np.uint32)
+        for row in range(8):
+            minterm = (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+            result = result | minterm * (table >> row & 1)
+        return result
+
+    return alike(compute, "b32", 4)
+
+
 @opcodes(r"mov\.(pred|[bsuf](?:16|32|64))")
 def _move(t: str) -> Operation:
     return alike(lambda a: a, t, 1)
@@ -69,6 +91,7 @@ def _move(t: str) -> Operation:
 
 # The decoder's names for a `mov` with a vector on its right, and on its left.
 @opcodes(r"(pack|unpack)([24])\.b(32|64)")
+@opcodes(r"(pack|unpack)(2)\.b(16)")
 def _repack(name: str, count: str, width: str) -> Operation:
     step = int(width) // int(count)
     whole, part, shifts = f"b{width}", f"b{step}", range(0, int(width), step)
@@ -103,6 +126,11 @@ def _multiply(name: str, part: str, t: str) -> Operation:
     if name == "mul":
         return Operation(product, (result,), (t, t))
     return Operation(lambda a, b, c: product(a, b) + c, (result,), (t, t, result))
+
+
+@opcodes(r"mul24\.lo\.([su]32)")
+def _multiply_24_bits(t: str) -> Operation:
+    return alike(lambda a, b: (a << 8 >> 8) * (b << 8 >> 8), t, 2)
 
 
 @opcodes(r"(add|sub|mad)(c)?(\.lo|\.hi)?(\.cc)?\.([su](?:32|64))")

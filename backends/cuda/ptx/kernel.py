@@ -26,9 +26,12 @@ _LEADERS = (None, None, 1, 0)  # by launch; the first two differ only in what me
 
 
 class Kernel:
-    def __init__(self, module: Module, entry: str, most_shared: int = PLAIN_SHARED_BYTES) -> None:
+    def __init__(
+        self, module: Module, entry: str, most_shared: int = PLAIN_SHARED_BYTES, *, is_exact: bool = False
+    ) -> None:
+        """An exact kernel approximates nothing. It refuses only the launches that reach what it cannot do."""
         self.opcodes, self._most_shared = module.opcodes, most_shared
-        for opcode in self.opcodes:
+        for opcode in () if is_exact else self.opcodes:
             if opcode not in ENDS_A_BLOCK and opcode not in CALLS:
                 operation_of(opcode)  # an unknown one is an error even where no thread goes
         if entry not in module.functions:
@@ -49,7 +52,7 @@ class Kernel:
         outer |= dict.fromkeys(dynamic, Symbol("shared", len(self._images["shared"]), 0))
         routines: dict[str, Routine] = {}
         for name, function in module.functions.items():
-            routines[name] = Routine(function, outer | own[name], routines)
+            routines[name] = Routine(function, outer | own[name], routines, is_exact)
         self._routine, self._parameters = routines[entry], [own[entry][name] for name in arguments]
         # A call runs to its end, so a barrier inside one needs all the warps together.
         self._can_stagger = not any(r.has_barrier for r in routines.values() if r is not self._routine)

@@ -9,6 +9,7 @@ import numpy as np
 
 from conformance.backends.cuda.ptx.parse import cannot_emulate
 from conformance.ops.ir.types import Array
+from conformance.support.errors import Unsupported
 
 DTYPES: dict[str, np.dtype[Any]] = {
     f"{kind}{width}": np.dtype(f"{code}{width // 8}")
@@ -53,6 +54,13 @@ def operation_of(opcode: str) -> Operation:
         if found := re.fullmatch(pattern, opcode):
             return maker(*found.groups())
     raise cannot_emulate(f"the instruction {opcode!r}")
+
+
+def require_fixed_result(opcode: str) -> None:
+    """Refuses an instruction whose bits the ISA does not fix."""
+    if re.search(r"\.(approx|full)\b", opcode):
+        cause = f"NVIDIA leaves the result of {opcode} to the hardware, so only a GPU can show it"
+        raise Unsupported("left-to-hardware", cause)
 
 
 def alike(compute: Callable[..., Array], t: str, count: int) -> Operation:

@@ -27,7 +27,7 @@ _STATEMENT = re.compile(
 )
 _DECLARATION = re.compile(
     r"(?:\.(?:visible|weak|extern|common)\s+)*\.(?P<space>reg|param|global|const|shared|local)\s*"
-    r"(?:\.align\s+(?P<align>\d+)\s*)?\.(?P<type>pred|[bsuf]\d+)\s+(?:\.ptr\s*(?:\.[a-z]+\s+)*\d*\s*)?"
+    r"(?:\.align\s+(?P<align>\d+)\s*)?\.(?P<type>pred|[bsuf]\d+|f16x2)\s+(?:\.ptr\s*(?:\.[a-z]+\s+)*\d*\s*)?"
     r"(?P<names>[%\w$<>,\s]+?)(?P<extent>\[\d*\])?\s*(?:=\s*\{?(?P<values>[^}]*)\}?)?"
 )
 
@@ -165,8 +165,9 @@ def _function(head: re.Match[str]) -> Function:
 def _declared(text: str) -> dict[str, Variable]:
     if not (found := _DECLARATION.fullmatch(text.strip())):
         raise cannot_emulate(f"the declaration {quoted(text.strip())}")
-    item = 1 if found["type"] == "pred" else int(found["type"][1:]) // 8
+    kind = found["type"].replace("f16x2", "b32")
+    item = 1 if kind == "pred" else int(kind[1:]) // 8
     count = int(found["extent"][1:-1] or 0) if found["extent"] else 1
     values = tuple(value.strip() for value in found["values"].split(",")) if found["values"] else ()
-    variable = Variable(found["space"], found["type"], item * count, int(found["align"] or item), values)
+    variable = Variable(found["space"], kind, item * count, int(found["align"] or item), values)
     return {name.strip(): variable for name in found["names"].split(",")}

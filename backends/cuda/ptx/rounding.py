@@ -1,4 +1,4 @@
-"""Rounding to any float format in any direction, and fused multiply-add, in integer arithmetic."""
+"""Rounding to any float format in any direction, and the operations that need it, in integer arithmetic."""
 
 import numpy as np
 
@@ -90,5 +90,30 @@ def fused(t: str, mode: str, a: Array, b: Array, c: Array) -> Array:
     result = rounded(t, mode, negative, magnitude, exponent + excess - 126).view(DTYPES[t])
     finite_factors = np.isfinite(a) & np.isfinite(b)
     if not (finite := finite_factors & np.isfinite(c)).all():
-        result = np.where(finite, result, np.where(finite_factors, c, a * b + c).astype(result.dtype))
+        special = np.where(finite_factors, c, a * b + c)
+        special = narrowed(t, mode, special) if t == "bf16" else special.astype(result.dtype)
+        result = np.where(finite, result, special)
     return result
+
+
+def _beside(t: str, mode: str, near: Array, residual: Array, exponent: Array, special: Array) -> Array:
+    """Rounds a value just beside near * 2**exponent, on the side that the residual's sign tells.
+
+    `near` lies between 1/4 and 2. Where it does not, an operand was special, and `special` is the result.
+    """
+    magnitude = (near * 2.0**60).astype(np.int64) + np.sign(residual).astype(np.int64)
+    bits = rounded(t, mode, np.signbit(special), magnitude.view(np.uint64), exponent.astype(np.int64) - 60)
+    return np.where((near > 0) & (near < 2), bits.view(DTYPES[t]), special.astype(DTYPES[t]))
+
+
+def divided(t: str, mode: str, a: Array, b: Array) -> Array:
+    """Divides f64 values, and rounds in a direction."""
+    (x, x_exponent), (y, y_exponent) = np.frexp(np.abs(a)), np.frexp(np.abs(b))
+    return _beside(t, mode, x / y, fused("f64", "rn", -(x / y), y, x), x_exponent - y_exponent, a / b)
+
+
+def rooted(t: str, mode: str, a: Array) -> Array:
+    """Takes the square roots of f64 values, and rounds in a direction."""
+    fraction, exponent = np.frexp(a)
+    root = np.sqrt(x := np.ldexp(fraction, exponent % 2))
+    return _beside(t, mode, root, fused("f64", "rn", -root, root, x), exponent // 2, np.sqrt(a))

@@ -8,6 +8,7 @@ import numpy as np
 
 from conformance.backends.cuda.ptx.decode import Decoder, Reader, Step, Symbol
 from conformance.backends.cuda.ptx.flow import blocks_of
+from conformance.backends.cuda.ptx.operations import require_fixed_result
 from conformance.backends.cuda.ptx.parse import NAME, Function, Instruction, cannot_emulate
 from conformance.backends.cuda.ptx.threads import Batch, Registers, Threads
 from conformance.ops.ir.types import Array
@@ -29,9 +30,9 @@ class Routine:
     """A block is decoded when it is first reached: one launch of a packed kernel reaches few of them."""
 
     def __init__(
-        self, function: Function, symbols: dict[str, Symbol], routines: dict[str, "Routine"]
+        self, function: Function, symbols: dict[str, Symbol], routines: dict[str, "Routine"], is_exact: bool
     ) -> None:
-        self._function, self._routines = function, routines
+        self._function, self._routines, self._is_exact = function, routines, is_exact
         self._decoder = Decoder(function, symbols)
         self._blocks = blocks_of(function)
         self._decoded: dict[int, _Decoded] = {}
@@ -89,6 +90,8 @@ class Routine:
 
     def _decode(self, at: int) -> _Decoded:
         block, steps = self._blocks[at], []
+        for instruction in block.instructions if self._is_exact else ():
+            require_fixed_result(instruction.opcode)
         outputs: set[str] = set()
         needed_later = set(NAME.findall(block.selector))
         for instruction in reversed(block.instructions):

@@ -7,7 +7,24 @@ import numpy as np
 
 from conformance.commands.builtins.cases import BLOCK, CONSTANT_BLOCKS, GROUP_SIZE, UNIT
 from conformance.commands.builtins.function import WIDTHS, Builtin, Operands
-from conformance.ops.ir.types import F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Array, Type, bits_of
+from conformance.ops.ir.types import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    FP8S,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    Array,
+    Type,
+    bits_of,
+)
 from conformance.ops.oracles.formats import widened
 
 ENTRY = "calls"
@@ -55,6 +72,21 @@ def hexadecimal(number: float) -> str:
     return f"{digits.rstrip('0').rstrip('.')}p{exponent}"
 
 
+def _cuda_scalar(t: Type, value: Array) -> str:
+    bits = int(bits_of(value)[0])
+    if t.kind == "half":
+        return f"__ushort_as_{'half' if t is F16 else 'bfloat16'}({bits:#x})"
+    if t.kind != "float":
+        return f"({_CUDA_TYPES[t]}){bits:#x}"
+    if np.isfinite(value[0]):
+        return hexadecimal(float(value[0])) + "f" * (t is F32)
+    return f"__uint_as_float({bits:#x})" if t is F32 else f"__longlong_as_double((long long){bits:#x})"
+
+
+_CUDA_TYPES = {I8: "signed char", U8: "unsigned char", I16: "short", U16: "unsigned short", I32: "int"}
+_CUDA_TYPES |= {U32: "unsigned", I64: "long long", U64: "unsigned long long", F32: "float", F64: "double"}
+_CUDA_TYPES |= {F16: "__half", BF16: "__nv_bfloat16", **dict.fromkeys(FP8S, "char")}
+_CUDA_HEADERS = {F16: "fp16", BF16: "bf16", **dict.fromkeys(FP8S, "fp8")}
 _OPENCL_TYPES = {I8: "char", U8: "uchar", I16: "short", U16: "ushort", I32: "int", U32: "uint"}
 _OPENCL_TYPES |= {I64: "long", U64: "ulong", F16: "half", F32: "float", F64: "double"}
 SPELLINGS = {
@@ -66,7 +98,16 @@ SPELLINGS = {
         _opencl_scalar,
         "({type})({lanes})",
         {t: f"#pragma OPENCL EXTENSION cl_khr_fp{t.width} : enable" for t in (F16, F64)},
-    )
+    ),
+    "cuda": Spelling(
+        _CUDA_TYPES,
+        'extern "C" __global__ void',
+        "",
+        "blockIdx.x * blockDim.x + threadIdx.x",
+        _cuda_scalar,
+        "{type}{{{lanes}}}",
+        {t: f"#include <cuda_{name}.h>" for t, name in _CUDA_HEADERS.items()},
+    ),
 }
 
 

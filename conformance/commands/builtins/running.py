@@ -57,7 +57,7 @@ def _compile(work: Sequence[Work], backend: WorkerBackend, may_cache: bool) -> N
     arm, text = work[0][0], packed(work)
     standard, may_cache = arm.builtin.standard_on(backend.device), may_cache and backend._is_probed
     backend._build_source(
-        Source(arm.builtin.language, "", text, ENTRY, may_cache=may_cache, standard=standard)
+        Source(arm.builtin.language, "", text, ENTRY, may_cache=may_cache, standard=standard, is_plain=True)
     )
     buffers = [BufferArgument(name, "accumulated", U32, 1) for name in INPUTS + OUTPUTS]
     backend._run_source(_NAME, Dispatch([*buffers, len(work).to_bytes(4, sys.byteorder)], _grid(arm)))

@@ -5,10 +5,22 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from conformance.commands.builtins.function import Builtin
-from conformance.commands.builtins.rows import approximate, conversions, exact, integers, relational
+from conformance.commands.builtins.rows import (
+    approximate,
+    conversions,
+    cuda_approximate,
+    cuda_conversions,
+    cuda_exact,
+    cuda_halves,
+    cuda_integers,
+    exact,
+    integers,
+    relational,
+)
 from conformance.support.errors import UsageError, did_you_mean, quoted
 
-_MODULES = (approximate, exact, integers, relational, conversions)
+_MODULES = [approximate, exact, integers, relational, conversions]
+_MODULES += [cuda_approximate, cuda_exact, cuda_integers, cuda_halves, cuda_conversions]
 
 
 @cache

@@ -71,6 +71,7 @@ def cuda(case: dict[str, Any], source: str, number: str | None) -> Launcher:
     """Needs cuda-bindings and NVRTC."""
     import ctypes
     from importlib import metadata
+    from tempfile import TemporaryDirectory
 
     from cuda.bindings import driver as cu
     from cuda.bindings import nvrtc
@@ -100,9 +101,11 @@ def cuda(case: dict[str, Any], source: str, number: str | None) -> Launcher:
     announce(case, call(cu.cuDeviceGetName, 256, device).partition(b"\0")[0].decode(errors="replace"))
     program = call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.cu", 0, [], [])
     caches = nvrtc.nvrtcVersion()[1:] >= (12, 9)
-    flags = [flag.encode() for flag in (*case["flags"], *["--no-cache"] * caches)]
-    if nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0]:
-        raise RuntimeError(fetch("ProgramLog").decode(errors="replace"))
+    with TemporaryDirectory() as folder:  # where NVRTC unpacks cuda_fp16.h and its like
+        headers = [f"--use-bundled-headers={folder}"] * ("#include <cuda_" in source)
+        flags = [flag.encode() for flag in (*case["flags"], *headers, *["--no-cache"] * caches)]
+        if nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0]:
+            raise RuntimeError(fetch("ProgramLog").decode(errors="replace"))
     module = call(cu.cuModuleLoadData, fetch("CUBIN") or fetch("PTX"))
     function = call(cu.cuModuleGetFunction, module, case["entry"].encode())
 
