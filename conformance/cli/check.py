@@ -64,6 +64,15 @@ Races = Annotated[
     bool | None,
     Option("--races/--no-races", help="Require the race detector, or leave it out. Default: if it can run."),
 ]
+Builtins = Annotated[
+    list[Path] | None,
+    Option(
+        "--builtins",
+        metavar="REPORT",
+        help="Warn of the built-ins that this report of `builtins` or `compare`, or this certificate, "
+        "shows to be unsafe. Repeatable.",
+    ),
+]
 
 
 @with_options(BACKEND_OPTIONS, "no_optimise", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
@@ -81,6 +90,7 @@ def check(
     update: Update = False,
     keep_outputs: Keep = False,
     races: Races = None,
+    builtins: Builtins = None,
     seed: Seed = None,
 ) -> None:
     """Check that your own kernel is reproducible. It is native code, and runs with your rights."""
@@ -96,6 +106,7 @@ def check(
         baseline=baseline,
         keep_outputs=keep_outputs or None,
         races=races,
+        builtins=tuple(builtins or ()),
         seed=seed,
         **{
             name: value
@@ -110,6 +121,7 @@ def check(
     subject, saved = SourceSubject(request), request.baseline if update else None
     read = [
         file,
+        *request.builtins,
         *files_of(subject.source),
         *(argument.file for argument in subject.arguments if argument.file),
     ]

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import replace as with_fields
 
 from conformance.backends.interface import Device
-from conformance.commands.certify.document import Certificate, document_from, read_json
-from conformance.commands.certify.grading import BackendGrader
+from conformance.commands.certify.comparing_drivers import DriverComparison, compare_drivers, devices_of
 from conformance.commands.certify.scope import label_of
-from conformance.commands.certify.seal import is_intact
+from conformance.commands.certify.sides import Side, load_side
 from conformance.commands.check.outputs import difference, output_in
 from conformance.report.outcomes import Failed, Outcome, Passed, result_of
 from conformance.report.results import Report, Result, is_finding
@@ -20,40 +20,14 @@ from conformance.support.errors import UsageError, quoted
 # These say where and how a run was made, or how much of it. Any other setting may change its inputs.
 _FREE_SETTINGS = {
     *("backends", "icds", "loosen", "require", "timeout", "optimise", "widths", "without_f64", "no_detours"),
-    *("ops", "paths", "level", "only_laws", "checks", "exclude", "shard", "rerun"),
+    *("ops", "paths", "level", "only_laws", "checks", "exclude", "shard", "rerun", "tracks"),
     *("args", "local", "defines", "includes", "baseline", "repeats"),  # of `check`, whose `inputs` must agree
 }
 _ALIKE = {"run", "certify", "replay", "sweep"}  # commands whose results mean the same
 _OF_A_COMPILER = ("literals", "rewrites")  # checks that the reference is spared
+_OF_A_DRIVER = ("builtin", "compiler")  # checks that `certify` may report beside the library's
 
 Key = tuple[str, str]  # an op, and a result's label
-
-
-@dataclass(frozen=True)
-class Side:
-    path: Path
-    report: Report
-    altered: bool = False
-    conditions: frozenset[str] = frozenset()  # that keep a certificate's devices from being certified
-
-    def settings(self) -> dict[str, Any]:
-        settings = self.report.settings
-        return {"array_cases": settings.get("cases")} | settings
-
-    def shortfalls(self) -> Iterator[str]:
-        """Says why this run has fewer bytes than it was asked for."""
-        report = self.report
-        if self.altered:
-            yield f"{self.path} has been changed since it was sealed"
-        # What only keeps a device from being certified leaves its bytes whole.
-        causes = [cause for cause in report.unchecked if cause not in self.conditions]
-        causes += [
-            f"{result.subject or result.backend} gave none ({result.reason})"
-            for result in report.results
-            if result.status == "error" and result.check in ("startup", "cluster", "replay") and not result.op
-        ]
-        if causes:
-            yield f"{self.path} is not whole: {causes[0]}"
 
 
 @dataclass(frozen=True)
@@ -104,32 +78,32 @@ class Comparison:
     sides: tuple[Side, Side]
     pairs: tuple[Pair, ...]
     uncompared: tuple[Key, ...]  # with bytes from one run at most
+    drivers: DriverComparison | None = None  # of two certificates; it bears on no verdict
 
     def as_report(self) -> Report:
         unchecked = [cause for side in self.sides for cause in side.shortfalls()]
         if self.uncompared:
             count, example = len({op for op, _ in self.uncompared}), "{} [{}]".format(*self.uncompared[0])
             unchecked.append(f"{count:,} op(s) have bytes from one run at most, such as {example.strip()}")
-        devices = {
-            f"{letter} {name}": device
-            for letter, side in zip("AB", self.sides, strict=True)
-            for name, device in side.report.backends.items()
-        }
-        findings = Findings([pair.as_result() for pair in self.pairs], unchecked)
-        return build_report("compare", {"paths": [str(side.path) for side in self.sides]}, findings, devices)
-
-
-def _side(path: Path) -> Side:
-    raw = read_json(path)
-    if not isinstance(document := document_from(raw, str(path)), Certificate):
-        return Side(path, document)
-    graders = [BackendGrader(document.scope, document.report, name) for name in document.report.backends]
-    conditions = frozenset(cause for grader in graders for cause, _ in grader.conditions())
-    return Side(path, document.report, not is_intact(raw), conditions)
+        measures = self.drivers.measures() if self.drivers else {}
+        findings = Findings([pair.as_result() for pair in self.pairs], unchecked, measures=measures)
+        settings = {"paths": [str(side.path) for side in self.sides]}
+        return build_report("compare", settings, findings, devices_of(self.sides))
 
 
 def compare_files(first: Path, second: Path) -> Comparison:
-    a, b = _side(first), _side(second)
+    return compare_sides(load_side(first), load_side(second))
+
+
+def _of_the_library(side: Side) -> Side:
+    results = tuple(result for result in side.report.results if result.check not in _OF_A_DRIVER)
+    return replace(side, report=with_fields(side.report, results=results))
+
+
+def compare_sides(a: Side, b: Side) -> Comparison:
+    first, second, drivers = a.path, b.path, None
+    if "certify" in (a.report.command, b.report.command):
+        drivers, a, b = compare_drivers([a, b]), _of_the_library(a), _of_the_library(b)
     pairs: list[Pair] = []
     uncompared: list[Key] = []
     same_work = _work_of(a.report) == _work_of(b.report)
@@ -147,7 +121,7 @@ def compare_files(first: Path, second: Path) -> Comparison:
     for cause in _obstacles(a, b, pairs):
         raise UsageError(f"{first} and {second} cannot be compared: {cause}")
     pairs = [_explained(p, first, second) if p.differs else p for p in pairs]
-    return Comparison((a, b), tuple(pairs), tuple(dict.fromkeys(uncompared)))
+    return Comparison((a, b), tuple(pairs), tuple(dict.fromkeys(uncompared)), drivers)
 
 
 def _explained(pair: Pair, first: Path, second: Path) -> Pair:
@@ -230,5 +204,6 @@ def _obstacles(a: Side, b: Side, pairs: list[Pair]) -> Iterator[str]:
         pairs if a.report.version != b.report.version or mine.get("paths") or theirs.get("paths") else ()
     ):
         expected = {result.expected_digest or result.digest for result in (pair.first, pair.second)}
-        if pair.first.oracle != "first-run" and len(expected) > 1:
+        # A kernel case may allow several outputs, so it has no one digest to expect.
+        if pair.first.oracle != "first-run" and pair.first.check != "compiler" and len(expected) > 1:
             yield f"they expect other bytes of {pair.first.op}, so their releases or files gave other inputs"

@@ -1,12 +1,14 @@
 """Points at the source lines whose results no standard fixes, and says what to write instead."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from conformance.backends.codegen.header import FUNCTIONS
 from conformance.backends.source import Source
+from conformance.commands.check.advice import Advice, Adviser
 from conformance.commands.check.scanning import Definition, reachable_code, without_comments
 from conformance.report.results import Caution
+from conformance.report.safety import Matrix
 
 _MATH = (
     r"a?(?:sin|cos|tan)(?:h|pi)?|atan2(?:pi)?|sincos(?:pi)?|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow[nr]?|rootn"
@@ -60,25 +62,34 @@ _ADVICE = {
 _FLOAT = r"\b(?:atomic_)?(?:float|double|half|__half)\d*\b"
 _CALL = re.compile(r"(?<![\w.])(\w+)\s*\((?=[\s&(]*(\w*))")
 
-_Call = tuple[int, str, str]  # its place in a definition, the name called, and the rule
+_OF_THE_HEADER = re.compile(r"crh?_\w+")
+_OF_BOTH_KINDS = ("min", "max", "clamp")  # which are fixed on integers, and not on floats
+_PLAIN = re.compile(r"(?:native_|half_|__)?(?:sqrt|recip|f?dividef?)")
 
 
-def pointers_into(source: Source) -> Iterator[Caution]:
+class _Warning(NamedTuple):
+    kind: str
+    words: str  # that follow the name
+
+
+_Call = tuple[int, str, _Warning]  # its place in a definition, and the name called
+
+
+def pointers_into(source: Source, evidence: Sequence[Matrix] = ()) -> Iterator[Caution]:
     """Points at suspect calls. One inside a macro is shown there, and wherever the macro is used."""
     definitions, whole = reachable_code(source), without_comments(source.text)
     own = {definition.name for definition in definitions}
-    calls = {d: list(_suspect_calls(d, source, own, whole)) for d in definitions}
+    adviser = Adviser(source, evidence)
+    calls = {d: list(_suspect_calls(d, source, own, whole, adviser)) for d in definitions}
     hidden = _within_macros(calls)
     for definition in (d for d in definitions if d.path):
-        found = [(at, name, name, rule) for at, name, rule in calls[definition]]
+        found = list(calls[definition])
         for word in () if definition.is_macro else re.finditer(r"\w+", definition.text):
             inner = hidden.get(word[0], {}).items()
-            found += [(word.start(), f"{name}, through {word[0]},", name, rule) for name, rule in inner]
-        for at, label, name, rule in sorted(found):
-            kind, fault, remedy = _ADVICE[rule]
+            found += [(word.start(), f"{name}, through {word[0]},", warning) for name, warning in inner]
+        for at, label, (kind, words) in sorted(found):
             line = definition.line + definition.text.count("\n", 0, at)
-            message = f"{label} {fault}; {remedy or _replacement(name, source)}"
-            yield Caution(kind, message, place=f"{definition.path}:{line}")
+            yield Caution(kind, f"{label} {words}", place=f"{definition.path}:{line}")
 
 
 def order_may_show(source: Source) -> bool:
@@ -88,29 +99,43 @@ def order_may_show(source: Source) -> bool:
     return source.language == "opencl" and bool(re.search(r"\batom(?:ic)?_\w", code)) and not other_ids
 
 
-def _suspect_calls(definition: Definition, source: Source, own: set[str], whole: str) -> Iterator[_Call]:
+def _suspect_calls(
+    definition: Definition, source: Source, own: set[str], whole: str, adviser: Adviser
+) -> Iterator[_Call]:
     # A macro may end in the bare name of a function, as in `#define WAVE sin`.
     for call in _CALL.finditer(definition.text + "(" * definition.is_macro):
-        name, rules = call[1], _RULES[source.language]
+        (name, operand), rules = call.groups(), _RULES[source.language]
         rule = next((rule for pattern, rule in rules if re.fullmatch(pattern, name)), None)
-        if rule and name not in own and _applies(rule, call[2], definition, whole):
-            yield call.start(), name, rule
+        if name in own or not (_applies(rule, operand, definition, whole) if rule else adviser.knows(name)):
+            continue
+        if not rule and _OF_THE_HEADER.fullmatch(definition.name):
+            continue  # it is the replacement, and keeps clear of what its built-ins leave open
+        usual = Advice(*_ADVICE[rule]) if rule else None
+        if usual and _PLAIN.fullmatch(name):
+            usual = usual._replace(remedy="use plain sqrt and /, which a strict build rounds correctly")
+        is_of_floats = name in _OF_BOTH_KINDS and bool(
+            operand and _is_declared_float(operand, definition, whole)
+        )
+        if usual and rule in ("swap", "atomic"):
+            yield call.start(), name, _Warning(usual.kind, f"{usual.fault}; {usual.remedy}")
+        elif warning := adviser.warning(name, usual, is_of_floats=is_of_floats):
+            yield call.start(), name, _Warning(*warning)
 
 
-def _within_macros(calls: dict[Definition, list[_Call]]) -> dict[str, dict[str, str]]:
-    """Finds, for each macro, the rule of each suspect call that it expands to."""
+def _within_macros(calls: dict[Definition, list[_Call]]) -> dict[str, dict[str, _Warning]]:
+    """Finds, for each macro, the warning of each suspect call that it expands to."""
     macros = [definition for definition in calls if definition.is_macro]
     users: dict[str, set[str]] = {}
     for macro in macros:
         for word in re.findall(r"\w+", macro.text):
             users.setdefault(word, set()).add(macro.name)
-    hidden: dict[str, dict[str, str]] = {}
-    unspread = [(macro.name, name, rule) for macro in macros for _, name, rule in calls[macro]]
+    hidden: dict[str, dict[str, _Warning]] = {}
+    unspread = [(macro.name, name, warning) for macro in macros for _, name, warning in calls[macro]]
     while unspread:
-        holder, name, rule = unspread.pop()
+        holder, name, warning = unspread.pop()
         if name not in hidden.setdefault(holder, {}):
-            hidden[holder][name] = rule
-            unspread += [(user, name, rule) for user in users[holder]]
+            hidden[holder][name] = warning
+            unspread += [(user, name, warning) for user in users[holder]]
     return hidden
 
 
@@ -119,21 +144,17 @@ def _applies(rule: str, operand: str, within: Definition, whole: str) -> bool:
     if rule == "swap":
         return bool(re.search(rf"{_FLOAT}|as_(?:float|double)", within.text))
     if rule in ("atomic", "collective"):
-        declared = rf"(?:\s|\*|&|const\b|volatile\b|_*restrict_*)+{operand}\b"
-        for text in (within.text, whole):
-            if re.search(_FLOAT + declared, text):
-                return True
-            if re.search(rf"(?:int|long|unsigned|_t){declared}", text):
-                return False
-        return bool(re.search(_FLOAT, within.text))
+        is_float = _is_declared_float(operand, within, whole)
+        return bool(re.search(_FLOAT, within.text)) if is_float is None else is_float
     return True
 
 
-def _replacement(name: str, source: Source) -> str:
-    plain = re.sub(r"^(?:native_|half_|fast_|__)", "", name)
-    header = f"the header that `conformance lower --header --target {source.language}` prints"
-    if function := FUNCTIONS.get(plain) or FUNCTIONS.get(plain.removesuffix("f")):
-        return f"for a float, use {function} from {header}"
-    if re.fullmatch(r"sqrt|recip|f?dividef?", plain):
-        return "use plain sqrt and /, which a strict build rounds correctly"
-    return f"compose it from arithmetic, sqrt and the functions of {header}"
+def _is_declared_float(operand: str, within: Definition, whole: str) -> bool | None:
+    """Looks for a name's declaration, first where it is used. Gives None if there is none."""
+    declared = rf"(?:\s|\*|&|const\b|volatile\b|_*restrict_*)+{operand}\b"
+    for text in (within.text, whole):
+        if re.search(_FLOAT + declared, text):
+            return True
+        if re.search(rf"(?:int|long|unsigned|_t){declared}", text):
+            return False
+    return None

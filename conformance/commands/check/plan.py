@@ -11,9 +11,11 @@ from conformance.backends.cuda.discovery import architecture_of
 from conformance.backends.interface import Backend, Described
 from conformance.backends.selection import Defaults, Selection
 from conformance.backends.source import spell_extent
+from conformance.commands.check.advice import KIND
 from conformance.commands.check.baseline import Baseline
 from conformance.commands.check.differences import compared
 from conformance.commands.check.emulating import emulated
+from conformance.commands.check.evidence import read_evidence
 from conformance.commands.check.lint import pointers_into
 from conformance.commands.check.races import watched
 from conformance.commands.check.request import CheckRequest
@@ -30,7 +32,7 @@ from conformance.support.errors import DeviceError, Unsupported, UsageError
 _POINTERS_IN_A_MESSAGE = 4
 _ORACLES = {"determinism": "first-run", "written": "poison", "audit": "allow-list"}
 _ORACLES |= {"parity": "first-backend", "baseline": "baseline"}
-_ROUNDINGS = ("vendor-math", "fast-math", "mad")
+_ROUNDINGS = ("vendor-math", "fast-math", "mad", KIND)
 # The kinds of source line that could be behind each diagnosis.
 _SUSPECTS: dict[str, tuple[str, ...]] = dict.fromkeys(
     ("backend", "baseline", "group-size", "rounding", "precision"), (*_ROUNDINGS, "float-atomic")
@@ -58,6 +60,8 @@ class CheckPlan(Plan):
         self._subject = subject
         self._source = subject.source if isinstance(subject, SourceSubject) else None
         self._baseline = Baseline(request.baseline, self.settings()) if request.baseline else None
+        evidence = read_evidence(request.builtins) if request.builtins else ()
+        self._pointers = list(dict.fromkeys(pointers_into(self._source, evidence))) if self._source else []
         if request.races and not self._source:
             raise UsageError("races is for a source file; the reference finds those of a program")
 
@@ -110,7 +114,7 @@ class CheckPlan(Plan):
                 raise seen.refusal
         own = [self._result(backend, *outcome) for backend, seen in runs for outcome in seen.outcomes]
         _refuse_if_it_builds_nowhere(own if self._source else ())
-        cautions = list(dict.fromkeys(pointers_into(self._source))) if self._source and runs else []
+        cautions = list(self._pointers) if runs else []
         found = [*own, *self._across_backends(runs), *self._against_baseline(runs)]
         match self._races(executor, runs, own):
             case Result() as result:
@@ -208,6 +212,7 @@ class CheckPlan(Plan):
     def _explained(self, result: Result, cautions: list[Caution]) -> Result:
         """Adds the source lines that could be the cause, and the command that shows it again."""
         suspects = [c for c in cautions if c.place and c.kind in _SUSPECTS.get(result.diagnosis or "", ())]
+        suspects.sort(key=lambda caution: caution.kind == KIND)  # most of those differ on few inputs
         lines = [f"{c.place}: {c.message}" for c in suspects[:_POINTERS_IN_A_MESSAGE]]
         request = self.request
         if result.check in ("determinism", "written", "audit"):

@@ -38,6 +38,9 @@ class CheckRequest(Request):
     baseline: Path | None = None
     keep_outputs: bool = False
     races: bool | None = None  # None: wherever a detector is able to
+    builtins: tuple[
+        Path, ...
+    ] = ()  # reports that tell which built-ins are safe; only warnings depend on them
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,6 +99,7 @@ class CheckRequest(Request):
             "-I": self.includes,
             "--repeats": [self.repeats] * (self.repeats != DEFAULT_REPEATS),
             "--baseline": filter(None, [self.baseline]),
+            "--builtins": self.builtins,
         }
         words = [word for flag, values in flags.items() for value in values for word in (flag, str(value))]
         words += {True: ["--races"], False: ["--no-races"], None: []}[self.races]
@@ -116,6 +120,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     baseline: str | None = None
     keep_outputs: bool = False
     races: bool | None = None
+    builtins: tuple[str, ...] = ()
     format: int = FORMAT
 
 
@@ -136,7 +141,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: {error}; the keys are {keys}") from None
     except ValueError as error:
         raise UsageError(f"{path}: is not TOML: {error}") from None
-    if "\0" in "".join([file.source, *file.args, *file.includes, file.baseline or ""]):
+    if "\0" in "".join([file.source, *file.args, *file.includes, *file.builtins, file.baseline or ""]):
         raise UsageError(f"{path}: a path holds a NUL character")
     folder, groups = path.parent, file.local if isinstance(file.local, list) else [file.local]
     return {
@@ -153,6 +158,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         "baseline": None if file.baseline is None else folder / file.baseline,
         "keep_outputs": file.keep_outputs,
         "races": file.races,
+        "builtins": tuple(folder / name for name in file.builtins),
     }
 
 

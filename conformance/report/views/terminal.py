@@ -9,6 +9,7 @@ from rich.text import Text
 
 from conformance.ops.digest import digest_of_digests
 from conformance.report.results import Report, Result, is_finding
+from conformance.report.views.builtins import builtin_notes
 from conformance.report.views.fuzzing import fuzz_notes
 from conformance.report.views.known import expected_places, explanation, listings
 from conformance.report.views.laws import catch_rates, is_unsettled, law_notes, outcome_counts
@@ -56,7 +57,9 @@ def print_table(console: Console, rows: Sequence[Sequence[Cell]]) -> None:
 
 
 def print_report(console: Console, report: Report, *, verbose: bool = False) -> None:
-    by_op = grouped([r for r in report.results if r.check != "startup"], lambda result: result.op)
+    # A built-in may have the id of an op, and is not that op.
+    unlisted = ("startup",) if report.command == "builtins" else ("startup", "builtin")
+    by_op = grouped([r for r in report.results if r.check not in unlisted], lambda result: result.op)
     if by_op and report.command == "sweep":
         print_table(console, list(sweep_rows(report)))
         say(console)
@@ -70,6 +73,7 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
     for note in (
         *_check_notes(report),
+        *builtin_notes(report, verbose),
         *law_notes(report, verbose),
         *soak_notes(report),
         *fuzz_notes(report, verbose),
