@@ -138,11 +138,16 @@ def _with_any_toolkit_header(text: str, flags: list[str], names: Sequence[str]) 
 
 
 def compile_plain(source: Source, flags: Sequence[str]) -> Compiled:
-    """Compiles plain source. A header or an intrinsic that this NVRTC does not have is `Unsupported`."""
+    """Compiles plain source.
+
+    It is `Unsupported` if this NVRTC lacks a header or an intrinsic, or it stops at `#error it needs sm_NN`.
+    """
     header = re.search(r"#include <(cuda_\w+\.h)>", source.text)
     try:
         return compile_cuda(source.text, flags, may_cache=source.may_cache, with_toolkit=bool(header))
     except DeviceError as error:
+        if need := re.search(r"#error directive: (it needs sm_\d+)", str(error)):
+            raise Unsupported("missing-capability", f"the kernel was not run: {need[1]} or later") from None
         if found := re.search(
             r'(?:cannot open source file "(?=cuda_)|identifier "(?=__))([\w.]+)"', str(error)
         ):

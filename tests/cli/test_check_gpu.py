@@ -34,7 +34,7 @@ def check_gpu(reports, **settings):
 
 def test_without_a_gpu_every_step_is_tried_and_only_the_audit_holds(tmp_path, small):
     status, steps = check_gpu(tmp_path, **small)
-    assert (status, len(steps), steps.pop("audit"), set(steps.values())) == (3, 9, "pass", {"INCOMPLETE"})
+    assert (status, len(steps), steps.pop("audit"), set(steps.values())) == (3, 10, "pass", {"INCOMPLETE"})
 
 
 def test_no_step_passes_once_the_time_is_up(tmp_path):
@@ -49,7 +49,7 @@ def test_each_step_holds_on_a_device_that_calls_itself_a_gpu(tmp_path, small, do
     assert (status, steps.pop("certificate"), len(steps), set(steps.values())) == (
         3,
         "INCOMPLETE",
-        6,
+        7,
         {"pass"},
     )
     assert conformance.load_report(tmp_path / "sweeps.json").results[0].cases == 1 << 32

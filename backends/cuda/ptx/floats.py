@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from conformance.backends.cuda.ptx.integers import RELATIONS
-from conformance.backends.cuda.ptx.operations import DTYPES, Operation, opcodes, unsigned, width_of
+from conformance.backends.cuda.ptx.operations import DTYPES, Operation, alike, opcodes, unsigned, width_of
 from conformance.backends.cuda.ptx.rounding import divided, fused, infinity_bits, narrowed, rooted, rounded
 from conformance.ops.ir.types import Array
 
@@ -149,6 +149,11 @@ def _compare(
     relation: str | None, or_unordered: str | None, test: str | None, ftz: str | None, t: str
 ) -> Operation:
     return _operation(partial(compared, relation, or_unordered, test), ftz, "pred", t, t)
+
+
+@opcodes(r"set\.(?:(eq|ne|lt|le|gt|ge)(u)?|(num|nan))\.f32\.f32")
+def _set(relation: str | None, or_unordered: str | None, test: str | None) -> Operation:
+    return alike(lambda a, b: compared(relation, or_unordered, test, a, b).astype(np.float32), "f32", 2)
 
 
 @opcodes(r"cvt(?:\.(r[nzmp]i?))?(\.ftz)?(\.sat)?\.(b?f16|f32|f64)\.(b?f16|f32|f64)")

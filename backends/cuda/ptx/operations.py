@@ -59,7 +59,7 @@ def operation_of(opcode: str) -> Operation:
 def require_fixed_result(opcode: str) -> None:
     """Refuses an instruction whose bits the ISA does not fix."""
     if re.search(r"\.(approx|full)\b", opcode):
-        cause = f"NVIDIA leaves the result of {opcode} to the hardware, so only a GPU can show it"
+        cause = "NVIDIA leaves the bits of .approx and .full instructions to the hardware, so it takes a GPU"
         raise Unsupported("left-to-hardware", cause)
 
 

@@ -18,7 +18,7 @@ from conformance.commands.builtins.function import Builtin, Rule
 from conformance.commands.builtins.promises import Real, correctly_rounded, exactly, fixed, round_once
 from conformance.commands.builtins.rows.cuda_row import call_of, near_rounded, row
 from conformance.commands.builtins.rows.exact import exact_rule
-from conformance.ops.ir.types import HALVES, I16, I32, Array, Type
+from conformance.ops.ir.types import BF16, HALVES, I16, I32, Array, Type
 from conformance.ops.oracles.allowed import Allowed
 
 _ARITHMETIC: dict[str, tuple[Real, int]] = {
@@ -31,6 +31,7 @@ _ARITHMETIC: dict[str, tuple[Real, int]] = {
 _MATH: dict[str, Real] = {"rcp": reals.reciprocal, "rsqrt": reals.rsqrt}
 _OF_MPFR = "cos exp exp2 exp10 log log2 log10 sin sqrt tanh"
 _MATH |= {name: getattr(gmpy2, name) for name in _OF_MPFR.split()}
+_FROM_SM_80 = "#if __CUDA_ARCH__ < 800\n#error it needs sm_80\n#endif"
 _RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
@@ -54,7 +55,8 @@ def _extreme(t: Type, name: str, keeps_nan: bool, x: Array, y: Array) -> Allowed
 
 def _arithmetic(t: Type) -> Iterator[Builtin]:
     def both(stem: str, ending: str, count: int, rule: Rule, packed: str = "") -> tuple[Builtin, Builtin]:
-        scalar = row(f"__h{stem}{ending}", "arithmetic", (t,) * count, (t,), rule)
+        preamble = _FROM_SM_80 * (stem == "fma" and t is BF16)
+        scalar = row(f"__h{stem}{ending}", "arithmetic", (t,) * count, (t,), rule, preamble=preamble)
         return with_packed(scalar, packed or f"__h{stem}2{ending}")
 
     for stem, (real, count) in _ARITHMETIC.items():
