@@ -303,7 +303,7 @@ def test_cases_are_defined_and_the_same_on_every_host():
                     assert (x[arm.cases] == x[arm.cases[..., :1]]).all(), row.id
                 if position >= arm.loaded and arm.form == "constants":
                     assert (x[arm.cases] == x[arm.cases[:, :1, :1]]).all(), row.id
-    assert digest_of(*every) == "412ffd71a9745b4e54128076466c6aea"
+    assert digest_of(*every) == "7ed102513ac374a20e194fd13df108a6"
 
 
 def test_vectors_mix_easy_lanes_with_extreme_ones():

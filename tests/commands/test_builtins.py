@@ -157,9 +157,16 @@ def test_a_call_that_does_not_run_spoils_no_other(behaviour, reason):
     assert [r.status for r in report.results] == ["pass", "error", "pass"]
 
 
+def test_a_scalar_call_from_memory_has_a_kernel_to_itself():
+    """Intel's compiler vectorises only such a kernel, and its vector functions have faults of their own."""
+    spoiling_second_calls = {"edit": ("case 1: {", "case 1: { if (get_local_size(0) > 1) return;")}
+    report = report_on("abs.u8 clz.u8", spoiling_second_calls, widths=(1, 2))
+    assert failures(report) == [("clz.u8", 2, "unwritten")]
+
+
 def test_a_kernel_that_fails_only_whole_is_still_a_finding():
-    report = report_on("abs.u8 clz.u8", {"lie": "no-build", "when": ["abs(a[i", "clz(a[i"]}, widths=(1,))
-    assert failures(report) == [("abs.u8", 1, "build-failed")]
+    report = report_on("abs.u8 clz.u8", {"lie": "no-build", "when": ["abs(a[i", "clz(a[i"]}, widths=(2,))
+    assert failures(report) == [("abs.u8", 2, "build-failed")]
     assert "compiles alone" in report.results[0].message
 
 
@@ -217,7 +224,12 @@ def test_the_command_reports_each_width_and_a_backend_with_no_built_ins_is_incom
     [
         ("pocl-3.1", ["sin.f32@4", "cos.f32@4", "tan.f32@4", "floor.f32@1"], ["sin.f32@1", "floor.f32@4"]),
         ("pocl-7.1", ["sin.f32@4", "cos.f32@4", "tan.f32@4"], ["sin.f32@1"]),
-        ("intel", ["mad_sat.i32@4", "mad_sat.i64@1", "convert_uint_sat.f32@4"], ["mad_sat.i32@1"]),
+        (
+            "intel",
+            # The scalar mad_sat is wrong only once the compiler has made a vector of a group's calls.
+            ["mad_sat.i32@4", "mad_sat.i32@1", "mad_sat.i64@1", "convert_uint_sat.f32@4", "fma.f16@1"],
+            [],
+        ),
     ],
 )
 def test_real_faults_are_found_with_confirmed_reproducers(cli, icd, tmp_path, driver, wrong, right):

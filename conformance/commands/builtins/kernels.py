@@ -159,7 +159,8 @@ class Arm(NamedTuple):
 def arms_of(builtin: Builtin, width: int, count: int) -> list[Arm]:
     every, turn = np.arange(count).reshape(1, -1, width), WIDTHS.index(width)
     arms = [Arm(builtin, width, "memory", every)]
-    arms.append(Arm(builtin, width, "singly", every[:, : _CASES_RUN_SINGLY // width]))
+    is_whole = width == 1 and builtin.language == "opencl"  # here alone does a scalar function really run
+    arms.append(Arm(builtin, width, "singly", every[:, : count if is_whole else _CASES_RUN_SINGLY // width]))
     if builtin.access != "load":
         vectors = np.arange(BLOCK).reshape(-1, 1, width)
         arms.append(Arm(builtin, width, "literals", vectors[: _CALLS_WITH_LITERALS[width]]))

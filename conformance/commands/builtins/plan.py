@@ -12,7 +12,7 @@ from conformance.backends.worker.backend import WorkerBackend
 from conformance.commands.builtins.cases import cases_for
 from conformance.commands.builtins.function import Builtin, Operands, Profile, profile_of
 from conformance.commands.builtins.judging import Expectation, judge
-from conformance.commands.builtins.kernels import SPELLINGS, arms_of
+from conformance.commands.builtins.kernels import SPELLINGS, Arm, arms_of
 from conformance.commands.builtins.request import BuiltinsRequest
 from conformance.commands.builtins.running import Ran, Work, run_arms
 from conformance.commands.builtins.table import builtins_of, select_ids
@@ -32,6 +32,18 @@ _PACKS = defaultdict(lambda: (16, 0.1), math=(4, 0.5), conversion=(30, 0.05))
 def rows_for(name: str, language: str, device: Device) -> list[Builtin]:
     """Gives the rows of an id that a device must have."""
     return [row for row in builtins_of(language).get(name, ()) if not any(row.lacked_by(device))]
+
+
+def _kernel_of(arm: Arm) -> Hashable:
+    """Gives a key that the arms of a pack share if they may share a kernel.
+
+    Calls from memory are kept from the rest, so that a fault in folding literals cannot spoil them. A scalar
+    one is alone, as in a user's kernel: a CPU's compiler then calls a vector function for a whole group, and
+    it does so only if it can for everything in the kernel.
+    """
+    if arm.form == "memory" and arm.width == 1 and arm.builtin.language == "opencl":
+        return arm.builtin
+    return arm.form == "memory"
 
 
 class BuiltinsPlan(Plan):
@@ -99,18 +111,14 @@ class BuiltinsPlan(Plan):
         calls = [
             (row, arms_of(row.builtin, width, count)) for row in rows for width in self._widths(row.builtin)
         ]
+        kernels: dict[Hashable, list[Work]] = {}
+        for row, arms in calls:
+            for arm in arms:
+                kernels.setdefault(_kernel_of(arm), []).append((arm, row.operands))
         answers: dict[int, Ran | DeviceError] = {}
-        # Calls from memory have a kernel of their own, which a fault in folding literals cannot spoil.
-        for is_from_memory in (True, False):
-            work: list[Work] = [
-                (arm, row.operands)
-                for row, arms in calls
-                for arm in arms
-                if (arm.form == "memory") == is_from_memory
-            ]
-            if work:
-                ran = run_arms(work, backend, self.request.options.cache)
-                answers.update(zip((id(arm) for arm, _ in work), ran, strict=True))
+        for work in kernels.values():
+            ran = run_arms(work, backend, self.request.options.cache)
+            answers.update(zip((id(arm) for arm, _ in work), ran, strict=True))
         for row, arms in calls:
             outcome, canonical_digest = judge(row, arms, [answers[id(arm)] for arm in arms])
             yield self._result(outcome, row.builtin, arms[0].width, backend, canonical_digest)

@@ -23,6 +23,7 @@ from conformance.commands.builtins.promises import (
 )
 from conformance.commands.builtins.rows.integers import in_order, with_scalars
 from conformance.commands.builtins.rows.relational import FLOAT_TYPES, tests_of
+from conformance.ops.inputs.randomness import Stream
 from conformance.ops.ir.types import F16, F32, I32, Array, Type
 from conformance.ops.oracles.allowed import Allowed, from_ranks, ranks_of
 from conformance.ops.oracles.formats import rounded, widened
@@ -183,6 +184,15 @@ def _moderate(*operands: Array) -> Array:
     return inside
 
 
+def beside_ties(t: Type, stream: Stream, count: int) -> Operands:
+    """Draws products a little short of half a step of the addend, which a wider sum rounds up to a tie."""
+    gap = (stream.below(count, 4) + 1.0) * 2.0**-t.fraction_bits
+    scale = np.ldexp(1.0, stream.below(count, 9).astype(np.int64) - 6)
+    addend = (stream.bits(count, t.fraction_bits) + 2.0**t.fraction_bits) * 2 * scale
+    signs = [np.where(stream.bits(count, 1) == 1, -1, 1) for _ in range(2)]
+    return tuple(rounded(t, x) for x in ((1 + gap) * signs[0], (1 - gap) * scale, addend * signs[1]))
+
+
 def _edges_in_order(a: Array, b: Array, x: Array) -> Operands:
     return *in_order(x, a, b)[1:], x
 
@@ -204,7 +214,7 @@ def _plain_rows(t: Type) -> Iterator[Builtin]:
     for name, (types, rule) in (rules | {"mad": ((t, t, t), partial(_mad, t))}).items():
         family = "common" if name in _COMMON else "math"
         row = Builtin(name, family, types, (t,), rule, domain=_DOMAINS.get(name), shape=_SHAPES.get(name))
-        yield row
+        yield replace(row, aim=partial(beside_ties, t)) if name in ("fma", "mad") else row
         if name in _SCALARS:
             yield with_scalars(row, *_SCALARS[name])
 
