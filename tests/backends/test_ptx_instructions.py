@@ -222,7 +222,7 @@ def test_an_indexed_branch_parts_threads_many_ways():
     ("body", "words"),
     [
         ("ret; tex.1d.v4.f32.s32 %i, %i;", "the instruction 'tex.1d.v4.f32.s32'"),
-        ("div.rz.f32 %i, %i, %i;", "the instruction 'div.rz.f32'"),
+        ("div.rna.f32 %i, %i, %i;", "the instruction 'div.rna.f32'"),
         ("mov.u32 %i, %clock;", "operand '%clock'"),
         ("add.u32 %i, %i;", "these operands"),
         ("bar.sync 1, 32;", "part of a group"),
