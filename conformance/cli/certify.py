@@ -25,6 +25,15 @@ if TYPE_CHECKING:
 
 _LEVELS = "|".join(get_args(LevelName))
 
+Tracks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--track",
+        metavar="NAME",
+        help="A track that decides the exit status, or 'all'. Default: the library's. Repeatable.",
+    ),
+]
+
 
 def _level(word: str) -> LevelName:
     check_choice("--level", word, get_args(LevelName))
@@ -45,15 +54,17 @@ def certify(
         Path | None,
         typer.Option("--reproducers", metavar="DIR", help="For failures. Default: FILE.reproducers."),
     ] = None,
+    tracks: Tracks = None,
 ) -> None:
     """Try each real device, and write a certificate."""
     from conformance.commands.certify.issuing import Examination
     from conformance.commands.certify.printing import print_issued
     from conformance.commands.certify.seal import sealed
+    from conformance.commands.certify.tracks import ALL, check_tracks, report_on
     from conformance.commands.reproducers import check_folder
 
     chosen, request = _level(level), Request(**shared.for_request("certify"))
-    signing = None
+    deciding, signing = check_tracks(tracks or ()), None
     if key:
         from conformance.commands.certify.keys import load_private_key
 
@@ -73,24 +84,29 @@ def certify(
         certificate = sealed(examination.issue(), signing)
     console = Console(stderr=shared.as_json)
     # A run with nothing to tell, or one that was cut short, must not replace an earlier certificate.
-    unsaved = interruption() or (None if certificate.report.results else "nothing ran")
+    outcome = report_on(certificate, deciding)
+    told = [outcome] if request.narrowing.rerun else [record.report for record in certificate.driver.values()]
+    has_run = any(report.results for report in (certificate.report, *told))
+    unsaved = interruption() or (None if has_run else "nothing ran")
     try:
         if not unsaved:
             write_atomically(out, json.dumps(msgspec.to_builtins(certificate), indent=1).encode() + b"\n")
     finally:
-        deliver(shared, certificate.report)
+        deliver(shared, outcome)
     say(console)
     if not unsaved:
         seal = (
             f"signed with the key {certificate.signer}" if signing else "UNSIGNED, since no --key was given"
         )
         say(console, f"saved {out}, {seal}")
+        # Nearly every driver fails its own tracks, so those get reproducers only on request.
+        asked: dict[str, Part] = {t: x for t, x in examination.driver_parts.items() if {t, ALL} & {*deciding}}
         with suppress(Interrupted), interruptible():
-            _export(console, examination.parts, folder)
+            _export(console, examination.parts | asked, folder)
     else:
         say(console, f"{unsaved}, so {out} was not written")
-    print_issued(console, certificate)
-    raise typer.Exit(certificate.report.exit_status)
+    print_issued(console, certificate, outcome.verdict, deciding)
+    raise typer.Exit(outcome.exit_status)
 
 
 def _export(console: Console, parts: dict[str, "Part"], folder: Path) -> None:
@@ -137,49 +153,76 @@ def verify(
     level: Annotated[
         str, typer.Option("--level", metavar=_LEVELS, help="The least level that will do.")
     ] = "quick",
+    tracks: Tracks = None,
 ) -> None:
     """Check a certificate. Needs no device."""
     from conformance.commands.certify.printing import print_verification
+    from conformance.commands.certify.tracks import check_tracks
     from conformance.commands.certify.verifying import verify_file
 
     check_destinations([file], shared.destinations)
-    signer = None
+    deciding, signer = check_tracks(tracks or ()), None
     if public_key:
         from conformance.commands.certify.keys import load_public_key
 
         signer = load_public_key(public_key)
     with reporting_interruption(shared, Request("verify", paths=(file,))), interruptible():
         certificate, found = verify_file(
-            file, signer, recomputing=recompute, level=_level(level), library=shared.library
+            file, signer, recomputing=recompute, level=_level(level), library=shared.library, tracks=deciding
         )
     deliver(shared, found, show=lambda console: print_verification(console, certificate, found))
     raise typer.Exit(found.exit_status)
 
 
-@with_options("as_json report junit")
+@with_options(REPORT_OPTIONS)
 def compare(
     shared: Shared,
-    first: Annotated[Path, typer.Argument(metavar="A", help="A report or certificate.")],
-    second: Annotated[Path, typer.Argument(metavar="B", help="Another, made with the same seed and cases.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="A B [...]",
+            help="Two reports or certificates with the same seed and cases, or several of `builtins`.",
+        ),
+    ],
     html: Annotated[
         Path | None,
         typer.Option("--html", metavar="OUT", help="Save a page, with pictures of the differences."),
     ] = None,
 ) -> None:
-    """List the ops whose bytes differ between two runs."""
-    from conformance.commands.certify.comparing import compare_files
+    """List the ops whose bytes differ between two runs, or the built-ins that are safe on some drivers."""
+    from conformance.commands.certify import comparing_drivers
+    from conformance.commands.certify.comparing import compare_sides
     from conformance.commands.certify.printing import print_comparison
+    from conformance.commands.certify.sides import load_side
 
-    check_destinations([first, second], [*shared.destinations, *filter(None, [html])])
+    if len(files) > comparing_drivers.MAX_FILES:
+        raise UsageError(f"compare takes up to {comparing_drivers.MAX_FILES} files, not {len(files):,}")
+    check_destinations(files, [*shared.destinations, *filter(None, [html])])
     with (
-        reporting_interruption(shared, Request("compare", paths=(first, second))),
+        reporting_interruption(shared, Request("compare", paths=tuple(files))),
         interruptible(),
     ):
-        comparison = compare_files(first, second)
-    outcome = comparison.as_report()
-    deliver(shared, outcome, show=lambda console: print_comparison(console, comparison))
+        sides, comparison, drivers = list(map(load_side, files)), None, None
+        if any(side.report.command == "builtins" for side in sides):
+            outcome, drivers = comparing_drivers.compare_builtins(sides)
+        elif len(sides) == 2:
+            outcome = (comparison := compare_sides(*sides)).as_report()
+        else:
+            raise UsageError(
+                f"compare takes two files, not {len(files)}, unless one is a report of `builtins`"
+            )
+
+    def show(console: Console) -> None:
+        if comparison:
+            comparing_drivers.print_beside(console, comparison.drivers, shared.verbose)
+            print_comparison(console, comparison)
+        elif drivers:
+            comparing_drivers.print_builtins(console, outcome, drivers, shared.verbose)
+
+    deliver(shared, outcome, show=show)
     if html:
+        from conformance.report.safety import stored_matrix
         from conformance.report.views.html import to_html
 
-        write_atomically(html, to_html(outcome))
+        write_atomically(html, to_html(outcome, matrix=stored_matrix(outcome, "the comparison")))
     raise typer.Exit(outcome.exit_status)

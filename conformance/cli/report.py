@@ -29,15 +29,20 @@ def report(
 ) -> None:
     """Write a report or certificate as one HTML page."""
     from conformance.commands.certify.document import Certificate, document_from, read_json
+    from conformance.commands.certify.summary import account_of, driver_findings
     from conformance.commands.certify.verifying import verify_document
+    from conformance.commands.safety import matrix_in
     from conformance.report.views.html import to_html
 
     check_destinations([file], [html])
     document = document_from(raw := read_json(file), str(file))
     if isinstance(document, Certificate):
-        write_atomically(html, to_html(document.report, document, verify_document(raw, file)[1].faults))
+        faults = verify_document(raw, file)[1].faults
+        matrix = matrix_in([document.report, *(x.report for x in document.driver.values())], str(file))
+        account, wrong = account_of(document), driver_findings(document)
+        write_atomically(html, to_html(document.report, document, faults, matrix, account, wrong))
     else:
-        write_atomically(html, to_html(document))
+        write_atomically(html, to_html(document, matrix=matrix_in([document], str(file))))
 
 
 def _range_of(text: str) -> tuple[float, float]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from conformance.engine.task import Bundle
 from conformance.report.results import Report, Result, report_from
 from conformance.support.errors import UsageError, quoted
@@ -54,10 +56,15 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def load_earlier(path: Path, command: str) -> Report:
-    """Reads the report that `--rerun` names, or the one inside a certificate."""
+    """Reads the report that `--rerun` names, or a certificate's, with the results of all its tracks."""
     document = parse_json(read_text(path), str(path))
+    further = []
     if isinstance(document, dict) and "kind" in document:
+        if isinstance(records := document.get("driver"), dict):
+            further = [
+                report_from(x.get("report"), str(path)) for x in records.values() if isinstance(x, dict)
+            ]
         document = document.get("report")
     if (report := report_from(document, str(path))).command != command:
         raise UsageError(f"--rerun {path}: is a report of {quoted(report.command)}, not of `{command}`")
-    return report
+    return replace(report, results=(*report.results, *(r for other in further for r in other.results)))

@@ -18,6 +18,7 @@ FORMAT = 1
 Status = Literal["pass", "fail", "unsupported", "error"]
 Verdict = Literal["pass", "fail", "incomplete"]
 GatedVerdict = Literal["pass", "as-expected", "fail", "incomplete"]
+OTHER_TRACK = "other-track"  # the kind of a warning that a track failed, and the verdict rests on others
 EXIT_STATUS = {"pass": 0, "as-expected": 0, "fail": 1, "incomplete": 3}
 
 

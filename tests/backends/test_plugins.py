@@ -53,6 +53,16 @@ def test_the_example_passes_once_installed(cli, installed):
     assert checks >= {"parity", "literals", "determinism", "law", "replay", "pinned"}
 
 
+@pytest.mark.drivers
+def test_a_plug_in_passes_on_the_librarys_tracks_and_is_not_tried_on_the_drivers(cli, declare):
+    plugged = declare("sound", "plain = lowered_only:LoweredOnly")
+    arguments = ("--level", "quick", "--op", "not.u32", "--backend", "plain", "--out", "c.json")
+    done = cli("certify", *arguments, env=plugged)
+    assert (done.returncode, "builtins on plain:0: not tried" in done.stdout) == (0, True), done.stdout
+    checked = cli("verify", "c.json", "--track", "compiler", "--json")
+    assert (checked.returncode, checked.json["grades"]["plain:0"]["compiler"]) == (3, "unsupported")
+
+
 def test_the_example_fails_when_loosened_and_refuses_a_switch_that_it_lacks(declare):
     declare("sound", "hostc = host_c_backend:HostCompiler")
     fused, flushed = (

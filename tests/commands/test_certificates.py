@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from unittest.mock import patch
@@ -11,7 +12,7 @@ from unittest.mock import patch
 import jsonschema
 import msgspec
 import pytest
-from certificate import DEVICE, KEY, LIBRARY, SIGNER, issued_once, library_of
+from certificate import DEVICE, KEY, LIBRARY, SIGNER, few_of_the_driver, issued_once, library_of
 from conftest import ROOT
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from lying_driver import lying_opener
@@ -42,7 +43,8 @@ def document(issued):
 
 @cache
 def scope_with(op_ids, level):
-    return scope_of(level, library_of(*op_ids))
+    with nullcontext() if level == "quick" else few_of_the_driver():
+        return scope_of(level, library_of(*op_ids))
 
 
 @pytest.fixture
@@ -242,6 +244,9 @@ FORGERIES = {
     "is not recorded": lambda d: d["controls"].pop(),
     "has no receipt": lambda d: d["controls"][0].update(receipts=[]),
     "contradicts itself": lambda d: d["controls"][0].update(changed=[]),
+    "a build with the optimiser off": lambda d: d["report"]["receipts"][-1]["ran"].update(
+        flags=[*_receipt(d)["ran"]["flags"], "-cl-std=CL3.0"]
+    ),
     "its seed": lambda d: d.update(seed=8),
     "its grades": lambda d: d["grades"].update({"cuda:0": d["grades"][DEVICE]}),
     "no such device": lambda d: d["report"]["results"].append(result(d, "parity") | {"backend": "cuda:0"}),
@@ -306,7 +311,8 @@ def test_a_control_that_changes_nothing_is_recorded_as_that():
 
 def test_exhaustive_sweeps_and_holds_the_sweep_to_its_pins(verify, no_controls, tmp_path):
     request = Request("certify", (DEVICE,), seed=7, library=library_of("not.u32"))
-    certificate = sealed(Examination(request, "exhaustive").issue(), KEY)
+    with few_of_the_driver():
+        certificate = sealed(Examination(request, "exhaustive").issue(), KEY)
     assert "sweep" in scope_of("exhaustive", request.library).tracks["integer"]["not.u32"]
     assert all("is not recorded" in cause for cause in certificate.report.unchecked)
     document = json.loads(msgspec.json.encode(certificate))

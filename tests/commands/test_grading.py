@@ -10,13 +10,18 @@ from conformance.backends.interface import Missing
 from conformance.backends.selection import open_backends
 from conformance.commands.certify.grading import assess
 from conformance.commands.certify.issuing import Examination
-from conformance.commands.certify.scope import scope_of
+from conformance.commands.certify.scope import ARRAY_TRACKS, DRIVER_TRACKS, scope_of
 from conformance.engine.request import Request
 
 
 @pytest.fixture
 def issued():
-    return issued_once()
+    """The certificate, with only the grades that `assess` gives."""
+    certificate = issued_once()
+    grades = {
+        track: grade for track, grade in certificate.grades[DEVICE].items() if track not in DRIVER_TRACKS
+    }
+    return msgspec.structs.replace(certificate, grades={DEVICE: grades})
 
 
 @pytest.mark.parametrize(
@@ -25,10 +30,23 @@ def issued():
         ("parity", "mul_add.f32", "fail", {"f32": "failed"}),
         ("pinned", "neg.f64", "unsupported", {"f64": "unsupported"}),
         ("unoptimised", "rsqrt.f32", "error", {"elementary": "failed"}),
-        ("claim", "atomics64", "fail", {"array": "failed"}),
+        ("claim", "atomics64", "fail", dict.fromkeys(("array", *ARRAY_TRACKS), "failed")),
+        ("parity", "philox4x32_10.u32", "fail", dict.fromkeys(("array", "array-integer"), "failed")),
+        ("replay", "chosen_neg_f32:y0_f32", "error", dict.fromkeys(("array", "array-f32"), "failed")),
+        (
+            "replay",
+            "chosen_neg_f64:y0_f64",
+            "unsupported",
+            dict.fromkeys(("array", "array-f64"), "unsupported"),
+        ),
         ("parity", "neg.i8", "fail", {"narrow": "failed"}),
         ("claim", "narrow", "fail", {"narrow": "failed"}),
-        ("claim", "f64", "fail", dict.fromkeys(("f64", "elementary", "array", "narrow"), "failed")),
+        (
+            "claim",
+            "f64",
+            "fail",
+            dict.fromkeys(("f64", "elementary", "array", "array-f32", "array-f64", "narrow"), "failed"),
+        ),
     ],
 )
 def test_tracks_are_graded_apart(issued, check, op, status, lost):
@@ -149,15 +167,19 @@ def test_each_op_is_in_its_track_and_asked_for_every_input_that_can_be_tried():
         "narrow": {"add.u8", "exp.f16", "to_e4m3.f32", "to_f64.f16", "gemm.bf16", "gemm.i8"},
     }
     assert all(ops <= scope.tracks[track].keys() for track, ops in expected.items())
+    by_type = {"array-integer": "sum.i64", "array-f32": "argmax.f32", "array-f64": "argmax.f64"}
+    assert all(op in scope.array_types[track] for track, op in by_type.items())
+    assert sorted(op for ops in scope.array_types.values() for op in ops) == sorted(scope.tracks["array"])
     assert "gemm.i8" in scope.narrow_arrays
     swept = ["sweep" in scope.tracks["narrow"][op] for op in ("add.f16", "to_e4m3.f32", "add.u8", "fma.f16")]
     assert swept == [True, True, False, False]
 
 
-def test_a_control_that_did_not_run_leaves_only_the_integer_track(issued):
+def test_a_control_that_did_not_run_leaves_only_the_integer_tracks(issued):
     first, *others = issued.controls
     earned = assess(issued.scope, issued.report, [msgspec.structs.replace(first, outcome="not-run"), *others])
     assert earned.grades[DEVICE] == dict.fromkeys(issued.grades[DEVICE], "incomplete") | {
-        "integer": "certified"
+        "integer": "certified",
+        "array-integer": "certified",
     }
     assert earned.unchecked == (f"the control fma on {DEVICE} could not be run",)

@@ -16,8 +16,49 @@ KIND = "conformance-certificate"
 MAX_DEPTH = 64  # of arrays and objects; sealing one that is far deeper would overflow the stack
 
 LevelName = Literal["quick", "standard", "exhaustive"]
-Track = Literal["integer", "f32", "f64", "elementary", "array", "narrow"]
+DriverTrack = Literal["builtins", "compiler"]
+Track = Literal[
+    "integer",
+    "f32",
+    "f64",
+    "elementary",
+    "array",
+    "array-integer",
+    "array-f32",
+    "array-f64",
+    "narrow",
+    DriverTrack,
+]
 Grade = Literal["certified", "held", "incomplete", "unsupported", "failed"]
+
+
+class Required(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Built-ins or kernels, each of which owes a result at each width on a device that has what they need."""
+
+    language: str
+    needs: tuple[str, ...] = ()
+    overload: str = ""
+    widths: tuple[int, ...] = ()  # a kernel has none
+    names: tuple[str, ...]
+
+
+class Demand(msgspec.Struct, frozen=True, kw_only=True):
+    least_cases: int
+    required: tuple[Required, ...]
+
+
+class DriverScope(msgspec.Struct, frozen=True, kw_only=True):
+    """What one of the driver's tracks requires: the whole if the level has one and there was no --op."""
+
+    sample: Demand
+    whole: Demand | None
+
+
+class DriverRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """What one of the driver's tracks found."""
+
+    left_out: dict[str, dict[str, int]]  # by backend, the functions or kernels that need each thing it lacks
+    report: Report
 
 
 class Scope(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -32,6 +73,8 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     array_edition: int = 1  # of the array ops' inputs. The default is not written, so old hashes hold.
     scalar_edition: int = 1  # of the scalar ops' inputs. The first gave no op each of its inputs once.
     narrow_arrays: tuple[str, ...] = ()  # the array ops and stored programs of the narrow track
+    array_types: dict[Track, tuple[str, ...]] = {}  # the members of the track `array`, by type
+    driver: dict[DriverTrack, DriverScope] = {}
 
 
 class Suite(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,8 +101,8 @@ class Certificate(msgspec.Struct, frozen=True, kw_only=True):
     kind: Literal["conformance-certificate"]
     format: Literal[1]
     level: LevelName
-    verdict: Verdict
-    certified: bool  # every track, on every device
+    verdict: Verdict  # of the library's tracks
+    certified: bool  # every one of the library's tracks, on every device
     grades: dict[str, dict[Track, Grade]]  # by backend
     issued: str  # by the issuer's clock, in UTC
     seed: int
@@ -68,9 +111,10 @@ class Certificate(msgspec.Struct, frozen=True, kw_only=True):
     sha256: str  # of the content, which is all but this field and the next
     signature: str | None
     controls: tuple[Control, ...]
-    report: Report
+    report: Report  # of the library's tracks
     scope: Scope
     libraries: tuple[LibraryName, ...] = ()  # users' own, whose ops the scope holds too
+    driver: dict[DriverTrack, DriverRecord] = {}  # those of the driver's tracks that ran
 
 
 def read_json(path: Path) -> Any:
@@ -84,7 +128,7 @@ def _is_deeper(value: Any, limit: int) -> bool:
     return limit == 0 or any(_is_deeper(member, limit - 1) for member in members)
 
 
-def _with_false_passes_failed(document: dict[str, Any]) -> dict[str, Any]:
+def _with_false_passes_failed(document: Any) -> Any:
     """Reads a pass with mismatches as a failure, so that `verify` can name the forgery."""
     match document:
         case {"report": {"results": list(results)} as report}:
@@ -94,7 +138,10 @@ def _with_false_passes_failed(document: dict[str, Any]) -> dict[str, Any]:
                 else r
                 for r in results
             ]
-            return document | {"report": {**report, "results": read}}
+            document = document | {"report": {**report, "results": read}}
+    match document:
+        case {"driver": dict(records)}:
+            return document | {"driver": {name: _with_false_passes_failed(x) for name, x in records.items()}}
     return document
 
 

@@ -39,6 +39,7 @@ class Level:
     cases: int = DEFAULT_CASES  # of scalar parity
     array_cases: int = DEFAULT_CASES
     sweeps: bool = False
+    samples_the_driver: bool = False  # takes only a few of its built-ins and of the known miscompilations
 
 
 _CASES = 1 << 20
@@ -57,7 +58,10 @@ _STANDARD = (
 )
 
 LEVELS: dict[LevelName, Level] = {
-    "quick": Level((Stage("quick", ("parity", "determinism", *_STORED), spares=("determinism", ArrayOp)),)),
+    "quick": Level(
+        (Stage("quick", ("parity", "determinism", *_STORED), spares=("determinism", ArrayOp)),),
+        samples_the_driver=True,
+    ),
     "standard": Level(_STANDARD, _CASES, _ARRAY_CASES),
     "exhaustive": Level(_STANDARD, _CASES, _ARRAY_CASES, sweeps=True),
 }

@@ -1,11 +1,14 @@
 """Certificates, verifications and comparisons for a person."""
 
+from collections.abc import Sequence
+
 from rich.console import Console
 
 from conformance.backends.interface import UNDECLARED_NARROW
 from conformance.commands.certify.comparing import Comparison, Pair
-from conformance.commands.certify.document import Certificate, Grade, LevelName, Track
-from conformance.commands.certify.grading import tracks_in
+from conformance.commands.certify.document import Certificate
+from conformance.commands.certify.summary import driver_lines, standing
+from conformance.commands.certify.tracks import Grades, graded_tracks
 from conformance.commands.certify.verifying import Verification
 from conformance.report.results import GatedVerdict, Result
 from conformance.report.views.terminal import Cell, print_findings, print_table, say
@@ -13,12 +16,10 @@ from conformance.report.views.terminal import Cell, print_findings, print_table,
 _STYLES = {"certified": "green", "failed": "red", "held": ""}
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow"}
 
-Grades = dict[str, dict[Track, Grade]]
-
 
 def _print_grades(console: Console, certificate: Certificate, grades: Grades) -> None:
     rows: list[list[Cell]] = [["track", *grades]]
-    for track in tracks_in(certificate.scope):
+    for track in graded_tracks(certificate):
         rows.append([track, *((own[track], _STYLES.get(own[track], "yellow")) for own in grades.values())])
     if grades:
         print_table(console, rows)
@@ -43,27 +44,21 @@ def _print_grades(console: Console, certificate: Certificate, grades: Grades) ->
 
 
 def _print_standing(
-    console: Console, verdict: GatedVerdict, certified: bool, level: LevelName, grades: Grades
+    console: Console, certificate: Certificate, verdict: GatedVerdict, grades: Grades, tracks: Sequence[str]
 ) -> None:
-    earned = {name: [track for track in own if own[track] == "certified"] for name, own in grades.items()}
-    parts = [f"{', '.join(tracks)} on {name}" for name, tracks in earned.items() if tracks]
-    if certified:
-        line = f"CERTIFIED at level {level}, on every track"
-    elif level == "quick":
-        line = f"NO CERTIFICATION: level quick is a smoke test; its verdict is {verdict}"
-    elif verdict == "pass" and parts:
-        line = f"CERTIFIED at level {level}, but not on every track; tracks earned: {'; '.join(parts)}"
-    else:
-        line = f"NOT CERTIFIED: the verdict at level {level} is {verdict}"
-        line += f"; tracks earned: {'; '.join(parts)}" if parts else ""
-    say(console, line, _VERDICT_STYLES["incomplete" if verdict == "pass" and not certified else verdict])
+    for line, tells_of_a_failure in driver_lines(certificate):
+        say(console, line, "red" if tells_of_a_failure else "")
+    is_spotless = {grade for own in grades.values() for grade in own.values()} == {"certified"}
+    style = _VERDICT_STYLES["incomplete" if verdict == "pass" and not is_spotless else verdict]
+    say(console, standing(certificate.level, verdict, grades, tracks), style)
 
 
-def print_issued(console: Console, certificate: Certificate) -> None:
+def print_issued(
+    console: Console, certificate: Certificate, verdict: GatedVerdict, tracks: Sequence[str]
+) -> None:
+    """Takes the verdict of the `tracks` that decide the exit status."""
     _print_grades(console, certificate, certificate.grades)
-    _print_standing(
-        console, certificate.verdict, certificate.certified, certificate.level, certificate.grades
-    )
+    _print_standing(console, certificate, verdict, certificate.grades, tracks)
 
 
 def print_verification(console: Console, certificate: Certificate, found: Verification) -> None:
@@ -87,7 +82,7 @@ def print_verification(console: Console, certificate: Certificate, found: Verifi
         "unsigned": "it is unsigned, so the signer is unchecked: anyone could have written it",
     }[found.signer]
     say(console, f"the content is intact; {signer}", "" if found.signer == "checked" else "yellow")
-    _print_standing(console, found.verdict, found.certified, found.level, found.grades)
+    _print_standing(console, certificate, found.verdict, found.grades, found.settings.get("tracks", ()))
 
 
 def _outcome(result: Result) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,14 +11,15 @@ import msgspec
 from conformance import __version__, corpus, laws, ops
 from conformance.backends.option_table import OPTIONS
 from conformance.checks.rewrites import rewrite_family
-from conformance.commands.certify.document import LevelName, Scope, Suite, Track, read_json
+from conformance.commands.certify.document import DriverTrack, LevelName, Scope, Suite, Track, read_json
+from conformance.commands.certify.driver_scope import driver_scope_of
 from conformance.commands.certify.seal import canonical
 from conformance.corpus.loading import Corpus, load_corpus
 from conformance.engine.library import BUILT_IN, Library
 from conformance.laws.choices import is_sweepable
 from conformance.ops.inputs.arrays import EDITION
-from conformance.ops.ir.nodes import Op, Program
-from conformance.ops.ir.types import F64
+from conformance.ops.ir.nodes import Op, Program, nodes_in
+from conformance.ops.ir.types import F64, Type
 from conformance.ops.library.arrays.op import ArrayOp
 from conformance.ops.library.elementary.definitions import DEFINITIONS
 from conformance.ops.library.narrow import is_narrow
@@ -28,6 +29,8 @@ from conformance.report.results import Result
 from conformance.support.files import check_header, write_atomically
 
 TRACKS: tuple[Track, ...] = ("integer", "f32", "f64", "elementary", "array", "narrow")
+ARRAY_TRACKS: tuple[Track, ...] = ("array-integer", "array-f32", "array-f64")  # which divide `array`
+DRIVER_TRACKS: tuple[DriverTrack, ...] = ("builtins", "compiler")
 SCALAR_EDITION = 2
 
 FORMAT = 1
@@ -57,6 +60,15 @@ def track_of_program(program: Program) -> Track:
     return "narrow" if "narrow" in program.features else "array"
 
 
+def _array_track(types: Collection[Type]) -> Track:
+    return "array-f64" if F64 in types else "array-f32" if any(t.is_float for t in types) else "array-integer"
+
+
+def _types_in(program: Program) -> set[Type]:
+    values = (*program.buffers, *program.scalars, *nodes_in(program.body))
+    return {value.type for value in values}
+
+
 def label_of(result: Result) -> str:
     """Names a result as a scope lists it."""
     detail = result.law or result.subject
@@ -84,12 +96,14 @@ def scope_of(level: LevelName, library: Library = BUILT_IN, edition: int = SCALA
     """Gives what the level requires of the library's ops, under that edition of the scalar inputs."""
     stored, chosen = load_corpus([]), library.select()
     tracks: dict[Track, dict[str, tuple[str, ...]]] = {track: {} for track in TRACKS}
+    types = {op.id: {*op.operands, op.result} for op in chosen}
     for op in chosen:
         tracks[track_of(op)][op.id] = tuple(sorted(_required(level, op, library, stored, edition)))
     for case in stored.programs:
         own = tracks[track_of_program(case.program)]
         for name in (f"{case.program.name}:{output.name}" for output in case.compared):
             own[name] = (*own.get(name, ()), f"replay: {case.origin}")
+            types[name] = types.get(name, set()) | _types_in(case.program)
     scalars = {op.id: op for op in chosen if isinstance(op, ScalarOp)}
     return Scope(
         level=level,
@@ -101,6 +115,11 @@ def scope_of(level: LevelName, library: Library = BUILT_IN, edition: int = SCALA
         array_edition=EDITION,
         scalar_edition=edition,
         narrow_arrays=tuple(name for name in tracks["narrow"] if name not in scalars),
+        array_types={
+            track: tuple(name for name in tracks["array"] if _array_track(types[name]) == track)
+            for track in ARRAY_TRACKS
+        },
+        driver=driver_scope_of(level),
     )
 
 

@@ -1,6 +1,6 @@
 """Checks a certificate with no device, trusting nothing that it says of itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
@@ -16,10 +16,12 @@ from conformance.commands.certify.document import (
     certificate_from,
     read_json,
 )
-from conformance.commands.certify.grading import Assessment, assess
+from conformance.commands.certify.driver_grading import record_of
+from conformance.commands.certify.grading import Assessment, assess, tracks_in
 from conformance.commands.certify.recomputing import recompute
 from conformance.commands.certify.scope import hash_of, label_of, released_scopes, scope_of, this_suite
 from conformance.commands.certify.seal import is_intact
+from conformance.commands.certify.tracks import Grades, driver_graders, failures_outside, grades_of, report_on
 from conformance.commands.sweep.pins import pinned_blocks, sweepable_ops
 from conformance.engine.library import BUILT_IN, Library, LibraryName
 from conformance.engine.request import MAX_SEED
@@ -68,10 +70,20 @@ def verify_file(
     recomputing: bool = False,
     level: LevelName = "quick",
     library: Library = BUILT_IN,
+    tracks: Sequence[str] = (),
 ) -> tuple[Certificate, Verification]:
-    """Verifies a certificate. `public_key` is in hex, and `level` is the least that will do."""
+    """Verifies a certificate. `public_key` is in hex, and `level` is the least that will do.
+
+    The verdict rests on the `tracks`, or else on the library's.
+    """
     return verify_document(
-        read_json(path), path, public_key, recomputing=recomputing, level=level, library=library
+        read_json(path),
+        path,
+        public_key,
+        recomputing=recomputing,
+        level=level,
+        library=library,
+        tracks=tracks,
     )
 
 
@@ -83,6 +95,7 @@ def verify_document(
     recomputing: bool = False,
     level: LevelName = "quick",
     library: Library = BUILT_IN,
+    tracks: Sequence[str] = (),
 ) -> tuple[Certificate, Verification]:
     certificate = certificate_from(document, str(path))
     try:
@@ -90,6 +103,7 @@ def verify_document(
     except (msgspec.ValidationError, UnicodeError) as error:
         raise UsageError(f"{path}: is not a certificate: in the report's settings, {error}") from None
     earned = assess(certificate.scope, certificate.report, certificate.controls)
+    grades = grades_of(certificate)
     absent = [named for named in certificate.libraries if not named.sha256 or named not in library.users]
     unknown = {op for named in absent for op in named.ops}
     steps = {
@@ -98,31 +112,36 @@ def verify_document(
             *_scope_faults(certificate, settings),
             *_library_faults(certificate, library, unknown),
             *_settings_faults(certificate, settings),
+            *_driver_faults(certificate),
         ],
-        "grades": list(_grade_faults(certificate, earned)),
-        "passes": list(_result_faults(certificate, document["report"]["results"], library, unknown)),
+        "grades": list(_grade_faults(certificate, earned, grades)),
+        "passes": list(_result_faults(certificate, document, library, unknown)),
     }
     notes = list(_release_notes(certificate))
     if recomputing and not any(steps.values()):
         steps["recompute"] = list(_recomputed_faults(certificate, library, unknown, notes))
     faults = tuple(fault for own in steps.values() for fault in own)
     results = [_result_of(step, own) for step, own in steps.items()]
-    results += [result for result in certificate.report.results if result.status != "pass" and not faults]
-    unchecked = earned.unchecked + tuple(
+    chosen = report_on(certificate, tracks)
+    results += [result for result in chosen.results if result.status != "pass" and not faults]
+    unchecked = (chosen.unchecked if tracks else earned.unchecked) + tuple(
         f"the ops of {x.name} {x.version} were not verified; give --library the source that it names"
         for x in absent
     )
     if _RANKS[certificate.level] < _RANKS[level]:
         unchecked += (f"its level is {certificate.level}, and --level asks for {level}",)
     asked = {"paths": [str(path)], "public_key": public_key, "recompute": recomputing, "level": level}
+    asked |= {"tracks": list(tracks)} if tracks else {}
     devices = {} if faults else certificate.report.backends
-    report = build_report("verify", asked, Findings(results, list(unchecked)), devices)
+    warnings = chosen.warnings if tracks else failures_outside(grades, tracks_in(certificate.scope))
+    findings = Findings(results, list(unchecked), [] if faults else list(warnings))
+    report = build_report("verify", asked, findings, devices)
     signer_checked = bool(public_key) and not faults
     return certificate, Verification(
         **msgspec.structs.asdict(report),
         certified=earned.certified and report.verdict == "pass",
         level=certificate.level,
-        grades={} if faults else earned.grades,
+        grades={} if faults else grades,
         signer="checked" if signer_checked else "unchecked" if certificate.signer else "unsigned",
         faults=faults,
         notes=tuple(notes),
@@ -163,7 +182,8 @@ def _scope_faults(certificate: Certificate, settings: _Settings) -> Iterator[str
     tracks = {
         t: {op: x for op, x in ops.items() if op not in users} for t, ops in certificate.scope.tracks.items()
     }
-    scope = msgspec.structs.replace(certificate.scope, tracks=tracks)
+    by_type = {t: tuple(x for x in ops if x not in users) for t, ops in certificate.scope.array_types.items()}
+    scope = msgspec.structs.replace(certificate.scope, tracks=tracks, array_types=by_type)
     if certificate.libraries != settings.libraries:
         yield "its libraries are not those that its report ran with"
     if hash_of(scope) not in released_scopes() and scope != scope_of(scope.level):
@@ -180,7 +200,8 @@ def _library_faults(certificate: Certificate, library: Library, unknown: set[str
     """Holds the scope of users' ops to what their libraries require."""
 
     def rows(scope: Scope, op: str) -> list[object]:
-        return [(t, ops[op]) for t, ops in scope.tracks.items() if op in ops]
+        by_type = [t for t in certificate.scope.array_types if op in scope.array_types.get(t, ())]
+        return [*((t, ops[op]) for t, ops in scope.tracks.items() if op in ops), *by_type]
 
     if known := [op for named in certificate.libraries for op in named.ops if op not in unknown]:
         required = scope_of(certificate.scope.level, library, certificate.scope.scalar_edition)
@@ -215,12 +236,34 @@ def _settings_faults(certificate: Certificate, settings: _Settings) -> Iterator[
             yield f"it was to try {quoted(selector)}, which is neither among its devices nor unavailable"
 
 
-def _grade_faults(certificate: Certificate, earned: Assessment) -> Iterator[str]:
+def _driver_faults(certificate: Certificate) -> Iterator[str]:
+    """Holds the driver's tracks to their scope, and each device's description to what ran on it."""
+    scope, main = certificate.scope, certificate.report
+    yield from (fault for grader in driver_graders(certificate) for fault in grader.faults())
+    for track, record in certificate.driver.items():
+        if track not in scope.driver:
+            yield f"it records the track {track}, which its scope lacks"
+            continue
+        earned = record_of(scope, main, track, record.report)
+        if record.left_out != earned.left_out:
+            yield f"what it left out of {track} is not what its devices' descriptions leave out"
+        if record.report.verdict != earned.report.verdict:
+            yield f"its verdict on {track} is {record.report.verdict}, and that earns {earned.report.verdict}"
+        if record.report.settings.get("seed") != main.settings["seed"]:
+            yield f"its track {track} ran with another seed"
+    # A claim is probed only if the device makes it.
+    for result in main.results if scope.driver else ():
+        device = main.backends.get(result.backend) if result.check == "claim" else None
+        if device and result.op not in (*device.claims, *device.features, "group-sizes"):
+            yield f"it has a result for the claim {result.op}, which {result.backend} does not make"
+
+
+def _grade_faults(certificate: Certificate, earned: Assessment, grades: Grades) -> Iterator[str]:
     report = certificate.report
     because = "".join(f"; {cause}" for cause in earned.unchecked if cause not in report.unchecked)
     for stated in {certificate.verdict, report.verdict} - {earned.verdict}:
         yield f"its verdict is {stated}, and its content earns {earned.verdict}{because}"
-    if (certificate.grades, certificate.certified) != (earned.grades, earned.certified):
+    if (certificate.grades, certificate.certified) != (grades, earned.certified):
         yield f"its grades are not those that its content earns{because}"
     for control in certificate.controls:
         if (control.outcome == "caught") != bool(control.changed):
@@ -231,10 +274,12 @@ def _grade_faults(certificate: Certificate, earned: Assessment) -> Iterator[str]
 
 
 def _result_faults(
-    certificate: Certificate, stored: list[dict[str, Any]], library: Library, unknown: set[str]
+    certificate: Certificate, document: dict[str, Any], library: Library, unknown: set[str]
 ) -> Iterator[str]:
     """Finds passes that cannot be, even without recomputing. An op's pins hold in every release."""
-    pairs = zip(certificate.report.results, stored, strict=True)
+    reports = [(certificate.report, document["report"])]
+    reports += [(x.report, document["driver"][track]["report"]) for track, x in certificate.driver.items()]
+    pairs = [pair for read, stored in reports for pair in zip(read.results, stored["results"], strict=True)]
     passed = [result for result, as_stored in pairs if as_stored["status"] == "pass"]
     users = {op for named in certificate.libraries for op in named.ops}
     swept = {result.op for result in passed if result.check == "sweep"}
@@ -267,5 +312,11 @@ def _release_notes(certificate: Certificate) -> Iterator[str]:
     if certificate.scope.array_edition < EDITION and any(r.op in arrays for r in certificate.report.results):
         yield "its array ops were tried at fewer and smaller sizes than this release asks for"
     covered = {op for ops in certificate.scope.tracks.values() for op in ops}
-    if newer := [op for ops in scope_of("quick").tracks.values() for op in ops if op not in covered]:
+    latest = scope_of(certificate.level)
+    if newer := [op for ops in latest.tracks.values() for op in ops if op not in covered]:
         yield f"it does not cover {len(newer):,} op(s) of this release, such as {newer[0]}"
+    for track, then in certificate.scope.driver.items():
+        if then.whole and (now := latest.driver[track].whole):
+            covered = {name for group in then.whole.required for name in group.names}
+            if newer := sorted({name for group in now.required for name in group.names} - covered):
+                yield f"its track {track} lacks {len(newer):,} of this release's, such as {newer[0]}"

@@ -19,9 +19,10 @@ from msgspec.structs import replace
 from conformance.report.gallery import varied_first, with_few_pictures
 from conformance.report.pictures.stored import Picture
 from conformance.report.results import Report, Result, is_finding
+from conformance.report.safety import CHECK, MEASURE, STANDINGS, Matrix
 from conformance.report.soak_summary import SoakSummary
 from conformance.report.verdict import gated_verdict_of, verdict_of
-from conformance.report.views import png
+from conformance.report.views import builtins, png
 from conformance.report.views.fuzzing import FuzzMeasures, fuzz_measures
 from conformance.report.views.known import expected_places, explanation, listings
 from conformance.report.views.soak import soak_lines
@@ -160,9 +161,24 @@ def _as_earned(report: Report) -> Report:
     return replace(report, results=results, verdict=min(verdicts, key=_VERDICTS.index))
 
 
-def _contents(report: Report) -> dict[str, Any]:
+def _safety(matrix: Matrix) -> dict[str, Any]:
+    return {
+        "drivers": matrix.drivers,
+        "widths": matrix.widths,
+        "lines": builtins.folded(matrix),
+        "ids": builtins.ids_by_standing(matrix),
+        "standings": STANDINGS,
+        "tones": builtins.TONES,
+        "promises": builtins.PROMISES,
+        "phrase": builtins.phrase,
+    }
+
+
+def _contents(report: Report, matrix: Matrix | None) -> dict[str, Any]:
     results = report.results
     checked = [r for r in results if r.outcome is None]
+    # A built-in may have the id of an op, and is not that op.
+    of_ops = [r for r in checked if r.check != CHECK and report.settings.get("of") != "builtins"]
     backends = list(dict.fromkeys(r.backend for r in checked))
     laws = [r for r in results if r.check == "law"]
     tried = [r for r in results if r.outcome]
@@ -176,18 +192,22 @@ def _contents(report: Report) -> dict[str, Any]:
             for name, value in report.measures.items()
             if name not in FuzzMeasures.__struct_fields__
         }
+    if matrix and report.command == "compare":
+        unplaced["measures"] = {name: value for name, value in report.measures.items() if name != MEASURE}
     return {
         "report": report,
+        "safety": matrix and _safety(matrix),
+        "coverage": list(builtins.builtin_notes(report, with_widths=False)),
         "caveats": caveats(report),
         "statuses": Counter(r.status for r in results),
-        "cases": sum(r.cases for r in checked if r.oracle != "threshold"),
+        "cases": sum(r.cases for r in checked if r.oracle != "threshold" and r.check != CHECK),
         "backends": backends,
         "checks": _crossed(grouped(checked, lambda r: r.check), backends),
-        "matrix": _worst_first(_crossed(grouped(checked, lambda r: r.op), backends)),
+        "matrix": _worst_first(_crossed(grouped(of_ops, lambda r: r.op), backends)),
         "findings": findings,
         "known": listings(report, with_expected=True),
         "kinds": sorted(grouped(findings, kind_of_finding).items(), key=lambda kind: -len(kind[1])),
-        "remarks": [r for r in checked if r.message and not is_finding(r)],
+        "remarks": [r for r in of_ops if r.message and not is_finding(r)],
         "strengths": {
             backend: Counter(r.strength if r.status == "pass" else None for r in own)
             for backend, own in by_backend.items()
@@ -202,13 +222,22 @@ def _contents(report: Report) -> dict[str, Any]:
     }
 
 
-def to_html(report: Report, certificate: msgspec.Struct | None = None, faults: Sequence[str] = ()) -> bytes:
-    """Draws the page. `faults` are those that `verify` finds in the certificate."""
+def to_html(
+    report: Report,
+    certificate: msgspec.Struct | None = None,
+    faults: Sequence[str] = (),
+    matrix: Matrix | None = None,
+    account: Sequence[str] = (),
+    driver_findings: Sequence[Result] = (),
+) -> bytes:
+    """Draws the page. `faults` are those that `verify` finds, and `matrix` is of the built-ins."""
     script = _resource("page.js")
-    contents = _contents(earned := _as_earned(report)) | {
+    contents = _contents(earned := _as_earned(report), None if faults else matrix) | {
         "edited": earned != report,
         "certificate": certificate,
         "faults": faults,
+        "account": account,
+        "wrong": list(grouped(driver_findings, lambda r: f"{r.backend} {r.check} {r.op}").values()),
         "style": Markup(_resource("page.css")),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from conformance.report.results import Report
+from conformance.report.results import OTHER_TRACK, Report
 from conformance.report.views.known import differences, explanation
 from conformance.report.views.text import details, headline, printable, title
 
@@ -44,6 +44,9 @@ def to_junit(report: Report) -> bytes:
         if gate and mention.result is None:
             message = f"fixed failure; {explanation(gate, mention)}"
             add("fixed failures", "known", mention.name, "failure", message, "")
+    for caution in report.warnings:
+        if caution.kind == OTHER_TRACK:  # like a known failure, it is neither a pass nor a cause to stop
+            add("other tracks", caution.backend or "", caution.message, "skipped", caution.message, "")
     if report.verdict == "incomplete":
         # CI pages draw skips and empty suites in green, and an incomplete run must not look like a pass.
         causes = [

@@ -60,8 +60,10 @@ def _cause_of(result: Result) -> str:
 
 _NARROWINGS = {
     "range": "only a part of the inputs, {}",
+    "functions": "only --function {}",
     "checks": "only --check {}",
     "exclude": "without {}",
+    "tracks": "on --track {}",
     "shard": "only shard {}",
     "rerun": "only what did not pass in {}",
 }
@@ -98,7 +100,8 @@ def caveats(report: Report) -> list[str]:
 
 def title(result: Result) -> str:
     detail = result.defendant or result.law or result.subject
-    return f"{result.check} {result.op}".strip() + (f" [{detail}]" if detail else "")
+    width = f" at width {result.vector_width}" if result.check == "builtin" and result.vector_width else ""
+    return f"{result.check} {result.op}".strip() + (f" [{detail}]" if detail else "") + width
 
 
 def headline(result: Result) -> str:
