@@ -30,7 +30,7 @@ NOT_TRIED = "not tried"  # begins the message of a dispatch that a dying driver 
 
 _KERNELS_KEPT = 128
 _DEATHS_BEFORE_PROBE = 2
-_SHARE_OF_A_SHORT_LAUNCH, _LEAST_SECONDS = 1 / 12, 10.0  # of --timeout
+_SHARE_OF_A_SHORT_CALL, _LEAST_SECONDS = 1 / 12, 10.0  # of --timeout
 _UNUSED = EMPTY, bytes(4)  # a buffer and its length
 _SOURCE_KEY = -1  # a user's includes may change, so one kernel is kept and it is never reused
 
@@ -70,7 +70,7 @@ class WorkerBackend(Backend):
         self._vouched: dict[int, tuple[Receipt, KernelUse]] = {}  # for each kernel that has run
         self._hung: dict[int, tuple[Program, DeviceError]] = {}  # builds, which are not waited for twice
         self._deaths_in_a_row = 0
-        self._launch_timeout: float | None = None
+        self._short_timeouts: dict[str, float] = {}
         self._hopeless: DeviceError | None = None
         self._is_probed = False  # this worker has compiled something
         self._lock = threading.RLock()
@@ -214,16 +214,16 @@ class WorkerBackend(Backend):
             return self._launch(_SOURCE_KEY, name, dispatch)
 
     @contextmanager
-    def _hurried(self) -> Iterator[None]:
-        """Waits a shorter time for launches that take milliseconds. An emulator's take longer."""
+    def _hurried(self, *methods: str) -> Iterator[None]:
+        """Waits a shorter time for these calls of the worker, unless the device is an emulator."""
         limit = max(
-            self._options.timeout * _SHARE_OF_A_SHORT_LAUNCH, min(self._options.timeout, _LEAST_SECONDS)
+            self._options.timeout * _SHARE_OF_A_SHORT_CALL, min(self._options.timeout, _LEAST_SECONDS)
         )
-        self._launch_timeout = limit if self.device.is_real else None
+        self._short_timeouts = dict.fromkeys(methods if self.device.is_real else (), limit)
         try:
             yield
         finally:
-            self._launch_timeout = None
+            self._short_timeouts = {}
 
     def _restart(self) -> None:
         try:
@@ -236,7 +236,7 @@ class WorkerBackend(Backend):
             raise DeviceError("device-mismatch", f"after a crash, {device.name!r} answered in its place")
 
     def _call(self, method: str, *arguments: object) -> Any:
-        timeout = (method == "run" and self._launch_timeout) or self._options.timeout
+        timeout = self._short_timeouts.get(method, self._options.timeout)
         try:
             return self._process.call(method, *arguments, timeout=timeout)
         except DeviceError as error:

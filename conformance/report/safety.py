@@ -14,13 +14,14 @@ FORMAT = 1
 CHECK = "builtin"
 MEASURE = "builtins"  # where a report of `compare` keeps the matrix
 
-Standing = Literal["wrong", "widths", "drivers", "uncompared", "nan-bits", "one-driver", "safe"]
+Standing = Literal["wrong", "forms", "widths", "drivers", "uncompared", "nan-bits", "one-driver", "safe"]
 Gap = Literal["error", "unsupported", "missing", "other-inputs", "altered"]
-CauseKind = Literal["wrong", "widths", "drivers", "nan-bits"] | Gap
+CauseKind = Literal["wrong", "forms", "widths", "drivers", "nan-bits"] | Gap
 
 # The worst comes first.
 STANDINGS: dict[Standing, str] = {
     "wrong": "wrong",
+    "forms": "differs with the form of the call",
     "widths": "differs between widths",
     "drivers": "differs between drivers",
     "uncompared": "not comparable",
@@ -114,6 +115,7 @@ def _own_causes(cells: _Cells, widths: Sequence[int]) -> Iterator[Cause]:
     unlike = [_width(r) for r in hashed if but_for_nans(r) != but_for_nans(hashed[0])]
     found: dict[CauseKind, Sequence[int]] = {
         "wrong": [_width(r) for r in cells.results if r.status == "fail"],
+        "forms": [_width(r) for r in hashed if r.reason == "forms-differ"],
         "widths": [_width(hashed[0]), *unlike] if unlike else [],
         "error": [_width(r) for r in cells.results if r.status == "error"],
         "unsupported": [_width(r) for r in cells.results if r.status != "error" and not _has_bytes(r)],
@@ -190,7 +192,7 @@ def _row(
         language=language,
         oracle=min((r.oracle for r in results), key=lambda o: (o != "first-run", o != "bound")),
         standing=_standing(causes, len(every)),
-        differs=any(cause.kind in ("widths", "drivers", "nan-bits") for cause in causes)
+        differs=any(cause.kind in ("forms", "widths", "drivers", "nan-bits") for cause in causes)
         or any(r.diagnosis in _UNSTEADY for r in results),
         marks=tuple(
             " ".join(

@@ -13,6 +13,7 @@ from conformance.commands.builtins.isolating import case_of
 from conformance.commands.builtins.plan import BuiltinsPlan
 from conformance.commands.builtins.request import BuiltinsRequest
 from conformance.commands.builtins.table import builtins_of
+from conformance.commands.safety import matrix_in
 from conformance.engine.runner import run_plan
 from conformance.report.results import is_finding
 from conformance.support.errors import UsageError
@@ -133,6 +134,13 @@ def test_other_bytes_within_the_bound_pass_with_another_digest():
         ) == is_the_same_but_for_nans
 
 
+def test_literals_that_give_other_numbers_within_the_bound_pass_and_are_not_safe():
+    folding = {"edit": ("tanh(-0x1p-1f)", "nextafter(tanh(-0x1p-1f), 0.0f)")}
+    report = report_on("tanh.f32", folding, widths=(1,))
+    assert [(r.status, r.reason) for r in report.results] == [("pass", "forms-differ")]
+    assert matrix_in([report], "").rows[0].standing == "forms"
+
+
 def test_a_function_with_no_promise_must_still_be_stored_and_repeat():
     (plain,) = report_on("native_exp.f32", {}, widths=(1,)).results
     assert (plain.status, plain.oracle) == ("pass", "first-run")
@@ -159,9 +167,10 @@ def test_a_call_that_does_not_run_spoils_no_other(behaviour, reason):
 
 def test_a_scalar_call_from_memory_has_a_kernel_to_itself():
     """Intel's compiler vectorises only such a kernel, and its vector functions have faults of their own."""
-    spoiling_second_calls = {"edit": ("case 1: {", "case 1: { if (get_local_size(0) > 1) return;")}
+    spoiling_second_calls = {"edit": ("(arm == 1)", "(arm == 1 && get_local_size(0) == 1)")}
     report = report_on("abs.u8 clz.u8", spoiling_second_calls, widths=(1, 2))
-    assert failures(report) == [("clz.u8", 2, "unwritten")]
+    assert failures(report) == [("clz.u8", 2, "shared-kernel")]
+    assert report.results[-1].message.startswith("the call is right in a kernel of its own")
 
 
 def test_a_kernel_that_fails_only_whole_is_still_a_finding():
@@ -170,10 +179,11 @@ def test_a_kernel_that_fails_only_whole_is_still_a_finding():
     assert "compiles alone" in report.results[0].message
 
 
-def test_a_kernel_that_only_takes_too_long_whole_is_neither_a_pass_nor_a_finding():
-    slow = {"lie": "hang", "when": ["abs(a[i", "clz(a[i", "case 2"]}
+def test_a_kernel_that_only_takes_too_long_whole_has_each_call_built_alone():
+    slow = {"lie": "hang", "when": ["abs(a[i", "clz(a[i", "arm == 2"]}
     report = report_on("abs.u8 clz.u8", slow, widths=(1,), options=Options(timeout=2, cache=False))
-    assert [r.status for r in report.results] == ["unsupported", "pass"]
+    assert [r.status for r in report.results] == ["pass", "pass"]
+    assert [r.cases for r in report.results] == [2 * UNIT + 24] * 2
 
 
 def test_what_a_device_does_not_offer_is_said_and_never_passes():

@@ -69,7 +69,7 @@ def case_of(result: Result, request: Request, backend: Backend) -> KernelCase | 
     expected = Expectation(row, operands, profile_of(backend.device, row.language))
 
     def shows(arm: Arm) -> bool:
-        with backend._hurried():
+        with backend._hurried("run"):
             return isinstance(run_case(_case(expected, arm, backend), backend), Failed)
 
     for arm in arms_of(row, width, request.count):

@@ -9,13 +9,14 @@ import numpy as np
 
 from conformance.checks.examples import shown, simplest
 from conformance.checks.ulps import farthest
+from conformance.commands.builtins.cases import GROUP_SIZE
 from conformance.commands.builtins.function import Builtin, Operands, Outputs, Profile, Promise
 from conformance.commands.builtins.kernels import FORMS, Arm
 from conformance.commands.builtins.running import Ran
 from conformance.commands.builtins.waivers import allowed_for
 from conformance.ops.digest import Digest
 from conformance.ops.ir.types import Array, Type, bits_of, canonical
-from conformance.ops.oracles.allowed import Allowed
+from conformance.ops.oracles.allowed import Allowed, ranks_of
 from conformance.ops.oracles.formats import widened
 from conformance.report.outcomes import Errored, Failed, Outcome, Passed, Undecided, no_answer
 from conformance.report.results import Example, Worst
@@ -150,6 +151,18 @@ def _digest(expected: Expectation, answers: Sequence[tuple[Arm, Ran]], *, of_any
     return digest.hex()
 
 
+def _differing_form(answers: Sequence[tuple[Arm, Ran]]) -> str | None:
+    """Names the first form of the call that gave other numbers than the same inputs gave from memory."""
+    (first, usual), *others = answers
+    for arm, ran in others:
+        for t, known, own in zip(arm.builtin.results, usual, ran, strict=True):
+            by_case = np.empty(first.cases.size, known.values.dtype)
+            by_case[first.places] = known.values
+            if (ranks_of(by_case[arm.places], t) != ranks_of(own.values, t)).any():
+                return FORMS[arm.form]
+    return None
+
+
 def _failure(expected: Expectation, found: Sequence[Breach], cases: int, digest: str | None) -> Failed:
     first, promise = found[0], expected.promise
     diagnosis = first.diagnosis or _diagnosis(expected, first)
@@ -193,5 +206,8 @@ def judge(
         return _failure(expected, found, cases, digest), of_any_nan
     if lacking:
         return replace(lacking[0], message=(lacking[0].message or "").rpartition("\n")[0]), None
-    words = expected.promise.words if expected.promise.oracle != "specification" else None
-    return Passed(cases=cases, digest=digest, message=words), of_any_nan
+    words = [expected.promise.words] * (expected.promise.oracle != "specification")
+    if form := _differing_form(ran):
+        words.append(f"it gives other numbers {form} than {FORMS['memory']} in groups of {GROUP_SIZE}")
+    reason = "forms-differ" if form else None
+    return Passed(cases=cases, digest=digest, reason=reason, message="; ".join(words) or None), of_any_nan

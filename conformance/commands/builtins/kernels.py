@@ -253,13 +253,14 @@ def alone(arm: Arm, operands: Operands) -> str:
 def packed(arms: Sequence[tuple[Arm, Operands]]) -> str:
     """Writes a kernel that takes three inputs, three outputs, and the number of the arm to run."""
     spelling = SPELLINGS[arms[0][0].builtin.language]
-    body = [f"size_t i = {spelling.thread};", "switch (arm) {"]
+    body = [f"size_t i = {spelling.thread};"]
+    # A compiler may make a switch into branches that nest deeper than it can handle.
     for number, (arm, operands) in enumerate(arms):
         casts = [f"{kind}{name} = ({kind})any_{name};" for kind, name in _pointers(arm)]
         body += [
-            f"case {number}: {{",
+            f"if (arm == {number}) {{",
             *(f"    {x}" for x in (*casts, *_statements(arm, operands))),
-            "} break;",
+            "}",
         ]
     parameters = [f"{spelling.space}{'const ' * (x in INPUTS)}char *any_{x}" for x in INPUTS + OUTPUTS]
-    return _file([arm.builtin for arm, _ in arms], [*parameters, "unsigned arm"], [*body, "}"])
+    return _file([arm.builtin for arm, _ in arms], [*parameters, "unsigned arm"], body)

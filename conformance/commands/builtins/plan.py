@@ -11,7 +11,7 @@ from conformance.backends.selection import Selection
 from conformance.backends.worker.backend import WorkerBackend
 from conformance.commands.builtins.cases import cases_for
 from conformance.commands.builtins.function import Builtin, Operands, Profile, profile_of
-from conformance.commands.builtins.judging import Expectation, judge
+from conformance.commands.builtins.judging import Expectation, breaches, judge
 from conformance.commands.builtins.kernels import SPELLINGS, Arm, arms_of
 from conformance.commands.builtins.request import BuiltinsRequest
 from conformance.commands.builtins.running import Ran, Work, run_arms
@@ -19,12 +19,13 @@ from conformance.commands.builtins.table import builtins_of, select_ids
 from conformance.engine.plan import Plan, Progress, Runs, open_real_devices
 from conformance.engine.task import Bundle, Task
 from conformance.ops.oracles.host import require_ieee_host
-from conformance.report.outcomes import Outcome, no_answer, result_of
+from conformance.report.outcomes import Failed, Outcome, no_answer, result_of, with_cause
 from conformance.report.results import Caution, Result
 from conformance.report.verdict import Findings
 from conformance.support.errors import DeviceError
 
 CHECK = "builtin"
+_ONLY_IN_A_PACK = "the call is right in a kernel of its own, but not in one that holds other calls too"
 # By family: the functions that share a kernel, and a guess at the seconds that one of them takes.
 _PACKS = defaultdict(lambda: (16, 0.1), math=(4, 0.5), conversion=(30, 0.05))
 
@@ -44,6 +45,15 @@ def _kernel_of(arm: Arm) -> Hashable:
     if arm.form == "memory" and arm.width == 1 and arm.builtin.language == "opencl":
         return arm.builtin
     return arm.form == "memory"
+
+
+def _is_wrong(row: Expectation, arm: Arm, answer: Ran | DeviceError) -> bool:
+    return not isinstance(answer, DeviceError) and any(breaches(row, arm, answer))
+
+
+def _is_right_alone(row: Expectation, arm: Arm, backend: WorkerBackend) -> bool:
+    (answer,) = run_arms([(arm, row.operands)], backend, False)
+    return not isinstance(answer, DeviceError) and not _is_wrong(row, arm, answer)
 
 
 class BuiltinsPlan(Plan):
@@ -120,7 +130,13 @@ class BuiltinsPlan(Plan):
             ran = run_arms(work, backend, self.request.options.cache)
             answers.update(zip((id(arm) for arm, _ in work), ran, strict=True))
         for row, arms in calls:
-            outcome, canonical_digest = judge(row, arms, [answers[id(arm)] for arm in arms])
+            outcome, canonical_digest = judge(row, arms, own := [answers[id(arm)] for arm in arms])
+            if type(outcome) is Failed:
+                wrong = [arm for arm, answer in zip(arms, own, strict=True) if _is_wrong(row, arm, answer)]
+                if all(
+                    len(kernels[_kernel_of(arm)]) > 1 and _is_right_alone(row, arm, backend) for arm in wrong
+                ):
+                    outcome = with_cause(outcome, "shared-kernel", _ONLY_IN_A_PACK)
             yield self._result(outcome, row.builtin, arms[0].width, backend, canonical_digest)
 
     def _result(

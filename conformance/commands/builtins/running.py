@@ -36,12 +36,13 @@ def run_arms(work: Sequence[Work], backend: WorkerBackend, may_cache: bool) -> l
     with backend._reserved():
         while left := work[len(answers) :]:
             try:
-                _compile(left, backend, may_cache)
+                with backend._hurried(*("build", "run") * (len(left) > 1)):
+                    _compile(left, backend, may_cache)
             except DeviceError as error:
-                return answers + (_given_up(error, len(left), backend) or _in_halves(error, left, backend))
+                return answers + (_given_up(error, len(left), backend) or _apart(error, left, backend))
             for number, (arm, operands) in enumerate(left):
                 try:
-                    with backend._hurried():
+                    with backend._hurried("run"):
                         answers.append(_launch(number, arm, operands, backend))
                 except DeviceError as error:
                     if error.reason == "overrun" or isinstance(error, Unsupported):
@@ -102,16 +103,19 @@ def _given_up(error: DeviceError, count: int, backend: WorkerBackend) -> list[Ra
     return []
 
 
-def _in_halves(error: DeviceError, work: Sequence[Work], backend: WorkerBackend) -> list[Ran | DeviceError]:
-    """Finds the arms that keep a kernel from compiling. The failure stands even if each compiles alone."""
+def _apart(error: DeviceError, work: Sequence[Work], backend: WorkerBackend) -> list[Ran | DeviceError]:
+    """Finds the arms that keep a kernel from compiling. The failure stands even if each half compiles.
+
+    Slowness is no fault, and some compilers take exponential time. After a timeout each arm is built alone.
+    """
     if len(work) == 1:
         return [error]
+    if error.reason == "hang":
+        return [answer for one in work for answer in run_arms([one], backend, False)]
     middle = len(work) // 2
     answers = [x for half in (work[:middle], work[middle:]) for x in run_arms(half, backend, False)]
     is_explained = any(isinstance(x, DeviceError) and not isinstance(x, Unsupported) for x in answers)
     if not is_explained and not isinstance(error, Unsupported):
         cause = f"it compiles alone, but not in a kernel with {len(work) - 1} other calls: {error}"
-        # A compiler that is only slow cannot be told from one that never ends.
-        is_open = error.reason == "hang"
-        answers[0] = Unsupported("unsupported-size", cause) if is_open else DeviceError(error.reason, cause)
+        answers[0] = DeviceError(error.reason, cause)
     return answers

@@ -18,7 +18,7 @@ from conformance.support.errors import UsageError
 MAX_REPORTS = 26
 
 _STRICT = Profile(has_exact_sqrt=True)
-_TOLD: tuple[CauseKind, ...] = ("wrong", "error", "widths", "drivers", "nan-bits")  # the worst first
+_TOLD: tuple[CauseKind, ...] = ("wrong", "error", "forms", "widths", "drivers", "nan-bits")  # the worst first
 _CAUSES_TOLD = 4
 _WIDTH = re.compile(r"(convert_[a-z]+|v(?:load|store)a?_half)(?:2|3|4|8|16)(_\w+)?")
 

@@ -10,11 +10,12 @@ from conformance.report.results import Report, Result
 from conformance.report.safety import CHECK, STANDINGS, Cause, CauseKind, Matrix, Row, Standing, but_for_nans
 
 PROMISES = {"specification": "fixed bytes", "bound": "a bound", "first-run": "nothing"}
-TONES: dict[Standing, str] = dict.fromkeys(("wrong", "widths", "drivers"), "fail")
+TONES: dict[Standing, str] = dict.fromkeys(("wrong", "forms", "widths", "drivers"), "fail")
 TONES |= {"uncompared": "unsupported", "nan-bits": "as-expected", "one-driver": "pass", "safe": "pass"}
 
 _PHRASES: dict[CauseKind, str] = {
     "wrong": "is wrong on",
+    "forms": "differs with the form of the call on",
     "widths": "differs between widths on",
     "drivers": "differs between",
     "nan-bits": "differs in the bits of its NaNs on",
