@@ -127,6 +127,12 @@ def _own_causes(cells: _Cells, widths: Sequence[int]) -> Iterator[Cause]:
             yield Cause(kind, (cells.column.driver.backend,), tuple(dict.fromkeys(where)))
 
 
+def _varies_its_nans(cells: _Cells) -> bool:
+    """Takes results with the same numbers, and says whether the width or the form changes their NaNs."""
+    hashed = cells.hashed
+    return len({r.digest for r in hashed}) > 1 or any(r.reason == "forms-differ-in-nans" for r in hashed)
+
+
 def _shared_causes(group: Sequence[_Cells]) -> Iterator[Cause]:
     """Finds how drivers that ran the same inputs differ: each from the first that has bytes at that width."""
     firsts: dict[int, tuple[str, Result]] = {}
@@ -140,9 +146,8 @@ def _shared_causes(group: Sequence[_Cells]) -> Iterator[Cause]:
             by_number.setdefault(but_for_nans(result), set()).add(result.digest)
     yield from (Cause("drivers", pair, tuple(widths)) for pair, widths in unlike.items())
     if len(by_number) == 1:
-        digests = [{r.digest for r in cells.hashed} for cells in group]
-        if len(set().union(*digests)) > 1:
-            own = [cells for cells, each in zip(group, digests, strict=True) if len(each) > 1]
+        own = list(filter(_varies_its_nans, group))
+        if own or len(set().union(*by_number.values())) > 1:
             names = tuple(cells.column.driver.backend for cells in own or group if cells.hashed)
             yield Cause("nan-bits", names, tuple(sorted(firsts)))
 

@@ -52,6 +52,8 @@ def stepped(output, steps):
         ("exp10", (-INF,), 0.0),
         ("fdim", (INF, INF), 0.0),
         ("fmod", (-4, 2), -0.0),
+        ("fmax", (-0.0, -1), -0.0),
+        ("fmin", (0.0, NAN), 0.0),
         ("fract", (-INF,), -0.0),
         ("hypot", (NAN, -INF), INF),
         ("hypot", (-3, 0), 3),
@@ -62,6 +64,8 @@ def stepped(output, steps):
         ("log", (1,), 0.0),
         ("logb", (0.0,), -INF),
         ("logb", (-0.75,), -1),
+        ("logb", (1,), 0.0),
+        ("max", (-0.0, -0.0), -0.0),
         ("maxmag", (-2, 2), 2),
         ("minmag", (NAN, -3), -3),
         ("modf", (-INF,), -0.0),
@@ -83,6 +87,7 @@ def stepped(output, steps):
         ("sinpi", (-3,), -0.0),
         ("sinpi", (3,), 0.0),
         ("step", (NAN, 0), 1),
+        ("step", (1, 0), 0.0),
         ("tanh", (-INF,), -1),
         ("tanpi", (3,), -0.0),
         ("tanpi", (-2,), -0.0),
@@ -255,6 +260,52 @@ def test_only_a_device_without_subnormals_may_flush_them():
     assert admits(allowed("half_log.f32", TINY)[0], -INF)
 
 
+def test_a_choice_between_both_zeros_may_give_either():
+    for name, operands in [("fmax", (0.0, -0.0)), ("minmag", (-0.0, 0.0)), ("clamp", (-0.0, 0.0, 1))]:
+        assert all(admits(allowed(f"{name}.f32", *operands)[0], zero) for zero in (0.0, -0.0))
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "zeros"),
+    [
+        ("ldexp.f32", (1, -126), [False, False]),
+        ("convert_float.f64", (2.0**-126 + 2.0**-170,), [False, False]),
+        ("convert_float.f64", (2.0**-126 - 2.0**-170,), [True, True]),
+        ("ldexp.f32", (-1, -200), [True, True]),
+        ("fmod.f32", (-4, 2), [False, True]),
+    ],
+)
+def test_just_what_is_subnormal_before_rounding_may_be_flushed(name, operands, zeros):
+    (output,) = allowed(name, *operands, profile=FLUSHING)
+    assert [admits(output, zero) for zero in (0.0, -0.0)] == zeros
+
+
+def test_the_embedded_profile_may_flush_stored_halves_and_must_convert_infinities():
+    embedded = Profile(is_embedded=True, finite_only=frozenset([F32]))
+    for name in ("vstore_half.f32", "vload_half.f16"):
+        assert admits(allowed(name, 2.0**-20, profile=embedded)[0], 0.0)
+        assert not admits(allowed(name, 2.0**-14, profile=embedded)[0], 0.0)
+    for name in ("vstore_half.f32", "convert_int_sat.f32"):
+        assert not admits(allowed(name, INF, profile=embedded)[0], 7)
+
+
+def test_a_conversion_is_not_held_to_what_the_implementation_defines():
+    assert admits(allowed("convert_char.i32", 300)[0], 127)
+    assert not admits(allowed("convert_char.i32", 100)[0], 127)
+    assert not admits(allowed("convert_uchar.i32", 300)[0], 255)
+    assert TABLE["convert_uchar.f32"][0].domain(np.float32([255, 255.5])).tolist() == [True, False]
+    ends = np.float64([2**63 - 1024, 2**63])
+    assert TABLE["convert_long.f64"][0].domain(ends).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("name", "edges"), [("fmax.f32", (-0.0, INF, -INF)), ("max.i32", (-(2**31), -1))])
+def test_edges_reach_every_lane_and_stand_as_scalars(name, edges):
+    vectors, (_, scalars) = (cases_for(row, 0, 16 * UNIT) for row in TABLE[name])
+    for edge in bits_of(np.array(edges, scalars.dtype)):
+        assert edge in bits_of(scalars)
+        assert all((bits_of(x) == edge).reshape(-1, 16).any(axis=0).all() for x in vectors)
+
+
 def test_a_profile_changes_only_what_it_waives():
     embedded, truncating = Profile(is_embedded=True), Profile(toward_zero=frozenset([F32]))
     for name, profile, steps in [("cbrt.f32", embedded, 3), ("sqrt.f32", Profile(), 2)]:
@@ -303,7 +354,7 @@ def test_cases_are_defined_and_the_same_on_every_host():
                     assert (x[arm.cases] == x[arm.cases[..., :1]]).all(), row.id
                 if position >= arm.loaded and arm.form == "constants":
                     assert (x[arm.cases] == x[arm.cases[:, :1, :1]]).all(), row.id
-    assert digest_of(*every) == "7ed102513ac374a20e194fd13df108a6"
+    assert digest_of(*every) == "6c035fe05687c53c4e5228f10fc28825"
 
 
 def test_vectors_mix_easy_lanes_with_extreme_ones():

@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from lying_driver import lying_backend, lying_opener
+from msgspec.structs import replace
 
 from conformance.backends.interface import Options
 from conformance.checks.compiler import run_case
@@ -14,6 +16,7 @@ from conformance.commands.builtins.plan import BuiltinsPlan
 from conformance.commands.builtins.request import BuiltinsRequest
 from conformance.commands.builtins.table import builtins_of
 from conformance.commands.safety import matrix_in
+from conformance.engine.narrowing import Narrowing
 from conformance.engine.runner import run_plan
 from conformance.report.results import is_finding
 from conformance.support.errors import UsageError
@@ -108,7 +111,7 @@ def test_a_fault_that_needs_an_extreme_value_in_another_lane_is_caught_and_isola
         (("fmax(as_float((uint)0x7fc00000),", "NAN + (0,"), "from literals"),
         ((", 0x1p-1f)", ", 0x1p-2f)"), "with literals after the first operand"),
         (
-            ("fmax(a[i], b[i])", "fmax(a[i], b[i]) + (get_local_size(0) == 1)"),
+            ("fmax(a[i], b[i])", "fmax(a[i], b[i]) - (get_local_size(0) == 1)"),
             "from memory, in groups of one",
         ),
     ],
@@ -139,6 +142,30 @@ def test_literals_that_give_other_numbers_within_the_bound_pass_and_are_not_safe
     report = report_on("tanh.f32", folding, widths=(1,))
     assert [(r.status, r.reason) for r in report.results] == [("pass", "forms-differ")]
     assert matrix_in([report], "").rows[0].standing == "forms"
+
+
+def test_literals_that_give_other_nans_are_not_safe_though_every_digest_is_the_same():
+    call = "fabs(as_float((uint)0x7fc00000))"
+    edit = (call, "as_float(0x7fc00001)")
+    report = report_on("fabs.f32", {"edit": edit}, widths=(1,))
+    assert [(r.status, r.reason) for r in report.results] == [("pass", "forms-differ-in-nans")]
+    alike = replace(report, results=tuple(replace(report.results[0], vector_width=w) for w in WIDTHS))
+    assert matrix_in([alike], "").rows[0].standing == "nan-bits"
+
+
+def test_the_room_after_an_aligned_vector_of_3_is_neither_judged_nor_digested():
+    bent = bending("#undef vstore_half", "#define vstore_half(x, i, p) vstore_half(7.0f, i, p)")
+    report = report_on("vstorea_half.f32", bent, widths=(3, 4))
+    assert (report.verdict, len({r.digest for r in report.results})) == ("pass", 1)
+
+
+def test_a_rerun_at_another_width_does_not_answer_for_a_failure():
+    bent = bending("#undef clz", "#define clz(x) (clz(x) + (uint)(sizeof(x) == 16))")
+    earlier = report_on("clz.u32", bent, widths=(1, 4))
+    assert failures(earlier) == [("clz.u32", 4, "wrong-value")]
+    narrowing = Narrowing(rerun=Path("first.json"), earlier=earlier)
+    assert report_on("clz.u32", bent, widths=(1,), narrowing=narrowing).verdict == "incomplete"
+    assert report_on("clz.u32", {}, widths=(4,), narrowing=narrowing).verdict == "pass"
 
 
 def test_a_function_with_no_promise_must_still_be_stored_and_repeat():

@@ -68,7 +68,8 @@ def test_a_bent_function_of_each_family_is_caught(monkeypatch):
 
 def test_what_is_left_to_the_hardware_is_unsupported_and_spoils_no_neighbour():
     results = results_of("sinf.f32 expf.f32 __sinf.f32 __nv_cvt_fp8_to_halfraw.e4m3")
-    assert Counter(outcomes(results).values()) == {"pass": 3, "left-to-hardware": 2}
+    found = Counter("pass" if r.status == "pass" else r.reason for r in results)  # a folded sinf may differ
+    assert found == {"pass": 3, "left-to-hardware": 2}
     fast = next(r for r in results if r.op == "__sinf.f32")
     assert (fast.status, fast.digest, ".approx" in fast.message) == ("unsupported", None, True)
 

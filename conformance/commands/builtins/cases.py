@@ -6,7 +6,7 @@ from math import pi
 
 import numpy as np
 
-from conformance.commands.builtins.function import Builtin, Operands
+from conformance.commands.builtins.function import WIDTHS, Builtin, Operands
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.inputs.scalars import boundaries, operands_for
 from conformance.ops.ir.types import Array, Type, bits_of, is_nan
@@ -113,11 +113,21 @@ def _with_constants(builtin: Builtin, first: Array, easy: Sequence[Array]) -> li
     return blocks
 
 
+def _first_edges(builtin: Builtin, easy: Sequence[Array], count: int) -> list[Array]:
+    """Gives cases in which each operand in turn is each of its type's plainest edges."""
+    columns = []
+    for position, t in enumerate(builtin.operands):
+        distinct = t.from_bits(list(dict.fromkeys(bits_of(_edges(t)).tolist())))
+        columns.append(np.roll(np.resize(distinct, count), position))
+    return _filled(builtin, columns, easy, count)
+
+
 def cases_for(builtin: Builtin, seed: int, count: int) -> Operands:
     """Gives `count` cases, which is a multiple of UNIT.
 
     Hard cases come in runs of their own kind, and again shuffled among easy ones, since a vector's lanes can
     disturb each other. Easy ones come alone too, since a library may have a fast path for such a vector.
+    The plainest edges come last in every lane, and also stand as the scalars beside a vector.
     """
     literals, hard, easy = _drawn(builtin.operands, seed, count)
     stream, easy = Stream("arranged", builtin.operands, seed, count), _defined(builtin, easy)
@@ -131,7 +141,12 @@ def cases_for(builtin: Builtin, seed: int, count: int) -> Operands:
     if len(builtin.operands) > 1:
         parts += _with_constants(builtin, np.resize(_edges(builtin.operands[0]), BLOCK), easy)
     columns = [np.resize(x, count) for x in _joined([*parts, [x[order] for x in mixed], hard, easy])]
-    for position in builtin.scalars:
-        columns[position] = columns[position][::BLOCK].repeat(BLOCK)
+    for position, edges in enumerate(_first_edges(builtin, easy, count // UNIT)):
+        lanes = edges.repeat(max(WIDTHS))
+        columns[position][-len(lanes) :] = lanes
+        if position in builtin.scalars:
+            scalars = columns[position][::BLOCK].copy()
+            scalars[1 + CONSTANT_BLOCKS :][: len(edges)] = edges
+            columns[position] = scalars.repeat(BLOCK)
     with np.errstate(all="ignore"):
         return builtin.shape(*columns) if builtin.shape and len(columns) == 1 else tuple(columns)

@@ -25,7 +25,7 @@ def _case(expected: Expectation, arm: Arm, backend: Backend) -> KernelCase:
     row = arm.builtin
     inputs = map(KernelArgument, INPUTS, row.operands, arm.inputs(expected.operands))
     outputs = (
-        KernelArgument(o, x.type, None, x[arm.places])
+        KernelArgument(o, x.type, None, x[arm.stored])
         for o, x in zip(OUTPUTS, expected.allowed, strict=False)
     )
     return KernelCase(
@@ -43,7 +43,7 @@ def _case(expected: Expectation, arm: Arm, backend: Backend) -> KernelCase:
 
 def _around(arm: Arm, place: int) -> Iterator[Arm]:
     """Gives ever larger parts of an arm that hold one element of its output."""
-    call, thread = divmod(place // arm.stride, arm.threads)
+    call, thread = divmod(place // arm.width, arm.threads)
     for size in dict.fromkeys((1, min(GROUP_SIZE, arm.threads), arm.threads)):
         start = thread // size * size
         yield arm._replace(cases=arm.cases[call : call + 1, start : start + size])

@@ -1,6 +1,6 @@
 """Holds what a built-in gave at one width to what its specification allows, and digests it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from conformance.commands.builtins.cases import GROUP_SIZE
 from conformance.commands.builtins.function import Builtin, Operands, Outputs, Profile, Promise
 from conformance.commands.builtins.kernels import FORMS, Arm
 from conformance.commands.builtins.running import Ran
-from conformance.commands.builtins.waivers import allowed_for
+from conformance.commands.builtins.waivers import allowed_for, profile_for
 from conformance.ops.digest import Digest
 from conformance.ops.ir.types import Array, Type, bits_of, canonical
 from conformance.ops.oracles.allowed import Allowed, ranks_of
@@ -44,7 +44,7 @@ class Expectation:
 
     @cached_property
     def promise(self) -> Promise:
-        return self.builtin.rule(self.profile)
+        return self.builtin.rule(profile_for(self.builtin, self.profile))
 
     @cached_property
     def allowed(self) -> Outputs:
@@ -64,7 +64,7 @@ class Breach(NamedTuple):
 
 def breaches(expected: Expectation, arm: Arm, ran: Ran) -> Iterator[Breach]:
     for number, (whole, (values, again, is_unwritten)) in enumerate(zip(expected.allowed, ran, strict=True)):
-        is_in_order = arm.form in ("memory", "singly") and not arm.is_padded and not arm.places[0]
+        is_in_order = arm.form in ("memory", "singly") and not arm.places[0]
         allowed = whole[slice(len(values)) if is_in_order else arm.places]
         if is_unwritten.any():
             yield Breach(arm, number, allowed, values, np.flatnonzero(is_unwritten), "unwritten")
@@ -81,7 +81,7 @@ def simplest_place(expected: Expectation, breach: Breach) -> int:
 
 def _example(expected: Expectation, breach: Breach, place: int) -> Example:
     arm, t, types = breach.arm, breach.allowed.type, breach.arm.builtin.operands
-    vector, lane = divmod(place, arm.stride)
+    vector, lane = divmod(place, arm.width)
     where = [FORMS[arm.form], *[f"output {breach.output + 1}"] * (len(expected.allowed) > 1)]
     where += [f"lane {lane}"] * (arm.width > 1)
     if 1 < arm.width <= _LANES_SHOWN:
@@ -151,14 +151,12 @@ def _digest(expected: Expectation, answers: Sequence[tuple[Arm, Ran]], *, of_any
     return digest.hex()
 
 
-def _differing_form(answers: Sequence[tuple[Arm, Ran]]) -> str | None:
-    """Names the first form of the call that gave other numbers than the same inputs gave from memory."""
-    (first, usual), *others = answers
+def _differing_form(answers: Sequence[tuple[Arm, Ran]], seen: Callable[[Array, Type], Array]) -> str | None:
+    """Names the first form of the call whose results, seen so, are not those that came from memory."""
+    (_, usual), *others = answers
     for arm, ran in others:
         for t, known, own in zip(arm.builtin.results, usual, ran, strict=True):
-            by_case = np.empty(first.cases.size, known.values.dtype)
-            by_case[first.places] = known.values
-            if (ranks_of(by_case[arm.places], t) != ranks_of(own.values, t)).any():
+            if (seen(known.values[arm.places], t) != seen(own.values, t)).any():
                 return FORMS[arm.form]
     return None
 
@@ -207,7 +205,10 @@ def judge(
     if lacking:
         return replace(lacking[0], message=(lacking[0].message or "").rpartition("\n")[0]), None
     words = [expected.promise.words] * (expected.promise.oracle != "specification")
-    if form := _differing_form(ran):
+    reason = None
+    if form := _differing_form(ran, ranks_of):
+        reason = "forms-differ"
         words.append(f"it gives other numbers {form} than {FORMS['memory']} in groups of {GROUP_SIZE}")
-    reason = "forms-differ" if form else None
+    elif _differing_form(ran, lambda values, _: bits_of(values)):
+        reason = "forms-differ-in-nans"
     return Passed(cases=cases, digest=digest, reason=reason, message="; ".join(words) or None), of_any_nan

@@ -132,11 +132,6 @@ class Arm(NamedTuple):
         return self.builtin.is_aligned and self.width == 3
 
     @property
-    def stride(self) -> int:
-        """The elements of an output that one vector takes."""
-        return self.width + (self.is_padded and self.builtin.access == "store")
-
-    @property
     def loaded(self) -> int:
         """The number of operands, from the first, that come from memory."""
         return {"literals": 0, "constants": 1}.get(self.form, len(self.builtin.operands))
@@ -146,8 +141,17 @@ class Arm(NamedTuple):
 
     @property
     def places(self) -> Array:
-        """The case of each element of an output."""
-        return self._laid_out(self.cases, self.stride > self.width)
+        """The case of each result."""
+        return self.cases.ravel()
+
+    @property
+    def stored(self) -> Array:
+        """The case of each element of an output's buffer, which may have room after each vector."""
+        return self._laid_out(self.cases, self.is_padded and self.builtin.access == "store")
+
+    def results_in(self, buffer: Array) -> Array:
+        """Leaves out the room, which another function fills."""
+        return buffer.reshape(-1, len(buffer) * self.width // self.cases.size)[:, : self.width].ravel()
 
     def inputs(self, operands: Operands) -> list[Array]:
         """Gives the buffers of the operands that come from memory."""

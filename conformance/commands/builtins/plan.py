@@ -195,10 +195,11 @@ class BuiltinsPlan(Plan):
                 findings.unchecked.append(f"{backend.id} has no built-in {glob} at the widths asked for")
 
     def keys_of_task(self, task: Task) -> set[Hashable]:
-        return {(task.target, task.backend)}
+        rows = builtins_of(task.part)[task.target]
+        return {(task.target, task.backend, width) for row in rows for width in self._widths(row)}
 
     def keys_of_result(self, result: Result) -> set[Hashable]:
-        return {(result.op, result.backend)}
+        return {(result.op, result.backend, result.vector_width)}
 
     def is_finished(self, result: Result) -> bool:
         return True  # a task's results come all at once

@@ -88,6 +88,15 @@ def round_once(real: Real, t: Type, numbers: Sequence[Array], mode: str = "rte")
     return np.array(list(map(float, values)), np.float64)
 
 
+def _flushed(real: Real, t: Type, numbers: Sequence[Array], nearest: Array) -> Allowed:
+    """Allows either zero where a value is subnormal before it is rounded, even to zero or to a normal one."""
+    least, is_tiny = 2.0 ** (1 - t.bias), np.zeros(len(nearest), np.bool_)
+    small = np.abs(nearest) <= least
+    ends = np.abs([round_once(real, t, [x[small] for x in numbers], mode) for mode in ("rtn", "rtp")])
+    is_tiny[small] = (ends.min(axis=0) < least) & (ends.max(axis=0) > 0)
+    return exactly(t, np.where(is_tiny, 0.0, nearest), any_zero=is_tiny)
+
+
 def correctly_rounded(types: Sequence[Type], t: Type, real: Real, mode: str = "") -> Rule:
     """Promises one rounding of `real`, which is a single operation of MPFR. No mode means the device's."""
 
@@ -96,9 +105,11 @@ def correctly_rounded(types: Sequence[Type], t: Type, real: Real, mode: str = ""
 
         def allowed(*operands: Array) -> Outputs:
             numbers = as_numbers(types, operands)
-            return (one_of(*(exactly(t, round_once(real, t, numbers, m)) for m in modes)),)
+            values = [round_once(real, t, numbers, m) for m in modes]
+            zeros = [_flushed(real, t, numbers, values[0])] if t in profile.flushed else []
+            return (one_of(*(exactly(t, x) for x in values), *zeros),)
 
-        return Promise("specification", "correctly rounded", allowed, rounds=True)
+        return Promise("specification", "correctly rounded", allowed)
 
     return promise
 

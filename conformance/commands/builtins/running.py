@@ -69,7 +69,7 @@ def _grid(arm: Arm) -> Grid:
 
 
 def _launch(number: int, arm: Arm, operands: Operands, backend: WorkerBackend) -> Ran:
-    builtin, length = arm.builtin, len(arm.places)
+    builtin, length = arm.builtin, len(arm.stored)
     inputs: list[BufferArgument | Span] = [
         BufferArgument(name, "input", t, len(values), values)
         for name, t, values in zip(INPUTS, builtin.operands, arm.inputs(operands), strict=False)
@@ -79,7 +79,10 @@ def _launch(number: int, arm: Arm, operands: Operands, backend: WorkerBackend) -
     ]
     arguments = [*inputs, *[EMPTY] * (3 - len(inputs)), *outputs, *[EMPTY] * (3 - len(outputs))]
     dispatches = (Dispatch([*arguments, number.to_bytes(4, sys.byteorder)], _grid(arm), x) for x in _POISONS)
-    first, second = (backend._run_source(_NAME, x) for x in dispatches)
+    first, second = (
+        {name: arm.results_in(buffer) for name, buffer in backend._run_source(_NAME, x).items()}
+        for x in dispatches
+    )
     return tuple(
         Output(
             first[name],

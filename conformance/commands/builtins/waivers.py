@@ -6,20 +6,31 @@ import numpy as np
 
 from conformance.commands.builtins.function import Builtin, Operands, Outputs, Profile, Promise
 from conformance.commands.builtins.promises import open_where, ranges_of
-from conformance.ops.ir.types import Array, Type, bits_of
+from conformance.ops.ir.types import F16, F32, Array, Type, bits_of
 from conformance.ops.oracles.allowed import Allowed, ranks_of
+
+
+def profile_for(builtin: Builtin, profile: Profile) -> Profile:
+    """Gives what a device's profile waives for this function."""
+    flushed = (profile.flushed | {*builtin.always_flushed}) - {*builtin.never_flushed}
+    finite_only = profile.finite_only - {*builtin.never_flushed}
+    # Both exceptions are in the chapter on the embedded profile, in the specification of the API.
+    if profile.is_embedded and builtin.access:
+        flushed |= {F16}
+    if builtin.family in ("conversion", "storage"):
+        finite_only -= {F32}
+    return profile._replace(flushed=flushed, finite_only=finite_only)
 
 
 def allowed_for(builtin: Builtin, profile: Profile, promise: Promise, operands: Operands) -> Outputs:
     """Gives all that the specification allows this device to answer."""
-    outputs = promise.allowed(*operands)
-    flushed = (profile.flushed | {*builtin.always_flushed}) - {*builtin.never_flushed}
+    outputs, profile = promise.allowed(*operands), profile_for(builtin, profile)
+    flushed, lacking = profile.flushed, profile.finite_only
     if flushed.intersection(builtin.operands):
         outputs = _with_flushed_operands(builtin, promise, flushed, operands, outputs)
     outputs = tuple(_with_zeros(x, promise.rounds) if x.type in flushed else x for x in outputs)
     if promise.oracle == "bound":
         outputs = tuple(_with_greatest(x) if x.type in profile.toward_zero else x for x in outputs)
-    lacking = profile.finite_only - {*builtin.never_flushed}
     values = [*zip(builtin.operands, operands, strict=True), *((x.type, x.best) for x in outputs)]
     if beyond := [_size(x, t) > t.greatest_bits for t, x in values if t in lacking]:
         outputs = tuple(open_where(np.logical_or.reduce(beyond), x) for x in outputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.commands.builtins.function import Builtin, Operands, Rule
 from conformance.commands.builtins.kernels import SPELLINGS
-from conformance.commands.builtins.promises import MODES, correctly_rounded, exactly, fixed
+from conformance.commands.builtins.promises import MODES, correctly_rounded, exactly, fixed, open_where
 from conformance.commands.builtins.rows.integers import INTEGER_TYPES
 from conformance.commands.builtins.rows.relational import FLOAT_TYPES
 from conformance.ops.inputs.narrowing import aimed_at
@@ -28,16 +28,19 @@ _TO_WHOLE: dict[str, Callable[[Array], Array]] = {
 
 def _narrowed(target: Type, is_saturating: bool, x: Array) -> Allowed:
     ends = np.iinfo(x.dtype)
-    return exactly(
-        target, x.clip(max(target.min, ends.min), min(target.max, ends.max)) if is_saturating else x
-    )
+    clipped = x.clip(max(target.min, ends.min), min(target.max, ends.max))
+    if is_saturating:
+        return exactly(target, clipped)
+    # C leaves it to the implementation what a signed type makes of a value that it cannot hold.
+    return open_where(clipped != x, exactly(target, x)) if target.is_signed else exactly(target, x)
 
 
 def fits(source: Type, target: Type, mode: str, x: Array) -> Array:
     """Finds the floats that an integer type holds, both as they are and once they are rounded."""
     with np.errstate(invalid="ignore"):
         ends = [widened(source, x), _TO_WHOLE[mode](widened(source, x))]
-    inside: Array = np.logical_and.reduce([(y >= target.min) & (y < float(target.max + 1)) for y in ends])
+    greatest = min(float(target.max), np.nextafter(float(target.max + 1), 0))
+    inside: Array = np.logical_and.reduce([(y >= target.min) & (y <= greatest) for y in ends])
     return inside
 
 

@@ -43,7 +43,7 @@ def _logb(x: Array) -> Array:
     return np.where(x == 0, -np.inf, np.where(np.isfinite(x), np.frexp(x)[1] - 1.0, np.abs(x)))
 
 
-# Functions of f64 values whose results every float type holds, and whether a zero's sign is left open.
+# Functions of f64 values whose results every float type holds, and whether they choose among operands.
 EXACT: dict[str, tuple[Callable[..., Array], bool]] = {
     "ceil": (lambda x: np.ceil(x), False),
     "copysign": (lambda x, y: np.copysign(x, y), False),
@@ -51,7 +51,7 @@ EXACT: dict[str, tuple[Callable[..., Array], bool]] = {
     "floor": (lambda x: np.floor(x), False),
     "fmax": (lambda x, y: np.fmax(x, y), True),
     "fmin": (lambda x, y: np.fmin(x, y), True),
-    "logb": (_logb, True),
+    "logb": (_logb, False),
     "maxmag": (lambda x, y: _by_size(x, y, np.fmax), True),
     "minmag": (lambda x, y: _by_size(x, y, np.fmin), True),
     "rint": (lambda x: np.rint(x), False),
@@ -60,7 +60,7 @@ EXACT: dict[str, tuple[Callable[..., Array], bool]] = {
     "clamp": (lambda x, low, high: np.fmin(np.fmax(x, low), high), True),
     "max": (lambda x, y: np.fmax(x, y), True),
     "min": (lambda x, y: np.fmin(x, y), True),
-    "step": (lambda edge, x: np.where(x < edge, 0.0, 1.0), True),
+    "step": (lambda edge, x: np.where(x < edge, 0.0, 1.0), False),
 }
 # Functions that are one operation of MPFR.
 ROUNDED: dict[str, Callable[..., object]] = {
@@ -83,12 +83,14 @@ def exact_rule(name: str, t: Type) -> tuple[tuple[Type, ...], Rule]:
     if name in ROUNDED:
         types = (t, I32) if name == "ldexp" else (t,) * ROUNDED[name].__code__.co_argcount
         return types, correctly_rounded(types, t, ROUNDED[name])
-    function, is_open = EXACT[name]
+    function, is_a_choice = EXACT[name]
     types = (t,) * function.__code__.co_argcount
 
     def compute(*operands: Array) -> Allowed:
+        values, zeros, signs = function(*operands), np.equal(operands, 0), np.signbit(operands)
+        is_open = is_a_choice & (values == 0) & (zeros & signs).any(axis=0) & (zeros & ~signs).any(axis=0)
         # NumPy's choice between two zeros differs between hosts, so the digest starts from the positive one.
-        return exactly(t, function(*operands) + 0.0 if is_open else function(*operands), any_zero=is_open)
+        return exactly(t, np.where(is_open, 0.0, values), any_zero=is_open)
 
     return types, fixed(types, compute)
 
