@@ -194,6 +194,30 @@ def test_a_rerun_does_not_forget_a_fixed_failure():
     assert gated(again, parse_known(text.replace(LINE, ""), "k"), "k", earlier).verdict == "as-expected"
 
 
+@pytest.mark.parametrize("mended", [[passing("mul_add.f32")], []])
+@pytest.mark.parametrize("line", [LINE, GLOB])
+def test_a_rerun_sees_a_fixed_failure_after_the_file_has_gained_an_entry(line, mended):
+    other = failing("fma.f32")
+    again = report_of(other, rerun="old.json")
+    grown = parse_known(update(file_of(line), other, rerun="old.json"), "k")
+    for earlier in (held(file_of(line), *mended, other), report_of(*mended, other)):
+        report = gated(again, grown, "k", earlier)
+        assert (report.verdict, "still lists opencl:" in report.unchecked[0]) == ("incomplete", True)
+
+
+def test_a_failure_that_is_back_in_the_rerun_is_not_fixed():
+    earlier = report_of(passing("mul_add.f32"), failing("fma.f32"))
+    again = report_of(failing(), passing("fma.f32"), rerun="old.json")
+    assert gated(again, parse_known(file_of(LINE), "k"), "k", earlier).verdict == "as-expected"
+
+
+def test_an_error_of_fuzz_is_excused_only_if_it_counts_its_programs():
+    text = HEADER + '[fuzz]\nopencl:0 fuzz "" reason=crash\n'
+    for cases, verdict in ((0, "fail"), (8, "as-expected")):
+        results = crashing("", check="fuzz", cases=cases), passing("", check="fuzz")
+        assert held(text, *results, command="fuzz").verdict == verdict
+
+
 @pytest.fixture
 def mixed():
     text = update("", *map(failing, ("same.f32", "other.f32", "mended.f32", "gone.f32")))

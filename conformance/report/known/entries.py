@@ -96,5 +96,6 @@ def hides_work(finding: Result) -> bool:
     return (
         finding.check in ("startup", "cluster")
         or finding.reason in _NOT_OF_THE_WORK
+        or (finding.check == "fuzz" and not finding.cases)  # it is about no program, and may hide many
         or f"{NOT_TRIED}, since" in (finding.message or "")
     )

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from conformance.ops.digest import digest_of_digests
-from conformance.report.known.entries import COLUMNS, IDENTITY, Entry, entry_for, hides_work
+from conformance.report.known.entries import COLUMNS, IDENTITY, Entry, entry_for, hides_work, identity_of
 from conformance.report.known.file import KnownFile, Section, spell_entry
 from conformance.report.known.matching import Kind, Match, matches_of
 from conformance.report.known.scope import heading_of
@@ -34,11 +34,23 @@ def gated(report: Report, known: KnownFile, file: str, earlier: Report | None = 
         not_run=len(listed("not-run")) + sum(len(each.entries) for each in alike) - len(entries),
     )
     unchecked = report.unchecked
-    # A rerun tries only what did not pass, so it would not see again that an entry is out of date.
-    if earlier is not None and earlier.known and earlier.known.fixed and earlier.known.digest == gate.digest:
-        unchecked += (f"{file} still lists the failures that were fixed in {report.settings['rerun']}",)
+    if earlier is not None and (stale := _fixed_before(earlier, report, entries, matches)):
+        name = spell_entry(stale[0], IDENTITY[len(COLUMNS) :])
+        cause = f"{file} still lists {name}, which was fixed in {report.settings['rerun']}"
+        unchecked += (f"{cause}; update it without --rerun",)
     verdict = gated_verdict_of(report.results, unchecked, gate)
     return replace(report, verdict=verdict, unchecked=unchecked, known=gate)
+
+
+def _fixed_before(earlier: Report, rerun: Report, entries: list[Entry], matches: list[Match]) -> list[Entry]:
+    """Finds the entries that the earlier report shows to be out of date, and that the rerun did not try."""
+    tried, met = set(map(identity_of, rerun.results)), {m.entry for m in matches if m.kind != "not-run"}
+    return [
+        entry
+        for kind, place, entry in matches_of(earlier, entries)
+        if entry and kind == "fixed"
+        if (entry not in met if place is None else identity_of(earlier.results[place]) not in tried)
+    ]
 
 
 def _pins_bytes(entry: Entry | None) -> bool:
