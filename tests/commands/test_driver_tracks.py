@@ -35,13 +35,13 @@ BEFORE = ROOT / "tests/samples/certificate-1.json"
 QUICK = ("certify", "--level", "quick", "--out", "c.json", "--backend", "opencl")
 
 
-def verified(document, *tracks):
+def verified(document, *tracks, **more):
     """Verifies as this release would if the certificate's scope had been published, and after a new seal."""
     document = document | {"signer": None, "signature": None}
     document["sha256"] = hashlib.sha256(content_of(document)).hexdigest()
     known = {hash_of(issued_once().scope), hash_of(load_document(SAMPLE).scope)}
     with patch("conformance.commands.certify.verifying.released_scopes", lambda: known):
-        return verify_document(document, SAMPLE, tracks=tracks)[1]
+        return verify_document(document, SAMPLE, tracks=tracks, **more)[1]
 
 
 @pytest.fixture
@@ -185,6 +185,52 @@ def test_a_failure_cannot_be_dropped_from_a_track_that_fails_anyway():
     _drop(document := json.loads(SAMPLE.read_text()), "builtins", "mad_sat.i32")
     (fault,) = verified(document).faults
     assert "such as mad_sat.i32" in fault
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_excused"),
+    [
+        ({"shard": "1/1"}, False),
+        ({"checks": ["parity", "builtin", "compiler"]}, False),
+        ({"checks": ["parity", "compiler"]}, False),
+        ({"shard": "1/2"}, True),
+        ({"rerun": "old.json"}, True),
+    ],
+)
+def test_only_an_option_that_divides_a_track_excuses_a_missing_result(settings, is_excused):
+    _drop(document := json.loads(SAMPLE.read_text()), "builtins", "mad_sat.i32")
+    document["report"]["settings"] |= settings
+    assert ["such as mad_sat.i32" in fault for fault in verified(document).faults] == [True] * (
+        not is_excused
+    )
+
+
+def test_a_failure_cannot_be_called_unsupported():
+    document = json.loads(SAMPLE.read_text())
+    next(r for r in report_of(document, "builtins")["results"] if r["mismatches"])["status"] = "unsupported"
+    (fault,) = verified(document).faults
+    assert "unsupported and yet have wrong answers" in fault
+
+
+def test_recompute_finds_a_miscompilation_that_is_called_a_pass():
+    report = report_of(document := json.loads(SAMPLE.read_text()), "compiler")
+    (wrong,) = (result for result in report["results"] if result["status"] == "fail")
+    wrong.update(status="pass", mismatches=0, example=None, diagnosis=None)
+    report["verdict"], document["grades"][DEVICE]["compiler"] = "pass", "held"
+    assert verified(document, "compiler").verdict == "pass"
+    found = verified(document, "compiler", recomputing=True)
+    assert (found.verdict, "min-of-complement-i32 [compiler]" in found.faults[0]) == ("fail", True)
+    assert any("built-ins" in note and "not recomputed" in note for note in found.notes)
+
+
+def test_a_pass_says_that_the_drivers_tracks_were_left_out(right):
+    right["report"]["settings"]["checks"] = ["parity"]
+    right["driver"] = {}
+    right["grades"][DEVICE] |= dict.fromkeys(DRIVER_TRACKS, "incomplete")
+    found = verified(right)
+    assert (found.verdict, ["is incomplete" in x.message for x in found.warnings]) == ("pass", [True, True])
+    last = standing("standard", "pass", found.grades)
+    assert last.endswith("on the library's tracks; INCOMPLETE: builtins, compiler on opencl:0")
 
 
 def test_a_build_for_a_later_version_of_the_language_lowers_no_grade(right):

@@ -11,8 +11,6 @@ from conformance.commands.certify.grading import BackendGrader, doubts_of
 from conformance.report.results import Report, Result, is_finding
 from conformance.report.verdict import verdict_of
 
-_NARROWINGS = ("checks", "shard", "rerun", "loosen")  # the settings that leave a part of a track out
-
 
 def _key_of(result: Result) -> Key:
     return result.op, (result.subject or "") if result.check == "builtin" else "", result.vector_width
@@ -91,6 +89,14 @@ class DriverGrader:
             return "incomplete"
         return "held" if self.is_a_sample else "certified"
 
+    def _is_narrowed(self) -> bool:
+        """Says whether the settings leave out a part of this track. --check and --loosen take all or none."""
+        settings, check = self._main.settings, CHECK_OF[self.track]
+        checks = settings.get("checks") or [check]
+        if settings["loosen"] or (isinstance(checks, list) and check not in checks):
+            return self._own is None
+        return bool(settings.get("rerun")) or settings.get("shard") not in (None, "1/1")
+
     def faults(self) -> Iterator[str]:
         """Finds what no run leaves behind. A track that has failed keeps its grade without a result."""
         own, backend, track = self._own, self.backend, self.track
@@ -99,8 +105,7 @@ class DriverGrader:
         is_cut_short = any(not r.op and is_finding(r) for r in self.results) or (
             own is not None and backend not in own.backends and bool(own.unavailable) and not self.results
         )
-        is_narrowed = any(self._main.settings.get(name) for name in _NARROWINGS)
-        if (missing := self.missing()) and not (is_cut_short or is_narrowed):
+        if (missing := self.missing()) and not (is_cut_short or self._is_narrowed()):
             yield self._lacks(missing)
         named = [r for r in self.results if r.op or not is_finding(r)]
         if stray := list(Counter(map(_key_of, named)) - self._required):

@@ -8,6 +8,7 @@ from typing import cast
 import msgspec
 
 from conformance.backends.interface import Described
+from conformance.checks.compiler import judge_outputs
 from conformance.checks.context import CheckContext
 from conformance.checks.parity import check_parity
 from conformance.commands.certify.document import Certificate
@@ -15,6 +16,7 @@ from conformance.commands.certify.levels import LEVELS, StagePlan
 from conformance.commands.certify.scope import label_of
 from conformance.commands.sweep.folding import BLOCKS
 from conformance.commands.sweep.pins import derive_block, pinned_blocks, sweepable_ops
+from conformance.corpus.loading import built_in_kernels
 from conformance.engine.implementation import Implementation
 from conformance.engine.library import BUILT_IN, Library
 from conformance.engine.request import Request
@@ -48,6 +50,16 @@ def _faultless_results(
             yield from ((stage.check_name(task.check), result) for result in results)
 
 
+def _kernel_passes(certificate: Certificate) -> Iterator[tuple[Result, str | None]]:
+    """Gives each pass of a kernel case that has one right answer, and the digest of that answer."""
+    record, cases = certificate.driver.get("compiler"), {case.name: case for case in built_in_kernels()}
+    for result in record.report.results if record else ():
+        if result.status == "pass" and (case := cases.get(result.op)):
+            outputs = {x.name: x.allowed for x in case.arguments if x.allowed}
+            if not any(allowed.ranges for allowed in outputs.values()):
+                yield result, judge_outputs(case, {name: x.best for name, x in outputs.items()}).digest
+
+
 def recompute(
     certificate: Certificate, library: Library = BUILT_IN, unknown: Container[str] = ()
 ) -> tuple[int, list[str]]:
@@ -76,6 +88,9 @@ def recompute(
         truth = right.get((result.op, label_of(result)))
         if truth is None or (truth.digest, truth.cases) != (claimed, result.cases):
             wrong.append(f"{result.op} [{label_of(result)}] on {result.backend}")
+    for result, digest in _kernel_passes(certificate):
+        count += 1
+        wrong += [f"{result.op} [compiler] on {result.backend}"] * (result.digest != digest)
     # A sweep's digest has been held to the pins, and this holds a sample of the pins to the oracle.
     swept = {result.op for result in results if result.check == "sweep"}
     ops = [op for op in sweepable_ops() if op.id in swept]

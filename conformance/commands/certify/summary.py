@@ -95,4 +95,8 @@ def standing(level: str, verdict: str, grades: Grades, names: Sequence[str] = ()
         line = f"CERTIFIED at level {level}, on the library's tracks"
     else:
         line = f"CERTIFIED at level {level}, but not on every track; tracks earned: {earned}"
-    return line + f"; FAILED: {failed}" * bool(failed)
+    of_drivers: Grades = {
+        name: {t: x for t, x in own.items() if t in DRIVER_TRACKS} for name, own in grades.items()
+    }
+    short = _with_grade(of_drivers, "incomplete") if verdict == "pass" else ""
+    return line + f"; FAILED: {failed}" * bool(failed) + f"; INCOMPLETE: {short}" * bool(short)

@@ -10,6 +10,7 @@ from conformance.backends.receipts import Ledger
 from conformance.commands.certify.document import Certificate, Grade, Track
 from conformance.commands.certify.driver_grading import DriverGrader, graders_of
 from conformance.commands.certify.grading import BackendGrader, absent_devices, assess, tracks_in
+from conformance.commands.certify.scope import DRIVER_TRACKS
 from conformance.report.results import OTHER_TRACK, Caution, Report, is_finding
 from conformance.report.verdict import Findings, build_report
 
@@ -42,12 +43,15 @@ def grades_of(certificate: Certificate) -> Grades:
 
 
 def failures_outside(grades: Grades, tracks: Sequence[Track]) -> list[Caution]:
-    """Warns of each track that failed and does not decide the verdict, so that no view hides it."""
+    """Warns of each other track that failed, and of the driver's if they are too short to tell."""
+    states = {"failed": "failed", "incomplete": "is incomplete"}
     return [
-        Caution(OTHER_TRACK, f"the track {track} failed, and this verdict does not rest on it", backend)
+        Caution(
+            OTHER_TRACK, f"the track {track} {states[grade]}, and this verdict does not rest on it", backend
+        )
         for backend, own in grades.items()
         for track, grade in own.items()
-        if grade == "failed" and track not in tracks
+        if track not in tracks and (grade == "failed" or (grade == "incomplete" and track in DRIVER_TRACKS))
     ]
 
 

@@ -162,6 +162,10 @@ def _recomputed_faults(
         yield f"{len(wrong):,} of {count:,} digests are not the reference's, such as {wrong[0]}"
     else:
         notes.append(f"{count:,} digests were recomputed from the reference, and agree")
+    if certificate.driver:
+        notes.append(
+            "the digests of built-ins, and of kernels with several right answers, are not recomputed"
+        )
 
 
 def _seal_faults(document: dict[str, Any], certificate: Certificate, public_key: str | None) -> Iterator[str]:
@@ -276,7 +280,7 @@ def _grade_faults(certificate: Certificate, earned: Assessment, grades: Grades) 
 def _result_faults(
     certificate: Certificate, document: dict[str, Any], library: Library, unknown: set[str]
 ) -> Iterator[str]:
-    """Finds passes that cannot be, even without recomputing. An op's pins hold in every release."""
+    """Finds results that cannot be, even without recomputing. An op's pins hold in every release."""
     reports = [(certificate.report, document["report"])]
     reports += [(x.report, document["driver"][track]["report"]) for track, x in certificate.driver.items()]
     pairs = [pair for read, stored in reports for pair in zip(read.results, stored["results"], strict=True)]
@@ -300,6 +304,9 @@ def _result_faults(
     if wrong := list(filter(is_impossible, passed)):
         first = f"{wrong[0].op} [{label_of(wrong[0])}]"
         yield f"{len(wrong):,} result(s) pass without the digest or counts of a pass, such as {first}"
+    if hidden := [r for r, _ in pairs if r.status == "unsupported" and (r.mismatches or r.example)]:
+        first = f"{hidden[0].op} [{label_of(hidden[0])}]"
+        yield f"{len(hidden):,} result(s) are unsupported and yet have wrong answers, such as {first}"
 
 
 def _release_notes(certificate: Certificate) -> Iterator[str]:
