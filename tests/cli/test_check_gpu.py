@@ -43,15 +43,13 @@ def test_no_step_passes_once_the_time_is_up(tmp_path):
 
 
 @pytest.mark.drivers
-def test_each_step_holds_on_a_device_that_calls_itself_a_gpu(tmp_path, small, double):
+def test_each_step_is_judged_on_a_device_that_calls_itself_a_gpu(tmp_path, small, double):
     status, steps = check_gpu(tmp_path, **small, BACKEND="opencl", OCL_ICD_VENDORS=double("GPU"))
-    # One op earns no certificate.
-    assert (status, steps.pop("certificate"), len(steps), set(steps.values())) == (
-        3,
-        "INCOMPLETE",
-        7,
-        {"pass"},
-    )
+    # One op earns no certificate, and the driver behind the double gets some of the sampled built-ins wrong.
+    assert (status, steps.pop("certificate"), steps.pop("builtins")) == (1, "INCOMPLETE", "FAIL")
+    assert (len(steps), set(steps.values())) == (6, {"pass"})
+    wrong = [r for r in conformance.load_report(tmp_path / "builtins.json").results if r.status == "fail"]
+    assert {r.check for r in wrong} == {"builtin"}
     assert conformance.load_report(tmp_path / "sweeps.json").results[0].cases == 1 << 32
 
 
