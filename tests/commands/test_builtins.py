@@ -213,6 +213,14 @@ def test_a_kernel_that_only_takes_too_long_whole_has_each_call_built_alone():
     assert [r.cases for r in report.results] == [2 * UNIT + 24] * 2
 
 
+@pytest.mark.parametrize(("arm", "statuses"), [("1", ["pass", "pass"]), ("arm", ["pass", "error"])])
+def test_a_call_hangs_only_if_it_does_so_alone(arm, statuses):
+    loop = f"while (arm == {arm} && get_local_size(0) > 1 && ((volatile global char *)any_a)[0] == *any_a);"
+    spinning = {"edit": ("o[i] = clz(a[i])", f"{loop} o[i] = clz(a[i])")}
+    report = report_on("abs.u8 clz.u8", spinning, widths=(2,), options=Options(timeout=2, cache=False))
+    assert [r.status for r in report.results] == statuses
+
+
 def test_what_a_device_does_not_offer_is_said_and_never_passes():
     lacking = {"claims": {"offers": (), "features": ()}}
     report = report_on("isinf", lacking, widths=(1,))

@@ -48,7 +48,11 @@ def run_arms(work: Sequence[Work], backend: WorkerBackend, may_cache: bool) -> l
                     if error.reason == "overrun" or isinstance(error, Unsupported):
                         answers.append(error)
                     else:
-                        answers += _given_up(error, len(left) - number, backend) or [error]
+                        # A driver may compile again at any launch, so only an arm alone can be said to hang.
+                        is_unsure = error.reason == "hang" and len(left) > 1
+                        answers += _given_up(error, len(left) - number, backend) or (
+                            run_arms([(arm, operands)], backend, False) if is_unsure else [error]
+                        )
                         break
     return answers
 
