@@ -221,6 +221,12 @@ def test_a_call_hangs_only_if_it_does_so_alone(arm, statuses):
     assert [r.status for r in report.results] == statuses
 
 
+def test_an_example_is_not_blamed_when_no_call_stores_anything():
+    (result,) = report_on("tanh.f32", {"edit": ("o[0] = ", "return; o[0] = ")}, widths=(1,)).results
+    assert (result.diagnosis, result.mismatches) == ("unwritten", 24)
+    assert "may not be the example" in result.message
+
+
 def test_what_a_device_does_not_offer_is_said_and_never_passes():
     lacking = {"claims": {"offers": (), "features": ()}}
     report = report_on("isinf", lacking, widths=(1,))

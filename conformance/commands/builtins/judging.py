@@ -168,6 +168,8 @@ def _failure(expected: Expectation, found: Sequence[Breach], cases: int, digest:
         diagnosis in ("beyond-bound", "wrong-value") and first.allowed.type.is_float and promise.words
     )
     sentences = [_DIAGNOSES[diagnosis], *[f"it must be {promise.words}"] * bool(is_inaccurate)]
+    if diagnosis == "unwritten" and len(first.places) == len(first.actual) and len(first.arm.cases) > 1:
+        sentences.append("no call stored anything, so the one at fault may not be the example")
     if first.arm.form != "memory":
         sentences.append("it is right from memory, in groups of 16")
     worst = farthest(first.allowed.best[first.places], first.actual[first.places], first.allowed.type)

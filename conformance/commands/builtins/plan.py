@@ -126,9 +126,13 @@ class BuiltinsPlan(Plan):
             for arm in arms:
                 kernels.setdefault(_kernel_of(arm), []).append((arm, row.operands))
         answers: dict[int, Ran | DeviceError] = {}
-        for work in kernels.values():
+        for whole in sorted(kernels.values(), key=lambda work: work[0][0].form != "memory"):
+            work = [(arm, operands) for arm, operands in whole if id(arm) not in answers]
             ran = run_arms(work, backend, self.request.options.cache)
             answers.update(zip((id(arm) for arm, _ in work), ran, strict=True))
+            for _, (usual, *others) in calls:  # a hang is not waited for again in each form of the call
+                if isinstance(error := answers.get(id(usual)), DeviceError) and error.reason == "hang":
+                    answers |= dict.fromkeys(map(id, others), error)
         for row, arms in calls:
             outcome, canonical_digest = judge(row, arms, own := [answers[id(arm)] for arm in arms])
             if type(outcome) is Failed:
