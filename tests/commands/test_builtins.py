@@ -299,3 +299,11 @@ def test_real_faults_are_found_with_confirmed_reproducers(cli, icd, tmp_path, dr
     assert [r["digest"] for r in again.json["results"] if r["status"] == "fail"] == [
         r["digest"] for r in done.json["results"] if r["status"] == "fail"
     ]
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize("driver", ["pocl-3.1"])
+def test_a_call_that_stores_nothing_among_others_may_crash_alone(cli, icd, tmp_path, driver):
+    options = ["--backend=opencl", "--icd", icd(driver), "--width=1", "--reproducers=out", "--timeout=10"]
+    assert cli("builtins", "--function=rint.f32", *options).returncode == 1
+    assert ": confirmed" in (tmp_path / "out/reproducers.txt").read_text()

@@ -41,6 +41,9 @@ def confirmation(folder: Path, result: Result, timeout: float) -> str:
         return "NOT CONFIRMED: its host program did not finish"
     if (seen := _symptom_in(done)) == (found := _symptom_of(result)):
         return "confirmed"
+    # Where a compiler takes a call for undefined, nothing is left of a kernel that holds only that call.
+    if (result.diagnosis, seen) == ("unwritten", "a crash") and b"device: " in done.stdout:
+        return "confirmed, though with the call alone the driver crashes"
     output = done.stdout if seen in (None, "wrong bytes") else done.stdout + done.stderr
     last = b"".join(output.strip().splitlines()[-1:]).decode(errors="replace")
     if seen is None:

@@ -38,6 +38,7 @@ _ROWS = [
 ]
 _HANGS_EXPORTED = 2  # of one backend, since each takes three timeouts
 _BUILT_INS_EXPORTED = 40  # of one backend, where one fault may fail hundreds of types and widths
+_SECONDS_OF_A_HUNG_BUILT_IN = 30.0  # its one call compiles in a second or two
 _LAUNCHES_OF_A_KERNEL = 100  # in case its fault comes and goes
 
 
@@ -176,7 +177,10 @@ class _Exporter:
             source, case = (self._kernel if result.check in _KERNEL_OF else self._program)(result, backend)
         except ConformanceError as error:  # such as a stored program that the reference refuses
             raise _NoReproducer(error) from None
-        case["timeout"] = timeout = self.request.options.timeout
+        timeout = self.request.options.timeout
+        if (result.check, result.reason) == ("builtin", "hang"):
+            timeout = min(timeout, _SECONDS_OF_A_HUNG_BUILT_IN)
+        case["timeout"] = timeout
         key = json.dumps([result.backend, source, case])
         if key not in self._by_case:
             finding = f"{title(result)} on {backend.device.name}, {backend.device.driver}: "
