@@ -171,6 +171,7 @@ def test_a_signal_while_a_file_is_read_leaves_no_older_report(tmp_path):
     command = [sys.executable, "-m", "conformance", "replay", "p.vec", "--report", "r.json"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     with subprocess.Popen(command, cwd=tmp_path, env=environment) as process, (tmp_path / "p.vec").open("w"):
+        time.sleep(1)  # Python notices a signal that comes just before a read only when the read ends
         process.terminate()
         assert process.wait(60) == 3
     assert json.loads((tmp_path / "r.json").read_text())["verdict"] == "incomplete"
