@@ -191,7 +191,8 @@ def test_the_real_functions_agree_with_other_ways_to_compute_them():
 @pytest.mark.drivers
 @pytest.mark.parametrize(("architecture", "lacking"), [("sm_75", 6), ("sm_90", 0), ("sm_120", 0)])
 def test_every_row_passes_on_the_emulator_or_is_left_to_the_hardware(architecture, lacking):
-    found = Counter(r.reason or r.status for r in results_of("*", f"ptx:{architecture}"))
+    results = results_of("*", f"ptx:{architecture}")
+    found = Counter("pass" if r.status == "pass" else r.reason or r.status for r in results)
     assert found.pop("missing-capability", 0) == lacking
     assert (set(found), found["pass"] > 700) == ({"pass", "left-to-hardware"}, True)
 
