@@ -20,7 +20,7 @@ from conformance.commands.kernel_choice import chosen_kernels, chosen_ops, not_r
 from conformance.corpus.loading import Corpus, built_in_kernels, load_corpus
 from conformance.corpus.stored import StoredCase
 from conformance.engine.implementation import DeviceImplementation, Implementation, packs_of
-from conformance.engine.plan import Plan, Progress, Runs
+from conformance.engine.plan import Plan, Progress, Runs, counting_tasks
 from conformance.engine.request import Request
 from conformance.engine.task import HOST, Bundle, Task
 from conformance.laws.defendants.users import UsersDefendants
@@ -229,12 +229,7 @@ class RunPlan(Plan):
     def collect(
         self, executor: Runs, selection: Selection[Described], bundles: list[Bundle], progress: Progress
     ) -> Findings:
-        totals, done = Counter(task.backend for bundle in bundles for task in bundle.tasks), Counter[str]()
-
-        def count(task: Task, _: object) -> None:
-            done[task.backend] += 1
-            progress(task.backend, done[task.backend], totals[task.backend])
-
+        count = counting_tasks(bundles, progress)
         answers = {
             (t.part, t.target, t.backend): answer for t, answer in executor.run(bundles, count).items()
         }

@@ -1,6 +1,7 @@
 """What a command tells the engine: its tasks, how to carry them out, and what their answers come to."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -77,6 +78,17 @@ class Plan(ABC):
     def is_finished(self, result: Result) -> bool:
         """Says whether a pass, in a report that was cut short, is known to cover all of its task."""
         return False
+
+
+def counting_tasks(bundles: Sequence[Bundle], progress: Progress) -> Callable[[Task, Any], None]:
+    """Gives an `on_answer` that tells each backend's progress, in tasks."""
+    totals, done = Counter(task.backend for bundle in bundles for task in bundle.tasks), Counter[str]()
+
+    def count(task: Task, _: Any) -> None:
+        done[task.backend] += 1
+        progress(task.backend, done[task.backend], totals[task.backend])
+
+    return count
 
 
 def open_real_devices(executor: Runs, request: Request) -> Selection[Described]:

@@ -18,7 +18,7 @@ from conformance.ops.digest import Digest
 from conformance.ops.ir.types import Array, Type, bits_of, canonical
 from conformance.ops.oracles.allowed import Allowed, ranks_of
 from conformance.ops.oracles.formats import widened
-from conformance.report.outcomes import Errored, Failed, Outcome, Passed, Undecided, no_answer
+from conformance.report.outcomes import Errored, Failed, Outcome, Passed, no_answer
 from conformance.report.results import Example, Worst
 from conformance.support.errors import DeviceError
 
@@ -192,20 +192,21 @@ def judge(
     expected: Expectation, arms: Sequence[Arm], answers: Sequence[Ran | DeviceError]
 ) -> tuple[Outcome, str | None]:
     """Gives the outcome of one width, and its digest with every NaN made canonical."""
-    ran, lacking = list[tuple[Arm, Ran]](), list[Errored | Undecided]()
+    ran, lacking = list[tuple[Arm, Ran]](), list[tuple[Arm, DeviceError]]()
     for arm, answer in zip(arms, answers, strict=True):
         if isinstance(answer, DeviceError):
-            lacking.append(replace(no_answer(answer), message=f"{answer}\nThe call was {FORMS[arm.form]}."))
+            lacking.append((arm, answer))
         else:
             ran.append((arm, answer))
     cases = sum(arm.cases.size for arm, _ in ran)
     digest, of_any_nan = (None if lacking else _digest(expected, ran, of_any_nan=x) for x in (False, True))
-    if error := next((outcome for outcome in lacking if isinstance(outcome, Errored)), None):
-        return error, None
+    for arm, error in lacking:
+        if isinstance(outcome := no_answer(error), Errored):
+            return replace(outcome, message=f"{error}\nThe call was {FORMS[arm.form]}."), None
     if found := [breach for arm, answer in ran for breach in breaches(expected, arm, answer)]:
         return _failure(expected, found, cases, digest), of_any_nan
     if lacking:
-        return replace(lacking[0], message=(lacking[0].message or "").rpartition("\n")[0]), None
+        return no_answer(lacking[0][1]), None
     words = [expected.promise.words] * (expected.promise.oracle != "specification")
     reason = None
     if form := _differing_form(ran, ranks_of):

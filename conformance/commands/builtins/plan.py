@@ -16,15 +16,15 @@ from conformance.commands.builtins.kernels import SPELLINGS, Arm, arms_of
 from conformance.commands.builtins.request import BuiltinsRequest
 from conformance.commands.builtins.running import Ran, Work, run_arms
 from conformance.commands.builtins.table import builtins_of, select_ids
-from conformance.engine.plan import Plan, Progress, Runs, open_real_devices
+from conformance.engine.plan import Plan, Progress, Runs, counting_tasks, open_real_devices
 from conformance.engine.task import Bundle, Task
 from conformance.ops.oracles.host import require_ieee_host
 from conformance.report.outcomes import Failed, Outcome, no_answer, result_of, with_cause
 from conformance.report.results import Caution, Result
+from conformance.report.safety import CHECK
 from conformance.report.verdict import Findings
 from conformance.support.errors import DeviceError
 
-CHECK = "builtin"
 _ONLY_IN_A_PACK = "the call is right in a kernel of its own, but not in one that holds other calls too"
 # By family: the functions that share a kernel, and a guess at the seconds that one of them takes.
 _PACKS = defaultdict(lambda: (16, 0.1), math=(4, 0.5), conversion=(30, 0.05))
@@ -163,12 +163,7 @@ class BuiltinsPlan(Plan):
     def collect(
         self, executor: Runs, selection: Selection[Described], bundles: list[Bundle], progress: Progress
     ) -> Findings:
-        totals, done = Counter(task.backend for bundle in bundles for task in bundle.tasks), Counter[str]()
-
-        def count(task: Task, _: Any) -> None:
-            done[task.backend] += 1
-            progress(task.backend, done[task.backend], totals[task.backend])
-
+        count = counting_tasks(bundles, progress)
         answers = {(task.backend, task.target): x for task, x in executor.run(bundles, count).items()}
         findings = Findings()
         for backend in selection.backends:

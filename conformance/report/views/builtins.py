@@ -3,11 +3,12 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from conformance.report.results import Report, Result
 from conformance.report.safety import CHECK, STANDINGS, Cause, CauseKind, Matrix, Row, Standing, but_for_nans
+from conformance.report.views.text import grouped
 
 PROMISES = {"specification": "fixed bytes", "bound": "a bound", "first-run": "nothing"}
 TONES: dict[Standing, str] = dict.fromkeys(("wrong", "forms", "widths", "drivers"), "fail")
@@ -29,16 +30,6 @@ _MODE = re.compile(r"_(?:rt[eznp]|r[nzud])$")
 _TYPES_NAMED = 3
 _LINES_OF_A_LIST = 14
 _WIDTH_OF_A_LIST = 110
-
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
-
-
-def _by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 def function_of(op: str) -> str:
@@ -77,7 +68,7 @@ def phrase_by_type(kind: CauseKind, drivers: Sequence[str], types: dict[tuple[in
 
 def _by_types(chosen: Iterable[str], every: Iterable[str]) -> dict[str, list[str]]:
     """Sorts the functions of some ids by their types among them, and folds rounding modes that agree."""
-    whole, own = _by(dict.fromkeys(every), function_of), _by(dict.fromkeys(chosen), function_of)
+    whole, own = grouped(dict.fromkeys(every), function_of), grouped(dict.fromkeys(chosen), function_of)
     labels = {}
     for name, ids in own.items():
         rest = [type_of(op) for op in whole[name] if op not in ids]
@@ -85,7 +76,7 @@ def _by_types(chosen: Iterable[str], every: Iterable[str]) -> dict[str, list[str
         is_most = len(ids) > max(len(rest), _TYPES_NAMED)
         labels[name] = f"each type that ran{but}" if is_most else " ".join(map(type_of, ids))
     groups: dict[str, list[str]] = {}
-    for stem, names in _by(whole, lambda name: _MODE.sub("", name)).items():
+    for stem, names in grouped(whole, lambda name: _MODE.sub("", name)).items():
         is_folded = len(names) > 1 and len(set(map(labels.get, names))) == 1
         for name in filter(labels.__contains__, names[:1] if is_folded else names):
             groups.setdefault(labels[name], []).append(f"{stem}[_mode]" if is_folded else name)
@@ -119,7 +110,7 @@ def _coverage(backend: str, ran: Sequence[Result]) -> Iterator[str]:
 
 def _between_widths(ran: Sequence[Result], verbose: bool) -> Iterator[str]:
     ids = dict.fromkeys(result.op for result in ran)
-    rows = _by((r for r in ran if r.digest), lambda r: (r.op, r.subject))
+    rows = grouped((r for r in ran if r.digest), lambda r: (r.op, r.subject))
     unlike = dict.fromkeys(op for (op, _), own in rows.items() if len(set(map(but_for_nans, own))) > 1)
     in_nans = {op for (op, _), own in rows.items() if len({r.digest for r in own}) > 1} - unlike.keys()
     if unlike:
@@ -134,23 +125,23 @@ def _between_widths(ran: Sequence[Result], verbose: bool) -> Iterator[str]:
 def builtin_notes(report: Report, verbose: bool = False, *, with_widths: bool = True) -> Iterator[str]:
     """Says what each backend's built-ins were held to, so that a pass is not taken for more than it is."""
     ran = (result for result in report.results if result.check == CHECK and result.status in ("pass", "fail"))
-    for backend, own in _by(ran, lambda result: result.backend).items():
+    for backend, own in grouped(ran, lambda result: result.backend).items():
         yield from _coverage(backend, own)
         yield from _between_widths(own, verbose) if with_widths else ()
 
 
 def ids_by_standing(matrix: Matrix) -> dict[Standing, list[tuple[str, str]]]:
     """Sorts each language's ids by their worst overload."""
-    rows = _by(matrix.rows, lambda row: (row.language, row.op))
-    worst = _by(rows, lambda key: min((row.standing for row in rows[key]), key=list(STANDINGS).index))
+    rows = grouped(matrix.rows, lambda row: (row.language, row.op))
+    worst = grouped(rows, lambda key: min((row.standing for row in rows[key]), key=list(STANDINGS).index))
     return {standing: worst[standing] for standing in STANDINGS if standing in worst}
 
 
 def safety_lines(matrix: Matrix, verbose: bool = False) -> Iterator[tuple[Standing, str]]:
     """Lists the built-ins of each standing, the safe ones first."""
-    languages = _by(matrix.rows, lambda row: row.language)
+    languages = grouped(matrix.rows, lambda row: row.language)
     for standing, ids in reversed(ids_by_standing(matrix).items()):
-        for language, own in _by(ids, lambda key: key[0]).items():
+        for language, own in grouped(ids, lambda key: key[0]).items():
             heading = STANDINGS[standing] + f", in {language}" * (len(languages) > 1) + f" ({len(own):,})"
             yield (
                 standing,
@@ -177,13 +168,13 @@ def _pattern(row: Row) -> Hashable:
 
 def folded(matrix: Matrix) -> list[Line]:
     """Folds types that agree, and then rounding modes that agree on the same types. The worst come first."""
-    alike = _by(matrix.rows, lambda row: (function_of(row.op), _pattern(row))).values()
+    alike = grouped(matrix.rows, lambda row: (function_of(row.op), _pattern(row))).values()
 
     def but_for_mode(rows: Sequence[Row]) -> Hashable:
         return _MODE.sub("", function_of(rows[0].op)), _pattern(rows[0]), *(type_of(row.op) for row in rows)
 
     lines = []
-    for modes in _by(alike, but_for_mode).values():
+    for modes in grouped(alike, but_for_mode).values():
         name, *others = names = [function_of(rows[0].op) for rows in modes]
         stem = _MODE.sub("", name) if others else name
         endings = [each.removeprefix(stem) or "plain" for each in names] if others else []

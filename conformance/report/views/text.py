@@ -1,12 +1,16 @@
 """The wording that the views share."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from conformance.report.results import Number, Report, Result
 from conformance.report.views.known import known_caveats
 from conformance.report.views.soak import soak_flags
 from conformance.report.views.trees import side_by_side
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 def printable(text: str) -> str:
@@ -19,10 +23,10 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(key(result), []).append(result)
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 
