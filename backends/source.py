@@ -34,6 +34,9 @@ class Source(NamedTuple):
     may_cache: bool = False  # a build from an earlier run will do
     standard: str = ""  # the language's version, such as CL3.0, if not the compiler's default
     is_plain: bool = False  # it has no path, yet is not rendered from a program, and may call any built-in
+    is_ptx: bool = False  # in CUDA: the text is PTX already
+    pre_includes: tuple[str, ...] = ()  # headers that are read before the text
+    watched: bool = False  # on the emulator: its detectors watch each launch
 
     @property
     def plain_name(self) -> str:
@@ -67,10 +70,11 @@ class Parameter(NamedTuple):
     """A kernel's parameter, as far as the compiler tells."""
 
     name: str
-    space: Literal["buffer", "local", "value", "other"]
+    space: Literal["buffer", "local", "value", "image", "sampler", "other"]
     spelled: str
     element: str | None = None  # such as f32, for a scalar or a vector
     size: int | None = None  # of a value, in bytes
+    is_const: bool = False  # of a buffer or an image: the kernel is declared only to read it
 
 
 class Signature(NamedTuple):
@@ -78,6 +82,7 @@ class Signature(NamedTuple):
     group: Extent | None = None  # the only size that the kernel allows
     opcodes: tuple[str, ...] = ()  # of its PTX
     has_dynamic_shared: bool = False
+    ptx: str = ""  # of a user's CUDA kernel and what it calls, with line information
 
 
 class Local(NamedTuple):

@@ -121,7 +121,8 @@ def compile_source(source: Source, architecture: str, loosen: Sequence[str]) -> 
     parameters = tuple(map(_parameter, _parameter_names(source, len(codes)), codes))
     dynamic = re.findall(r"\.extern\s+\.shared[^;]*?([\w$]+)\[\]", ptx)
     is_used = any(len(re.findall(rf"(?<![\w$]){re.escape(name)}\b", ptx)) > 1 for name in dynamic)
-    return CompiledSource(ptx, compiled.cubin, entry, Signature(parameters, None, opcodes_in(ptx), is_used))
+    signature = Signature(parameters, None, opcodes_in(ptx), is_used, ptx)
+    return CompiledSource(ptx, compiled.cubin, entry, signature)
 
 
 def _with_any_toolkit_header(text: str, flags: list[str], names: Sequence[str]) -> Compiled:

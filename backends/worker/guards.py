@@ -24,6 +24,13 @@ class BufferArgument(NamedTuple):
     type: Type
     length: int
     values: Array | None = None
+    shape: tuple[int, ...] = ()  # for an image: its sizes from the slowest, and then its channels
+
+
+class Placed(Span):
+    """A span that tells a driver which buffer it holds."""
+
+    buffer: BufferArgument
 
 
 class Dispatch(NamedTuple):
@@ -66,8 +73,10 @@ def _between_guards(driver: Driver, kernel: Any, dispatch: Dispatch, poison: int
         if not isinstance(argument, BufferArgument):
             arguments.append(argument)
         elif size := argument.length * argument.type.dtype.itemsize:
-            placed.append((argument, Span(end, size)))
-            arguments.append(Span(end, size))
+            span = Placed(end, size)
+            span.buffer = argument
+            placed.append((argument, span))
+            arguments.append(span)
             end += -(-size // GUARD_BYTES) * GUARD_BYTES + GUARD_BYTES
         else:
             arguments.append(EMPTY)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.backends.cuda.ptx import halves, lanes, warps  # noqa: F401 - they fill the table
+from conformance.backends.cuda.ptx import instructions  # noqa: F401 - it fills the table
 from conformance.backends.cuda.ptx.memory import ADDRESS
 from conformance.backends.cuda.ptx.operations import CARRY, DTYPES, operation_of, unsigned, width_of
 from conformance.backends.cuda.ptx.parse import Function, Instruction, cannot_emulate

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from conformance.backends.cuda.limits import most_shared_bytes
 from conformance.backends.cuda.nvrtc import compile_cuda, nvrtc_flags, nvrtc_version, require_architecture
 from conformance.backends.cuda.ptx.kernel import Kernel
 from conformance.backends.cuda.ptx.parse import parse
@@ -39,11 +38,11 @@ class EmulatorDriver:
         """Compiles to PTX. A user's is read at its first launch, so that it is audited in any case."""
         if source.path:
             ptx, _, entry, signature = compile_source(source, self._architecture, self._loosen)
-            return cache(lambda: Kernel(parse(ptx), entry, most_shared_bytes(self._architecture))), signature
+            return cache(lambda: Kernel(parse(ptx), entry, self._architecture)), signature
         if source.is_plain:
             ptx = compile_plain(source, self.device.flags).ptx
             with _as_the_emulators_gap():
-                exact = Kernel(parse(ptx), source.entry, is_exact=True)
+                exact = Kernel(parse(ptx), source.entry, self._architecture, is_exact=True)
             return lambda: exact, Signature(opcodes=exact.opcodes)
         ptx = compile_cuda(source.text, self.device.flags, may_cache=source.may_cache).ptx
         return (kernel := Kernel(parse(ptx), source.entry)), Signature(opcodes=kernel.opcodes)

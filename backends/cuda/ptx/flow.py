@@ -30,7 +30,7 @@ def blocks_of(function: Function) -> list[Block]:
 
 
 def _block(function: Function, instructions: list[Instruction], following: int) -> Block:
-    *body, (opcode, operands, guard) = instructions
+    *body, (opcode, operands, guard, _) = instructions
     if opcode not in ENDS_A_BLOCK:
         return Block(instructions, "jump", (following,))
     if opcode in _BARRIERS:

@@ -5,8 +5,8 @@ from itertools import count
 
 import numpy as np
 
-from conformance.backends.cuda.limits import PLAIN_SHARED_BYTES, check_grid, check_shared
-from conformance.backends.cuda.nvrtc import argument_bytes
+from conformance.backends.cuda.limits import check_grid, check_shared, most_shared_bytes
+from conformance.backends.cuda.nvrtc import DEFAULT_ARCHITECTURE, argument_bytes
 from conformance.backends.cuda.ptx.decode import Symbol, literal
 from conformance.backends.cuda.ptx.flow import ENDS_A_BLOCK
 from conformance.backends.cuda.ptx.memory import WINDOWS
@@ -27,10 +27,11 @@ _LEADERS = (None, None, 1, 0)  # by launch; the first two differ only in what me
 
 class Kernel:
     def __init__(
-        self, module: Module, entry: str, most_shared: int = PLAIN_SHARED_BYTES, *, is_exact: bool = False
+        self, module: Module, entry: str, architecture: str = DEFAULT_ARCHITECTURE, *, is_exact: bool = False
     ) -> None:
         """An exact kernel approximates nothing. It refuses only the launches that reach what it cannot do."""
-        self.opcodes, self._most_shared = module.opcodes, most_shared
+        self.opcodes, self._most_shared = module.opcodes, most_shared_bytes(architecture)
+        self._architecture = int(architecture.partition("_")[2])
         for opcode in () if is_exact else self.opcodes:
             if opcode not in ENDS_A_BLOCK and opcode not in CALLS:
                 operation_of(opcode)  # an unknown one is an error even where no thread goes
@@ -91,7 +92,9 @@ class Kernel:
                 groups = min(step, group_count - first)
                 spaces["shared"] = np.full((groups, shared), junk, np.uint8)
                 spaces["local"] = np.full((groups * group_size, local), junk, np.uint8)
-                batch = Batch(spaces, first, groups * group_size, group_size, grid, number, leaders)
+                batch = Batch(
+                    spaces, first, groups * group_size, group_size, grid, number, self._architecture, leaders
+                )
                 self._routine.run(batch, batch.lanes, is_kernel=True)
 
     def _packed(self, arguments: Sequence[Span | bytes]) -> Array:

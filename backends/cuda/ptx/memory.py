@@ -69,6 +69,15 @@ def _place(threads: Threads, space: str, offset: Array, t: str, count: int, some
     return memory.reshape(-1).view(dtype), (offset >> dtype.itemsize.bit_length() - 1).view(np.int64), some
 
 
+def load(threads: Threads, space: str | None, address: Array, t: str, count: int = 1) -> list[Array]:
+    """Gives the bits of `count` elements at each lane's address. With no space, the address is generic."""
+    return list(_load(space, str(count), t).compute(threads, address))
+
+
+def store(threads: Threads, space: str | None, address: Array, t: str, values: list[Array]) -> None:
+    _store(space, str(len(values)), t).compute(threads, address, *values)
+
+
 @opcodes(rf"ldu?{_ORDERING}(?:\.(global|shared|local|const|param))?{_CACHING}{_ELEMENTS}")
 def _load(space: str | None, vector: str | None, t: str) -> Operation:
     count, bits = int(vector or 1), unsigned(t)

@@ -32,6 +32,9 @@ class Operation(NamedTuple):
     reads_carry: bool = False
     writes_carry: bool = False
     if_unused: "Operation | None" = None  # a faster one, for when nothing reads the result
+    # Who must come before it is done: "members", the lanes in the mask that is its last source; "warp", all
+    # 32 lanes, which `compute` then gets in order; or "group".
+    waits_for: str = ""
 
 
 Maker = Callable[..., Operation]

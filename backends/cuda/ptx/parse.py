@@ -17,7 +17,8 @@ _STATEMENT = re.compile(
         (?P<guard>@!?[%\w$]+\s+)?(?P<opcode>[a-z][\w.]*(?:::[\w.]+)*)(?![\w$]|\s*:)(?P<operands>[^;]*);
       | (?P<label>[\w$]+)\s*:(?:\s*\.branchtargets(?P<targets>[^;]*);)?
       | (?P<brace>[{}])
-      | \.(?:version|target|address_size)\b[^\n]*
+      | \.(?:version|target|address_size|loc|file)\b[^\n]*
+      | \.section\b[^}]*}
       | (?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*
             (?P<function>[\w$]+)\s*(?:\((?P<parameters>[^)]*)\))?(?P<tuning>[^{;]*)(?P<opening>[{;])
       | (?P<declaration>\.[^;]*);
@@ -40,6 +41,7 @@ class Instruction(NamedTuple):
     opcode: str
     operands: str
     guard: str = ""  # a predicate, or ! and a predicate; only a branch has one
+    place: str = ""  # its file and line in the source, if the PTX tells
 
 
 class Variable(NamedTuple):

@@ -57,6 +57,7 @@ class Batch:
     group_size: int
     grid: Grid  # of the whole launch
     launch_number: int
+    architecture: int  # as 90 for sm_90
     leaders: int | None = None  # 0 or 1: the even or the odd warps reach each barrier before the others start
 
     @cached_property

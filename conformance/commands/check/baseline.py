@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.commands.check.outputs import difference, output_in
-from conformance.commands.check.runs import Output
+from conformance.commands.check.seen import Output
 from conformance.ops.digest import digest_of
 from conformance.report.outcomes import Failed, Passed
 from conformance.report.results import is_finding, load_report

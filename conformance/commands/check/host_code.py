@@ -3,12 +3,25 @@
 import re
 from collections.abc import Iterator
 
-from conformance.backends.source import Source
+from conformance.backends.source import Signature, Source
+from conformance.backends.worker.backend import WorkerBackend
 from conformance.commands.check.scanning import DIRECTIVE, blank, reachable_code, without_comments
+from conformance.support.errors import DeviceError
 
 _OF_THE_DEVICE = re.compile(r"\b__(?:global|device|constant|shared|managed)__\b")
 _OPENS_A_SCOPE = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[\w\s:]*|extern\s*)")
 _REFUSED = "is considered a host"
+
+
+def signature_on(backend: WorkerBackend, source: Source) -> Signature:
+    """Builds without the host code. A compiler stops after so many errors, so it may take several tries."""
+    while True:
+        try:
+            return backend._build_source(source)
+        except DeviceError as error:
+            if error.reason != "build-failed" or not (rest := without_host_code(source, str(error))):
+                raise
+            source = rest
 
 
 def without_host_code(source: Source, log: str) -> Source | None:

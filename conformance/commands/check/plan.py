@@ -19,7 +19,8 @@ from conformance.commands.check.evidence import read_evidence
 from conformance.commands.check.lint import pointers_into
 from conformance.commands.check.races import watched
 from conformance.commands.check.request import CheckRequest
-from conformance.commands.check.runs import KernelCheck, Output, Seen
+from conformance.commands.check.runs import KernelCheck
+from conformance.commands.check.seen import Output, Seen
 from conformance.commands.check.subjects import SourceSubject, Subject
 from conformance.engine.plan import Plan, Progress, Runs
 from conformance.engine.task import HOST, Bundle, Task
@@ -31,7 +32,7 @@ from conformance.support.errors import DeviceError, Unsupported, UsageError
 
 _POINTERS_IN_A_MESSAGE = 4
 _ORACLES = {"determinism": "first-run", "written": "poison", "audit": "allow-list"}
-_ORACLES |= {"parity": "first-backend", "baseline": "baseline"}
+_ORACLES |= {"parity": "first-backend", "baseline": "baseline", "expected": "file", "batch": "first-run"}
 _ROUNDINGS = ("vendor-math", "fast-math", "mad", KIND)
 # The kinds of source line that could be behind each diagnosis.
 _SUSPECTS: dict[str, tuple[str, ...]] = dict.fromkeys(

@@ -14,7 +14,7 @@ from conformance.backends.opencl.icds import environment_for
 from conformance.backends.source import Extent, spell_extent
 from conformance.backends.worker.backend import WorkerBackend
 from conformance.commands.check.request import CheckRequest
-from conformance.commands.check.runs import POISON
+from conformance.commands.check.seen import POISON
 from conformance.commands.check.subjects import SourceSubject
 from conformance.report.outcomes import Failed, Passed
 from conformance.support.errors import BackendUnavailable, DeviceError, Unsupported

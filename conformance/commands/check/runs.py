@@ -1,89 +1,35 @@
 """One backend's runs of a kernel: repeats, another poison, each group size, and each loosening."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from math import prod
-from typing import Any, cast
 
 import numpy as np
 
-from conformance.backends.codegen.languages import LANGUAGES
-from conformance.backends.cuda.audit import refused_in_source
-from conformance.backends.cuda.discovery import CudaBackend
 from conformance.backends.interface import Backend
 from conformance.backends.source import Extent, spell_extent
 from conformance.backends.worker.guards import is_poison
-from conformance.checks.audit import audit_of
-from conformance.commands.check.differences import compared, differ, spell_distance, spell_positions
-from conformance.commands.check.lint import order_may_show
-from conformance.commands.check.local_arrays import with_local_variables_set
-from conformance.commands.check.outputs import Typed, kept
+from conformance.commands.check.auditing import audit
+from conformance.commands.check.differences import differ, spell_positions
+from conformance.commands.check.outputs import kept
+from conformance.commands.check.rebuilds import Rebuilds
 from conformance.commands.check.request import CheckRequest
+from conformance.commands.check.seen import OTHER_POISON, POISON, Output, Seen
 from conformance.commands.check.subjects import Built, SourceSubject, Subject
 from conformance.ops.digest import digest_of
-from conformance.ops.ir.types import Array, Type
-from conformance.report.outcomes import Errored, Failed, Outcome, Passed, Undecided, no_answer
+from conformance.ops.ir.types import Array
+from conformance.report.outcomes import Errored, Passed, no_answer
 from conformance.report.pictures.scales import numbers_of
 from conformance.report.results import Caution
-from conformance.support.errors import DeviceError, Unsupported, UsageError
+from conformance.support.errors import DeviceError, UsageError
 from conformance.support.interruption import Interrupted
-
-# They differ in every bit, and as floats in sign and by far in size, so no update of one can hide it.
-POISON, _OTHER_POISON = 0xA5, 0x5A
 
 # A kernel whose bytes change with one of these changes with the later ones too.
 _CAUSES = ("repeat", "uninitialised", "order", "group-size")
-_LOOSENINGS = {"fma": "contraction", "ftz": "flushing of subnormals", "fast-math": "fast-math"}
 _UNINITIALISED = (
     "the kernel reads memory that it was not given: an out buffer before writing it (for one that "
     "starts as zeros, write inout:TYPE[N]=0), local or shared memory before setting it, "
     "or beyond a buffer's end"
 )
-
-
-@dataclass
-class Output:
-    """What has been seen of one output. The first run is what all others are held to."""
-
-    type: Type
-    group: Extent
-    values: Array
-    written: Array
-    shape: Extent
-    inputs: tuple[Array, ...]
-    was_repeated: bool = False
-    advice: str = ""
-    findings: dict[str, Failed] = field(default_factory=dict)  # the first of each cause
-
-    @property
-    def typed(self) -> Typed:
-        return Typed(self.type, self.values.reshape(self.shape))
-
-    @property
-    def known(self) -> dict[str, Any]:
-        """What helps to name a fault."""
-        return {"inputs": self.inputs, "group_size": self.group[0] if len(self.group) == 1 else None}
-
-    def hold(self, expected: Array, actual: Array, cause: str, sentence: str) -> None:
-        self.was_repeated = True
-        if cause not in self.findings and differ(expected, actual).any():
-            first, reruns = Typed(self.type, expected.reshape(self.shape)), (expected,) * (cause == "repeat")
-            self.findings[cause] = cast(
-                Failed, compared(first, actual, cause, sentence, reruns=reruns, **self.known)
-            )
-
-
-@dataclass
-class Seen:
-    """What one backend's runs showed. Each outcome has its check and its output's name, if it has one."""
-
-    outcomes: list[tuple[str, str, Outcome]] = field(default_factory=list)
-    outputs: dict[str, Output] = field(default_factory=dict)
-    groups: list[Extent] = field(default_factory=list)  # that ran
-    cautions: list[Caution] = field(default_factory=list)
-    opcodes: Sequence[str] = ()
-    refusal: UsageError | None = None
 
 
 class KernelCheck(Seen):
@@ -115,7 +61,7 @@ class KernelCheck(Seen):
             self.outcomes.append(("determinism", "", no_answer(error)))
             return
         self.opcodes = built.opcodes
-        self._audit(built)
+        audit(self, built, self.backend)
         for group in built.groups:
             try:
                 self._run_groups_of(group, built)
@@ -123,56 +69,12 @@ class KernelCheck(Seen):
                 self._add_failure(error, group)
                 if error.reason not in ("unsupported-size", "overrun"):
                     break
-        if self._is_steady():
-            self._run_with_local_variables_set()
-        if self._is_steady():
-            self._run_mirrored()
+        rebuilds = Rebuilds(self, self._subject, self.backend)
+        rebuilds.disturb()
         for name, output in self.outputs.items():
             self._judge(name, output)
-        if self._warns and self._is_steady():
-            self.cautions += self._loosened()
-
-    def _is_steady(self) -> bool:
-        """Says whether the bytes stay put. If they do not, another build would show nothing."""
-        unsteady = any(output.findings.keys() - {"group-size"} for output in self.outputs.values())
-        return (
-            bool(self.outputs) and not unsteady and not any(isinstance(o, Errored) for *_, o in self.outcomes)
-        )
-
-    def _run_with_local_variables_set(self) -> None:
-        subject = self._subject
-        if not (isinstance(subject, SourceSubject) and subject.source.language == "opencl"):
-            return
-        for byte in (POISON, _OTHER_POISON):
-            text = with_local_variables_set(subject.source.text, byte)
-            if text != subject.source.text and self._is_steady():
-                how = "with its local variables set beforehand"
-                self._hold_to(partial(subject.build, self.backend, text=text), "uninitialised", how)
-
-    def _hold_to(self, build: Callable[[], Built], cause: str, how: str) -> None:
-        """Holds the outputs to those of another build, which differs in what should not matter."""
-        built = None
-        try:
-            outputs = (built := build()).run(self.groups[0], POISON)
-        except DeviceError as error:
-            message = f"{how}, it gave no result: {error}"
-            # In another order a kernel may wait for a group that has not run, which is no fault of its bytes.
-            if built and not isinstance(error, Unsupported) and (cause, error.reason) != ("order", "hang"):
-                self.outcomes.append(
-                    ("determinism", "", Errored(reason=error.reason, diagnosis=cause, message=message))
-                )
-            else:
-                self.cautions.append(Caution(cause, message, self.backend.id))
-            return
-        for name, output in self.outputs.items():
-            output.hold(output.values, outputs[name], cause, f"the bytes change {how}")
-
-    def _run_mirrored(self) -> None:
-        """Runs the threads in the opposite order. A CPU driver may take one order every time."""
-        subject = self._subject
-        if isinstance(subject, SourceSubject) and order_may_show(subject.source):
-            how = "when the threads run in the opposite order"
-            self._hold_to(partial(subject.build, self.backend, mirrored=True), "order", how)
+        if self._warns:
+            rebuilds.loosen()
 
     def _add_failure(self, error: DeviceError, group: Extent) -> None:
         hint = "; if the kernel means to write it, give it as inout" * str(error).startswith("the input")
@@ -181,23 +83,11 @@ class KernelCheck(Seen):
         )
         self.outcomes.append(("determinism", "", outcome))
 
-    def _audit(self, built: Built) -> None:
-        if not (built.opcodes and isinstance(self.backend, CudaBackend)):
-            return
-        found = refused_in_source(built.opcodes, self.backend._options.loosen)
-        outcome: Outcome = audit_of(found, len(built.opcodes), self.backend.architecture)
-        if isinstance(outcome, Failed) and outcome.diagnosis == "unknown":  # so neither wrong nor right
-            counts: dict[str, Any] = {"cases": outcome.cases, "mismatches": outcome.mismatches}
-            outcome = Undecided(
-                reason="unknown-instruction", message=outcome.message, subject=outcome.subject, **counts
-            )
-        self.outcomes.append(("audit", "", outcome))
-
     def _run_groups_of(self, group: Extent, built: Built) -> None:
-        first, over_other = built.run(group, POISON), built.run(group, _OTHER_POISON)
+        first, over_other = built.run(group, POISON), built.run(group, OTHER_POISON)
         written = {name: np.ones(len(values), np.bool_) for name, values in first.items()}
         for name in built.poisoned:
-            written[name] = ~(is_poison(first[name], POISON) & is_poison(over_other[name], _OTHER_POISON))
+            written[name] = ~(is_poison(first[name], POISON) & is_poison(over_other[name], OTHER_POISON))
         for name, t in built.outputs.items():
             shape = self._shape_of(first[name], built.shapes.get(name, ()))
             self.outputs.setdefault(name, Output(t, group, first[name], written[name], shape, built.inputs))
@@ -212,7 +102,7 @@ class KernelCheck(Seen):
             repeat(POISON, first)
         masked = {name: np.where(written[name], over_other[name], first[name]) for name in first}
         if any(differ(first[name], masked[name]).any() for name in first):
-            repeat(_OTHER_POISON, over_other)  # to tell chance from the poison's doing
+            repeat(OTHER_POISON, over_other)  # to tell chance from the poison's doing
         # Only a source's runs differ in their poison; a program's driver has refused unwritten outputs.
         by_poison = ("uninitialised", "the bytes change with what was in memory beforehand")
         by_chance = ("repeat", "the bytes change from one run to the next")
@@ -291,23 +181,3 @@ class KernelCheck(Seen):
         saved = kept(output.typed) if self._request.keep_outputs else None
         outcome = Passed(cases=len(output.values), digest=digest_of(output.values), output=saved)
         self.outcomes.append(("determinism", name, outcome))
-
-    def _loosened(self) -> Iterator[Caution]:
-        subject = self._subject
-        if not isinstance(subject, SourceSubject):
-            return
-        for loosening, what in _LOOSENINGS.items():
-            try:
-                outputs = subject.build(self.backend, (loosening,)).run(self.groups[0], POISON)
-            except DeviceError as error:
-                yield Caution(loosening, f"built with {what}, it gave no result: {error}", self.backend.id)
-                continue
-            changes = [
-                f"{name!r} changes {spell_distance(output.values, outputs[name], output.type)}"
-                for name, output in self.outputs.items()
-                if differ(output.values, outputs[name]).any()
-            ]
-            if changes:
-                remedy = LANGUAGES[subject.source.language].strict_builds[loosening]
-                message = f"the result depends on {what}: {'; '.join(changes)}; {remedy}"
-                yield Caution(loosening, message, self.backend.id)

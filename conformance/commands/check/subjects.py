@@ -20,7 +20,7 @@ from conformance.backends.source import (
 from conformance.backends.worker.backend import WorkerBackend
 from conformance.backends.worker.guards import BufferArgument, Dispatch
 from conformance.commands.check.arguments import Argument, read_arguments
-from conformance.commands.check.host_code import without_host_code
+from conformance.commands.check.host_code import signature_on
 from conformance.commands.check.request import CheckRequest
 from conformance.commands.check.scanning import decoded_headers
 from conformance.commands.check.signature import bind
@@ -45,6 +45,7 @@ class Built(NamedTuple):
     opcodes: Sequence[str] = ()
     inputs: tuple[Array, ...] = ()
     shapes: Mapping[str, Extent] = {}
+    signatures: Sequence[Signature] = ()  # of each kernel that runs
 
 
 class ProgramSubject:
@@ -98,21 +99,19 @@ class SourceSubject:
         ]
         return {"args": [argument.spec for argument in self.arguments], "inputs": digest_of_digests(parts)}
 
-    def build(
-        self,
-        backend: Backend,
-        loosen: tuple[str, ...] = (),
-        *,
-        mirrored: bool = False,
-        text: str | None = None,
-    ) -> Built:
-        """Builds the file, or `text` in its place. What it gives lasts until the backend's next build."""
+    @property
+    def sources(self) -> list[Source]:
+        """The kernels that run, in turn."""
+        return [self.source]
+
+    def build(self, backend: Backend, vary: Callable[[Source], Source] | None = None) -> Built:
+        """Builds each source, as `vary` changes it. What it gives lasts until the backend's next build."""
         if not isinstance(backend, WorkerBackend):
             raise self.source.wrong_language()
-        source = self.source._replace(loosen=loosen, mirrored=mirrored, text=text or self.source.text)
-        signature = _signature_on(backend, source)
+        source = vary(self.source) if vary else self.source
+        signature = signature_on(backend, source)
         # Only the first build's parameters are known in full, and the others' are the same.
-        if not (loosen or mirrored):
+        if not vary or backend.id not in self._bound:
             self._bound[backend.id] = bind(self.source, signature, self.arguments)
         named = self._bound[backend.id]
         outputs = {name: argument.type for name, argument in named if argument.role in ("out", "inout")}
@@ -128,7 +127,8 @@ class SourceSubject:
         buffers = [a for a in self.arguments if a.role != "value"]
         inputs = tuple(as_numbers(a.values, a.type) for a in buffers if a.values is not None)
         shapes = {name: argument.shape for name, argument in named}
-        return Built(run, self._groups(signature.group), outputs, poisoned, signature.opcodes, inputs, shapes)
+        groups = self._groups(signature.group)
+        return Built(run, groups, outputs, poisoned, signature.opcodes, inputs, shapes, [signature])
 
     def _groups(self, required: Extent | None) -> Sequence[Extent]:
         request, dimensions = self._request, len(self._request.threads)
@@ -143,17 +143,6 @@ class SourceSubject:
                 f"{self.source.path}: {origin} is {spell_extent(required)}, so --local can be nothing else"
             )
         return [required]
-
-
-def _signature_on(backend: WorkerBackend, source: Source) -> Signature:
-    """Builds without the host code. A compiler stops after so many errors, so it may take several tries."""
-    while True:
-        try:
-            return backend._build_source(source)
-        except DeviceError as error:
-            if error.reason != "build-failed" or not (rest := without_host_code(source, str(error))):
-                raise
-            source = rest
 
 
 def _passed(name: str, argument: Argument) -> BufferArgument | Local | bytes:
