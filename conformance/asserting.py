@@ -43,10 +43,14 @@ def assert_reproducible(
     *,
     kernel: str | None = None,
     threads: Size | None = None,
+    groups: Size | None = None,
     group_sizes: Iterable[Size] | None = None,
     lengths: Mapping[str, int] | None = None,
     defines: Names = (),
     includes: Paths = (),
+    pre_includes: Paths = (),
+    language: str | None = None,
+    std: str | None = None,
     backends: Names | Backend | Iterable[Backend] | None = None,
     icds: Paths = (),
     loosen: Names = (),
@@ -68,7 +72,9 @@ def assert_reproducible(
     """
     __tracebackhide__ = True
     settings = {"thread_counts": thread_counts, "max_batch": max_batch, "every_size": every_size}
+    for_source = {"groups": groups, "pre_includes": pre_includes or None, "language": language, "std": std}
     if callable(subject):
+        _refuse("a function", **for_source)
         _refuse("a function", kernel=kernel, threads=threads, group_sizes=group_sizes, lengths=lengths)
         _refuse("a function", backends=backends, require=require, baseline=baseline, races=races)
         _refuse("a function", defines=defines or None, includes=includes or None)
@@ -84,7 +90,7 @@ def assert_reproducible(
         isinstance(group_sizes, Iterable) and (group_sizes := [*group_sizes])
     ):
         raise UsageError(f"group_sizes is a list of one or more sizes, not {quoted(group_sizes)}")
-    groups = tuple(dict.fromkeys(extent_of(size, "a group size") for size in group_sizes or ()))
+    sizes = tuple(dict.fromkeys(extent_of(size, "a group size") for size in group_sizes or ()))
     selectors, opener = _chosen(backends)
     if opener and (icds or loosen or require):
         raise UsageError(
@@ -100,7 +106,8 @@ def assert_reproducible(
     if isinstance(subject, Program):
         if kernel or defines or includes or seed is not None:
             raise UsageError("kernel, defines, includes and seed are for a source file, not a program")
-        request, checked = _of_program(subject, inputs, threads, groups, lengths, repeats, common)
+        _refuse("a program", **for_source)
+        request, checked = _of_program(subject, inputs, threads, sizes, lengths, repeats, common)
     else:
         if not isinstance(subject, str | PathLike):
             raise UsageError(
@@ -114,7 +121,11 @@ def assert_reproducible(
             kernel=None if kernel is None else str(kernel),
             arguments=tuple(inputs or ()),
             threads=None if threads is None else extent_of(threads, "threads"),
-            groups=groups,
+            group_counts=None if groups is None else extent_of(groups, "groups"),
+            groups=sizes,
+            pre_includes=as_tuple(pre_includes),
+            language=language,
+            standard=None if std is None else str(std),
             defines=as_tuple(defines),
             includes=as_tuple(includes),
             seed=plain_int(seed),

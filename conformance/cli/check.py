@@ -28,7 +28,9 @@ from conformance.report.views.terminal import say
 from conformance.support.errors import UsageError
 from conformance.support.files import write_atomically
 
-File = Annotated[Path, Argument(metavar="FILE", help="A .cl or .cu file, or a .toml file of these settings.")]
+File = Annotated[
+    Path, Argument(metavar="FILE", help="A .cl, .cu, .cuh or .ptx file, or a .toml file of these settings.")
+]
 Kernel = Annotated[str | None, Option("--kernel", metavar="NAME", help="The kernel, as the source names it.")]
 Arguments = Annotated[
     list[str] | None,
@@ -40,6 +42,9 @@ Arguments = Annotated[
     ),
 ]
 Global = Annotated[str | None, Option("--global", metavar="N", help="Threads in all, as 4096 or 64x64.")]
+Groups = Annotated[
+    str | None, Option("--groups", metavar="N", help="In place of --global: the groups, at every group size.")
+]
 Locals = Annotated[
     list[str] | None, Option("--local", metavar="N", help="A group size, as 64 or 8x8. Repeatable.")
 ]
@@ -47,6 +52,16 @@ Defines = Annotated[list[str] | None, Option("-D", "--define", metavar="NAME[=VA
 Includes = Annotated[
     list[str] | None,
     Option("-I", "--include", metavar="DIR", help="Searched after the file's own folder. Repeatable."),
+]
+PreIncludes = Annotated[
+    list[str] | None, Option("--pre-include", metavar="FILE", help="A header to read first. Repeatable.")
+]
+Language = Annotated[
+    str | None,
+    Option("--language", metavar="NAME", help="opencl, cuda or ptx. Default: by the file's suffix."),
+]
+Standard = Annotated[
+    str | None, Option("--std", metavar="VERSION", help="The language's version, as CL3.0 or c++20.")
 ]
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="Picks the generated inputs.")]
 Repeats = Annotated[
@@ -82,9 +97,13 @@ def check(
     kernel: Kernel = None,
     arguments: Arguments = None,
     threads: Global = None,
+    group_counts: Groups = None,
     groups: Locals = None,
     defines: Defines = None,
     includes: Includes = None,
+    pre_includes: PreIncludes = None,
+    language: Language = None,
+    standard: Standard = None,
     repeats: Repeats = None,
     baseline: Baseline = None,
     update: Update = False,
@@ -102,6 +121,10 @@ def check(
         groups=tuple(parse_extent(group, "--local") for group in groups or ()),
         defines=tuple(defines or ()),
         includes=tuple(includes or ()),
+        group_counts=None if group_counts is None else parse_extent(group_counts, "--groups"),
+        pre_includes=tuple(pre_includes or ()),
+        language=language,
+        standard=standard,
         repeats=repeats,
         baseline=baseline,
         keep_outputs=keep_outputs or None,

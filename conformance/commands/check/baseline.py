@@ -14,7 +14,8 @@ from conformance.report.results import is_finding, load_report
 from conformance.support.errors import UsageError
 
 _SAME_LAUNCH = {"inputs": "other arguments or another --seed", "global": "another --global"}
-_MAY_DIFFER = ("defines", "local", "loosen")
+_SAME_LAUNCH |= {"groups": "other --groups"}
+_MAY_DIFFER = ("defines", "local", "loosen", "pre_includes", "std")
 
 
 def check_replaceable(path: Path) -> None:
@@ -42,14 +43,14 @@ class Baseline:
         if {"checks", "exclude"} & report.settings.keys():
             raise UsageError(f"{path}: was saved with --check or --exclude, so it may lack some outputs")
         for key, words in _SAME_LAUNCH.items():
-            if report.settings.get(key) != settings[key]:
+            if report.settings.get(key) != settings.get(key):
                 raise UsageError(f"{path}: was saved with {words}; --update-baseline replaces it")
         backend = runs[0].backend
         self.digests = [result.digest for result in runs if result.backend == backend]
         self._outputs = [output_in(result, path) for result in runs if result.backend == backend]
         device = report.backends.get(backend)
         self._origin = f"{path}, from {f'{device.name} ({device.driver})' if device else backend}"
-        self._changes = [key for key in _MAY_DIFFER if report.settings.get(key) != settings[key]]
+        self._changes = [key for key in _MAY_DIFFER if report.settings.get(key) != settings.get(key)]
 
     def compared(self, position: int, output: Output) -> Passed | Failed:
         """Holds an output to the baseline. A digest cannot say which elements differ, so it is one case."""

@@ -125,7 +125,7 @@ class KernelCheck(Seen):
         return self._request.threads[::-1] if prod(self._request.threads) == len(values) > 1 else values.shape
 
     def _group_count(self, group: Extent) -> int:
-        return prod(self._request.threads) // prod(group)
+        return prod(self._request.threads_at(group)) // prod(group)
 
     def _is_one_for_each_group(self, group: Extent, written: Array) -> bool:
         count = self._group_count(group)

@@ -30,6 +30,8 @@ def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) ->
     names = [f"arg{n + 1}" for n in range(len(arguments))]
     fitted = list(arguments)
     for n, parameter in zip(passed, parameters, strict=True):
+        if source.is_ptx:
+            parameter = _of_ptx(parameter, arguments[n])
         names[n], fitted[n] = parameter.name or names[n], _padded(parameter, arguments[n])
         if remedy := _misfit(parameter, fitted[n]):
             given = f"argument {n + 1} is {quoted(arguments[n].spec, 200)}"
@@ -37,6 +39,15 @@ def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) ->
                 f"{place}: {given}, but the parameter is {parameter.spelled} {names[n]}; {remedy}"
             )
     return list(zip(names, fitted, strict=True))
+
+
+def _of_ptx(parameter: Parameter, argument: Argument) -> Parameter:
+    """Reads a parameter of PTX, which tells neither an address from a number nor an integer's sign."""
+    if parameter.space == "other":
+        is_value = argument.role == "value"
+        parameter = parameter._replace(space="value" if is_value else "buffer", size=8 if is_value else None)
+        return parameter._replace(element=None)
+    return parameter if str(parameter.element).startswith("f") else parameter._replace(element=None)
 
 
 def _padded(parameter: Parameter, argument: Argument) -> Argument:

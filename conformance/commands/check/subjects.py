@@ -1,12 +1,12 @@
 """The two things that can be checked, a source file and a program, behind one way to build and run them."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from math import gcd
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from conformance.backends.codegen.languages import LANGUAGES
 from conformance.backends.interface import Backend
 from conformance.backends.source import (
     Extent,
@@ -21,7 +21,7 @@ from conformance.backends.worker.backend import WorkerBackend
 from conformance.backends.worker.guards import BufferArgument, Dispatch
 from conformance.commands.check.arguments import Argument, read_arguments
 from conformance.commands.check.host_code import signature_on
-from conformance.commands.check.request import CheckRequest
+from conformance.commands.check.request import USUAL_GROUPS, CheckRequest
 from conformance.commands.check.scanning import decoded_headers
 from conformance.commands.check.signature import bind
 from conformance.ops.digest import digest_of, digest_of_digests
@@ -32,9 +32,9 @@ from conformance.report.pictures.scales import as_numbers
 from conformance.support.errors import DeviceError, InvalidProgram, UsageError, quoted
 from conformance.support.files import read_text
 
-_LANGUAGES = {language.suffix: name for name, language in LANGUAGES.items() if language.dialect}
+_LANGUAGES = {".cl": "opencl", ".cu": "cuda", ".cuh": "cuda", ".ptx": "ptx"}
+_STANDARDS = {"opencl": ("CL", r"\d\.\d", "CL1.2 or CL3.0"), "cuda": ("c++", r"\d\d", "c++17 or c++20")}
 _ROLES = {"in": "input", "out": "written", "inout": "accumulated"}
-_USUAL_GROUPS = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}
 
 
 class Built(NamedTuple):
@@ -73,19 +73,35 @@ class SourceSubject:
 
     def __init__(self, request: CheckRequest) -> None:
         (path,), self.name, self._request = request.paths, request.kernel, request
-        if path.suffix.lower() not in _LANGUAGES:
-            raise UsageError(f"{path}: check takes OpenCL C (.cl), CUDA C (.cu), or a .toml file of settings")
+        if not (language := request.language or _LANGUAGES.get(path.suffix.lower())):
+            kinds = "OpenCL C (.cl), CUDA C (.cu, .cuh), PTX (.ptx), or a .toml file of settings"
+            raise UsageError(f"{path}: check takes {kinds}; for another name, give --language")
         if "\0" in (text := read_text(path)):
             raise UsageError(f"{path}: is not text: it holds a NUL character")
         for folder in request.includes:
             if not os.path.isdir(folder):  # noqa: PTH112 - unlike Path's, it does not raise on a name too long
                 raise UsageError(f"-I {quoted(folder, 200)}: there is no such folder")
-        language, folders = _LANGUAGES[path.suffix.lower()], (str(path.parent), *request.includes)
+        if language == "ptx" and (request.defines or request.pre_includes or request.standard):
+            raise UsageError(f"{path}: PTX is compiled already, so it takes no -D, --pre-include or --std")
         try:
             working_folder = str(Path.cwd())
         except FileNotFoundError:
             raise UsageError("the working folder no longer exists; change to one that does") from None
-        source = Source(language, str(path), text, request.kernel, request.defines, folders)
+        source = Source(
+            "cuda" if language == "ptx" else language,
+            str(path),
+            text,
+            request.kernel,
+            request.defines,
+            (str(path.parent), *request.includes),
+            standard=request.standard and _standard(request.standard, language),
+            is_ptx=language == "ptx",
+            # The compiler looks for any other as it does for an #include.
+            pre_includes=tuple(
+                str(Path(name).absolute()) if os.path.isfile(name) else name  # noqa: PTH113
+                for name in request.pre_includes
+            ),
+        )
         self.source = source._replace(working_folder=working_folder, decoded=decoded_headers(source))
         self.arguments = read_arguments(request.arguments, request.seed)
         self._bound: dict[str, list[tuple[str, Argument]]] = {}  # by backend, from its first build
@@ -120,7 +136,8 @@ class SourceSubject:
         passed = [_passed(name, argument) for name, argument in named]
 
         def run(group: Extent, poison: int) -> dict[str, Array]:
-            counts = tuple(count // size for count, size in zip(self._request.threads, group, strict=True))
+            threads = self._request.threads_at(group)
+            counts = tuple(count // size for count, size in zip(threads, group, strict=True))
             return backend._run_source(self.name, Dispatch(passed, Grid(counts, group), poison))
 
         poisoned = [name for name, argument in named if argument.role == "out"]
@@ -133,7 +150,7 @@ class SourceSubject:
     def _groups(self, required: Extent | None) -> Sequence[Extent]:
         request, dimensions = self._request, len(self._request.threads)
         if required is None:
-            return request.groups or [tuple(map(gcd, request.threads, _USUAL_GROUPS[dimensions]))]
+            return request.groups or [tuple(map(gcd, request.threads, USUAL_GROUPS[dimensions]))]
         if in_three_dimensions(required[:dimensions]) == required:
             required = required[:dimensions]
         origin = f"{self.name}'s reqd_work_group_size"
@@ -143,6 +160,14 @@ class SourceSubject:
                 f"{self.source.path}: {origin} is {spell_extent(required)}, so --local can be nothing else"
             )
         return [required]
+
+
+def _standard(given: str, language: str) -> str:
+    """Spells a language's version as its compiler does."""
+    prefix, number, examples = _STANDARDS[language]
+    if not (found := re.fullmatch(f"(?:{re.escape(prefix)})?({number})", given, re.IGNORECASE | re.ASCII)):
+        raise UsageError(f"--std takes a version such as {examples}, not {quoted(given)}")
+    return prefix + found[1]
 
 
 def _passed(name: str, argument: Argument) -> BufferArgument | Local | bytes:
