@@ -1,6 +1,5 @@
 """One OpenCL device through PyOpenCL. Imported only in a worker, which sees a single driver."""
 
-import ctypes
 import os
 import re
 import sys
@@ -9,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -17,52 +16,35 @@ import numpy as np
 import pyopencl as cl
 
 from conformance.backends.codegen.dialects import OPENCL
-from conformance.backends.includes import LINK, include_folders
-from conformance.backends.interface import Device, DeviceClass, Span
-from conformance.backends.opencl.parameters import parameter_of, seen_through, set_value
+from conformance.backends.includes import include_folders
+from conformance.backends.interface import Span
+from conformance.backends.opencl.devices import describe, devices_of, testimony_of
+from conformance.backends.opencl.images import copy_back, image_of, sampler_of
+from conformance.backends.opencl.parameters import parameter_of, seen_through, set_value, sub_groups_of
+from conformance.backends.opencl.variants import UNOPTIMISED, OpenCLSignature, mirror_lines
 from conformance.backends.receipts import Provenance
 from conformance.backends.source import (
     Argument,
     Extent,
     Grid,
     Local,
+    Parameter,
     Signature,
     Source,
     local_poison,
     spell_extent,
 )
-from conformance.backends.worker.service import source_hash
+from conformance.backends.worker.guards import Placed
 from conformance.ops.ir.types import Array
 from conformance.support.cache import CacheEntry, loaded_libraries
 from conformance.support.errors import BackendUnavailable, DeviceError, Unsupported
 
-_LOOSE_FLAGS = {"ftz": "-cl-denorms-are-zero", "fast-math": "-cl-fast-relaxed-math"}
-_CLASSES: dict[int, DeviceClass] = {
-    cl.device_type.CPU: "cpu",
-    cl.device_type.GPU: "gpu",
-    cl.device_type.ACCELERATOR: "accelerator",
-}
-_FEATURES = {
-    "f64": {"cl_khr_fp64"},
-    "atomics64": {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"},
-    "narrow": set(),  # char and short are in every OpenCL C
-}
-_CLAIMS = {
-    "f32-subnormals": cl.device_fp_config.DENORM,
-    "f32-fma": cl.device_fp_config.FMA,
-    "f32-correctly-rounded-div-sqrt": cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT,
-}
 _REFUSED_GROUPS = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.INVALID_WORK_ITEM_SIZE)
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 # Variables that shells and test runners change from one command to the next, and that no compiler reads.
 _PASSING_SETTING = re.compile(r"_|(OLD)?PWD|SHLVL|PYTEST_\w+|(SSH|XDG_SESSION|TMUX|TERM)\w*|COLUMNS|LINES")
 _MOST_COST_OF_A_BINARY = 0.25  # of the build's time
 _LONG = re.compile(r"\bu?long\d*\b|\b(0x[0-9a-f]+|\d+)u?l\b", re.IGNORECASE)
-_MIRRORS = [
-    f"static inline size_t conformance_{own}(uint d) {{ return get_{count}(d) - 1 - get_{own}(d); }}\n"
-    f"#undef get_{own}\n#define get_{own} conformance_{own}"
-    for own, count in (("global_id", "global_size"), ("local_id", "local_size"), ("group_id", "num_groups"))
-]
 _SOILER = """kernel void soil(volatile local uint *words, uint count, uint poison) {
     for (uint n = 0; n < count; n++) words[n] = poison;
 }"""
@@ -76,6 +58,7 @@ class Built:
     kernel: Any
     program: Any  # kept, since some drivers disown a program that only its kernel holds
     is_users: bool = False
+    parameters: Sequence[Parameter] = ()  # of a user's kernel
     values: dict[int, bytes] = field(default_factory=dict)  # by position; a kernel keeps its arguments
 
 
@@ -92,7 +75,7 @@ class OpenCLDriver:
     ) -> None:
         """Opens a device. Oclgrind needs `buffers_apart`: it sees an overrun only between allocations."""
         self._loosened, self._optimise, self._buffers_apart = tuple(loosen), optimise, buffers_apart
-        devices = _devices(library)
+        devices = devices_of(library)
         if index >= len(devices):
             raise BackendUnavailable(
                 "no-device", "it loads no device" if not devices else "a device has gone"
@@ -128,15 +111,17 @@ class OpenCLDriver:
                 return self._program_of(source._replace(text=f"{source.text}\n\n{text}"))
 
             parameters = seen_through(parameters, build, self._queue, "f64" in self.device.features)
-        return Built(kernel, program, True), Signature(
-            tuple(parameters), tuple(group) if any(group) else None
-        )
+        signature = OpenCLSignature(tuple(parameters), tuple(group) if any(group) else None)
+        signature.sub_groups = sub_groups_of(kernel, self._device)
+        return Built(kernel, program, True, parameters), signature
 
     def _program_of(self, source: Source) -> Any:
         loosen = (*self._loosened, *source.loosen)
-        flags = [*describe(self._device, loosen, self._optimise).flags, "-cl-kernel-arg-info"]
+        optimise = self._optimise and UNOPTIMISED not in loosen
+        flags = [*describe(self._device, loosen, optimise).flags, "-cl-kernel-arg-info"]
+        flags += [f"-cl-std={source.standard}"] * bool(source.standard)
         contraction = OPENCL.contraction_line.format("ON" if "fma" in loosen else "OFF")
-        text = source.after(contraction, *_MIRRORS * source.mirrored)
+        text = source.after(contraction, *mirror_lines(source))
         # New links would defeat a driver's cache, so a file that includes nothing gets none.
         with include_folders(source, needed="include" in text) as found, chdir(found.scratch):
             try:
@@ -197,7 +182,9 @@ class OpenCLDriver:
         return cl.Program(program)
 
     def launch(self, built: Built, memory: Array, arguments: Sequence[Argument], grid: Grid) -> None:
-        kernel, device, spans = built.kernel, self._device, {a for a in arguments if isinstance(a, Span)}
+        kernel, device = built.kernel, self._device
+        special = {n: p for n, p in enumerate(built.parameters) if p.space in ("image", "sampler")}
+        spans = {a for n, a in enumerate(arguments) if isinstance(a, Span) and n not in special}
         local = [argument.size for argument in arguments if isinstance(argument, Local)]
         if sum(local) > (limit := device.local_mem_size):
             cause = f"the local buffers take {sum(local)} bytes, and it has {limit}"
@@ -205,16 +192,26 @@ class OpenCLDriver:
         # A CPU may keep local buffers on a stack, whose top the driver's own calls overwrite after soiling.
         padded = sum(local) + _BYTES_OF_A_DRIVERS_FRAMES * len(local)
         has_room = self.device.kind == "cpu" and padded <= min(_BYTES_SOILED, limit // 2)
-        blocks = [memory[s.offset : s.offset + s.size] for s in spans] if self._buffers_apart else [memory]
+        apart = [memory[s.offset : s.offset + max(s.size, 1)] for s in spans]  # a size of 0 is an error
+        blocks, images = apart if self._buffers_apart else [memory], []
         with self._allocating(memory.nbytes) as cleanup:
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
             wholes = [cl.Buffer(self._context, flags, hostbuf=block) for block in blocks]
-            regions = (wholes[0].get_sub_region(s.offset, max(s.size, 1)) for s in spans)  # 0 is an error
+            regions = (wholes[0].get_sub_region(s.offset, max(s.size, 1)) for s in spans)
             parts = dict(zip(spans, wholes if self._buffers_apart else regions, strict=True))
             for buffer in wholes if self._buffers_apart else [*wholes, *parts.values()]:
                 cleanup.callback(buffer.release)
             for position, argument in enumerate(arguments):
-                if isinstance(argument, Span):
+                if position in special and isinstance(argument, bytes):
+                    kernel.set_arg(position, sampler := sampler_of(self._context, argument))
+                    cleanup.callback(id, sampler)  # it must outlive the launch
+                elif position in special and isinstance(argument, Placed):
+                    kernel.set_arg(
+                        position, image := image_of(self._context, special[position], argument, memory)
+                    )
+                    cleanup.callback(image.release)
+                    images += [(image, argument)] * (not special[position].is_const)
+                elif isinstance(argument, Span):
                     kernel.set_arg(position, parts[argument])
                 elif isinstance(argument, Local):
                     kernel.set_arg(
@@ -228,6 +225,8 @@ class OpenCLDriver:
             self._run(kernel, grid)
             for block, whole in zip(blocks, wholes, strict=True):
                 cl.enqueue_copy(self._queue, block, whole)
+            for image, span in images:
+                copy_back(self._queue, image, span, memory)
 
     @cached_property
     def _soiler(self) -> Any:
@@ -241,7 +240,7 @@ class OpenCLDriver:
             self._run(kernel, Grid((16 * self._device.max_compute_units,), (1,)))
 
     def testify(self, built: Built) -> tuple[Provenance, str | None]:
-        return _testimony(built.program, self._queue.device)
+        return testimony_of(built.program, self._queue.device)
 
     @contextmanager
     def _allocating(self, size: int) -> Iterator[ExitStack]:
@@ -307,90 +306,3 @@ class OpenCLDriver:
 
 def _local_bytes(kernel: Any, device: cl.Device) -> int:
     return int(kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device))
-
-
-@lru_cache(maxsize=16)
-def _testimony(program: Any, device: cl.Device) -> tuple[Provenance, str | None]:
-    """Asks how a program was built. That cannot change while it has a kernel, so it is asked once."""
-    described = describe(device, ())
-    flags = program.get_build_info(device, cl.program_build_info.OPTIONS)
-    provenance = Provenance(
-        backend="opencl",
-        kind=described.kind,
-        device=described.name,
-        driver=described.driver,
-        compiler=device.opencl_c_version.strip(),
-        flags=tuple(flag for flag in flags.split() if f"/{LINK}" not in flag),  # those change at each build
-    )
-    source = program.get_info(cl.program_info.SOURCE)  # empty for a program from the cache
-    return provenance, source_hash(source) if source else None
-
-
-def _devices(library: str) -> list[cl.Device]:
-    devices: list[cl.Device] = []
-    # Both calls report "none" as an error.
-    with suppress(cl.LogicError):
-        platforms = {platform.int_ptr: platform for platform in cl.get_platforms()}
-        # Some loaders ignore the variables that name a driver, and another must not answer in its place.
-        for handle in _platforms_of(library) if library else platforms:
-            with suppress(KeyError, cl.RuntimeError):
-                devices += platforms[handle].get_devices()
-    return devices
-
-
-def _platforms_of(library: str) -> list[int]:
-    """Asks a driver for its own platforms, as a loader does. There are none if the loader did not load it."""
-    try:
-        find = ctypes.CDLL(library, os.RTLD_NOLOAD).clGetExtensionFunctionAddress
-    except (OSError, AttributeError):
-        return []
-    find.restype = ctypes.c_void_p
-    if not (address := find(b"clIcdGetPlatformIDsKHR")):
-        return []
-    get = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint32, ctypes.c_void_p, ctypes.c_void_p)(address)
-    count = ctypes.c_uint32()
-    get(0, None, ctypes.byref(count))
-    get(count.value, handles := (ctypes.c_void_p * count.value)(), None)
-    return list(handles)
-
-
-def describe(device: cl.Device, loosen: Sequence[str], optimise: bool = True) -> Device:
-    extensions = set(device.extensions.split())
-    claims = tuple(name for name, bit in _CLAIMS.items() if device.single_fp_config & bit)
-    flags = [flag for name, flag in _LOOSE_FLAGS.items() if name in loosen]
-    # Without it a GPU may be 2.5 ulp off in division. Asking a device that lacks it fails the build.
-    if "f32-correctly-rounded-div-sqrt" in claims and "fast-math" not in loosen:
-        flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    if not optimise:
-        flags.append("-cl-opt-disable")
-    classes = [name for bit, name in _CLASSES.items() if device.type & bit]
-    return Device(
-        name=device.name.strip(),
-        driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
-        # A simulator claims every class at once, and must not pass for a GPU.
-        kind=classes[0] if len(classes) == 1 else "emulated" if classes else "unknown",
-        features=tuple(name for name, needed in _FEATURES.items() if needed <= extensions),
-        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
-        flags=tuple(flags),
-        claims=claims,
-        offers=tuple(_offers_of(device, extensions)),
-    )
-
-
-def _offers_of(device: cl.Device, extensions: set[str]) -> Iterator[str]:
-    if "EMBEDDED" in device.profile:
-        yield "embedded"
-        yield from ["no-i64"] * ("cles_khr_int64" not in extensions)
-    # A device of OpenCL 3.0 takes OpenCL C 3.0, whatever older version it names for its compiler.
-    if re.match(r"OpenCL 3\.", device.version):
-        yield "CL3.0"
-    elif re.match(r"OpenCL C 2\.", device.opencl_c_version):
-        yield "CL2.0"
-    configs = {"f32": device.single_fp_config}
-    if "cl_khr_fp16" in extensions:
-        configs["f16"] = device.half_fp_config
-        yield "f16"
-        yield from ["f16-subnormals"] * bool(configs["f16"] & cl.device_fp_config.DENORM)
-    for name, config in configs.items():
-        yield from [f"{name}-toward-zero"] * (not config & cl.device_fp_config.ROUND_TO_NEAREST)
-        yield from [f"{name}-finite-only"] * (not config & cl.device_fp_config.INF_NAN)

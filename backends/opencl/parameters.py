@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from conformance.backends.opencl.images import IMAGE_TYPES
+from conformance.backends.opencl.variants import SubGroups
 from conformance.backends.source import Parameter
 from conformance.support.errors import DeviceError, UsageError
 
@@ -19,7 +22,8 @@ def seen_through(
     parameters: list[Parameter], build: Callable[[str], Any], queue: Any, has_f64: bool
 ) -> list[Parameter]:
     """Fills in what drivers give only as the name of a typedef or struct. A further kernel asks for it."""
-    unknown = [n for n, p in enumerate(parameters) if p.space != "other" and not p.element]
+    plain = [(n, p) for n, p in enumerate(parameters) if p.space in ("buffer", "local", "value")]
+    unknown = [n for n, p in plain if not p.element and p.spelled.rstrip("* ") != "void"]
     if not unknown:
         return parameters
     names = [name for name in _ELEMENTS if name != "half"]
@@ -64,12 +68,33 @@ def parameter_of(kernel: Any, position: int) -> Parameter:
     info, spaces = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
     name, spelled = (kernel.get_arg_info(position, what) for what in (info.NAME, info.TYPE_NAME))
     base = spelled.rstrip("* ")
-    if re.fullmatch(r"image\w+_t|sampler_t|queue_t", base):
+    if (image := base.rpartition(" ")[2]) in IMAGE_TYPES:  # some drivers put the access qualifier first
+        access = kernel.get_arg_info(position, info.ACCESS_QUALIFIER)
+        return Parameter(name, "image", image, is_const=access == cl.kernel_arg_access_qualifier.READ_ONLY)
+    if base == "sampler_t":
+        return Parameter(name, "sampler", spelled)
+    if re.fullmatch(r"image\w+_t|queue_t", image):
         return Parameter(name, "other", spelled)
     scalar, lanes = re.findall(r"(?s)(.*?)(\d*)$", base.replace("unsigned ", "u"))[0]
     element = _ELEMENTS.get(scalar)
     if spelled.endswith("*"):
-        is_local = kernel.get_arg_info(position, info.ADDRESS_QUALIFIER) == spaces.LOCAL
-        return Parameter(name, "local" if is_local else "buffer", spelled, element)
+        if (space := kernel.get_arg_info(position, info.ADDRESS_QUALIFIER)) == spaces.LOCAL:
+            return Parameter(name, "local", spelled, element)
+        is_const = kernel.get_arg_info(position, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST
+        return Parameter(
+            name, "buffer", spelled, element, is_const=bool(is_const) or space == spaces.CONSTANT
+        )
     count = 4 if lanes == "3" else int(lanes or 1)
     return Parameter(name, "value", spelled, element, int(element[1:]) // 8 * count if element else None)
+
+
+def sub_groups_of(kernel: Any, device: cl.Device) -> SubGroups:
+    extensions = tuple(name for name in device.extensions.split() if re.search(r"sub_?group", name))
+    size = 0
+    if extensions:
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        group = (min(most, device.max_work_item_sizes[0]),)
+        with suppress(cl.Error):  # before OpenCL 2.1 there is no such query
+            asked = cl.kernel_sub_group_info.MAX_SUB_GROUP_SIZE_FOR_NDRANGE
+            size = kernel.get_sub_group_info(device, asked, group)
+    return SubGroups(size, extensions)
