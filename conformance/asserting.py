@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from math import prod
 from numbers import Real
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from conformance.backends.interface import DEFAULT_TIMEOUT, Backend, Options
 from conformance.backends.selection import Selection, open_backends
 from conformance.checks.order.probes import Tree
 from conformance.checks.order.revealing import order_of
+from conformance.commands.check.arguments import extent_of, spelled_size
 from conformance.commands.check.plan import CheckPlan
-from conformance.commands.check.request import DEFAULT_REPEATS, CheckRequest, extent_of, request_for_file
+from conformance.commands.check.request import DEFAULT_REPEATS, CheckRequest, request_for_file
 from conformance.commands.check.subjects import ProgramSubject, SourceSubject, Subject
 from conformance.commands.invariance.plan import InvariancePlan
 from conformance.commands.invariance.request import request_for
@@ -42,8 +44,8 @@ def assert_reproducible(
     inputs: Mapping[str, Any] | Sequence[Any] | None = None,
     *,
     kernel: str | None = None,
-    threads: Size | None = None,
-    groups: Size | None = None,
+    threads: Size | str | None = None,
+    groups: Size | str | None = None,
     group_sizes: Iterable[Size] | None = None,
     lengths: Mapping[str, int] | None = None,
     defines: Names = (),
@@ -58,9 +60,10 @@ def assert_reproducible(
     seed: int | None = None,
     repeats: int | None = None,
     baseline: str | PathLike[str] | None = None,
+    expect: Mapping[str | int, Array | str | PathLike[str]] | None = None,
     races: bool | None = None,
     timeout: float = DEFAULT_TIMEOUT,
-    batched: Iterable[int] | None = None,
+    batched: Iterable[int | str] | None = None,
     vary: Names | None = None,
     thread_counts: Iterable[int] | None = None,
     max_batch: int | None = None,
@@ -72,7 +75,13 @@ def assert_reproducible(
     """
     __tracebackhide__ = True
     settings = {"thread_counts": thread_counts, "max_batch": max_batch, "every_size": every_size}
-    for_source = {"groups": groups, "pre_includes": pre_includes or None, "language": language, "std": std}
+    for_source: dict[str, object] = {
+        "groups": groups,
+        "pre_includes": pre_includes or None,
+        "language": language,
+        "std": std,
+    }
+    for_source["expect"] = expect
     if callable(subject):
         _refuse("a function", **for_source)
         _refuse("a function", kernel=kernel, threads=threads, group_sizes=group_sizes, lengths=lengths)
@@ -85,7 +94,7 @@ def assert_reproducible(
         )
         with Runner(function, asked) as runner:
             return require_pass(run_plan(InvariancePlan(runner)), function.name, _FAILING)
-    _refuse("a kernel", batched=batched, vary=vary, **settings)
+    _refuse("a kernel", vary=vary, thread_counts=thread_counts, every_size=every_size)
     if group_sizes is not None and not (
         isinstance(group_sizes, Iterable) and (group_sizes := [*group_sizes])
     ):
@@ -106,7 +115,7 @@ def assert_reproducible(
     if isinstance(subject, Program):
         if kernel or defines or includes or seed is not None:
             raise UsageError("kernel, defines, includes and seed are for a source file, not a program")
-        _refuse("a program", **for_source)
+        _refuse("a program", batched=batched, max_batch=max_batch, **for_source)
         request, checked = _of_program(subject, inputs, threads, sizes, lengths, repeats, common)
     else:
         if not isinstance(subject, str | PathLike):
@@ -114,14 +123,18 @@ def assert_reproducible(
                 "expected a Program, a function, or the path of a .cl, .cu or .toml file, "
                 f"not {quoted(subject)}"
             )
-        if lengths or not isinstance(inputs, list | tuple | None):
+        if lengths or not isinstance(inputs, list | tuple | Mapping | None):
             raise UsageError("a source kernel takes a list of its arguments, which holds the lengths too")
         request = request_for_file(
             path_of(subject, "the subject"),
             kernel=None if kernel is None else str(kernel),
-            arguments=tuple(inputs or ()),
-            threads=None if threads is None else extent_of(threads, "threads"),
-            group_counts=None if groups is None else extent_of(groups, "groups"),
+            buffers=inputs if isinstance(inputs, Mapping) else None,
+            arguments=() if isinstance(inputs, Mapping) else tuple(inputs or ()),
+            threads=None if threads is None else spelled_size(threads),
+            group_counts=None if groups is None else spelled_size(groups),
+            expected=_expectations(expect),
+            batched=_places(batched),
+            max_batch=plain_int(max_batch),
             groups=sizes,
             pre_includes=as_tuple(pre_includes),
             language=language,
@@ -142,6 +155,27 @@ def _refuse(subject: str, **options: object) -> None:
     for name in (name for name, value in options.items() if value is not None):
         hint = "; its threads are set by thread_counts" * (name == "threads")
         raise UsageError(f"{name} is not for {subject}{hint}")
+
+
+def _expectations(expect: object) -> tuple[tuple[str, Path | Array], ...]:
+    if expect is None:
+        return ()
+    if not (isinstance(expect, Mapping) and expect):
+        raise UsageError(f"expect is a dict of one or more arrays or .npy files, not {quoted(expect)}")
+    return tuple(
+        (str(name), values if isinstance(values, np.ndarray) else path_of(values, "each of expect"))
+        for name, values in expect.items()
+    )
+
+
+def _places(batched: object) -> tuple[str, ...]:
+    if batched is None:
+        return ()
+    if isinstance(batched, str) or not (
+        isinstance(batched, Iterable) and (places := tuple(map(str, batched)))
+    ):
+        raise UsageError(f"batched is a list of one or more places, not {quoted(batched)}")
+    return places
 
 
 def summation_order(function: Callable[[Any], Any], n: int, dtype: DTypeLike = np.float32) -> Tree:

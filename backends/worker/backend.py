@@ -32,7 +32,7 @@ _KERNELS_KEPT = 128
 _DEATHS_BEFORE_PROBE = 2
 _SHARE_OF_A_SHORT_CALL, _LEAST_SECONDS = 1 / 12, 10.0  # of --timeout
 _UNUSED = EMPTY, bytes(4)  # a buffer and its length
-_SOURCE_KEY = -1  # a user's includes may change, so one kernel is kept and it is never reused
+_SOURCE_KEY = -1  # and below. A user's includes may change, so such a kernel is never reused.
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class WorkerBackend(Backend):
         self._vouched: dict[int, tuple[Receipt, KernelUse]] = {}  # for each kernel that has run
         self._hung: dict[int, tuple[Program, DeviceError]] = {}  # builds, which are not waited for twice
         self._deaths_in_a_row = 0
+        self._source_key = _SOURCE_KEY
         self._short_timeouts: dict[str, float] = {}
         self._hopeless: DeviceError | None = None
         self._is_probed = False  # this worker has compiled something
@@ -207,11 +208,21 @@ class WorkerBackend(Backend):
             raise source.wrong_language()
         with self._unless_interrupted():
             self._ensure_worker()
-            return self._build(_SOURCE_KEY, source)
+            return self._build(self._source_key, source)
 
     def _run_source(self, name: str, dispatch: Dispatch) -> dict[str, Array]:
         with self._unless_interrupted():
-            return self._launch(_SOURCE_KEY, name, dispatch)
+            return self._launch(self._source_key, name, dispatch)
+
+    @contextmanager
+    def _source_slot(self, number: int) -> Iterator[None]:
+        """Builds and runs the user's kernel of this number, so that several can be kept at once."""
+        with self._lock:
+            self._source_key = _SOURCE_KEY - number
+            try:
+                yield
+            finally:
+                self._source_key = _SOURCE_KEY
 
     @contextmanager
     def _hurried(self, *methods: str) -> Iterator[None]:

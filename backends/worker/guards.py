@@ -68,12 +68,14 @@ def _between_guards(driver: Driver, kernel: Any, dispatch: Dispatch, poison: int
     given = dispatch.arguments
     placed: list[tuple[BufferArgument, Span]] = []
     arguments: list[Argument] = []
-    end = GUARD_BYTES
+    end, spans = GUARD_BYTES, dict[int, Span]()  # by id(), since two parameters may take one buffer
     for argument in given:
         if not isinstance(argument, BufferArgument):
             arguments.append(argument)
+        elif id(argument) in spans:
+            arguments.append(spans[id(argument)])
         elif size := argument.length * argument.type.dtype.itemsize:
-            span = Placed(end, size)
+            span = spans[id(argument)] = Placed(end, size)
             span.buffer = argument
             placed.append((argument, span))
             arguments.append(span)

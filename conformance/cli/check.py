@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich.console import Console
 from typer import Argument, Option
@@ -20,13 +20,23 @@ from conformance.cli.options import (
 from conformance.commands.check.arguments import parse_extent
 from conformance.commands.check.baseline import check_replaceable
 from conformance.commands.check.plan import CheckPlan
-from conformance.commands.check.request import DEFAULT_REPEATS, request_for_file
+from conformance.commands.check.request import DEFAULT_REPEATS, CheckRequest, request_for_file
 from conformance.commands.check.scanning import files_of
+from conformance.commands.check.starter import write_starter
 from conformance.commands.check.subjects import SourceSubject
 from conformance.report.results import Report
 from conformance.report.views.terminal import say
-from conformance.support.errors import UsageError
+from conformance.support.errors import UsageError, quoted
 from conformance.support.files import write_atomically
+
+_NOT_WITH_INIT = {
+    "arguments": "--arg",
+    "threads": "--global",
+    "group_counts": "--groups",
+    "groups": "--local",
+}
+_NOT_WITH_INIT |= {"expected": "--expect", "batched": "--batched", "max_batch": "--max-batch"}
+_NOT_WITH_INIT |= {"baseline": "--baseline"}
 
 File = Annotated[
     Path, Argument(metavar="FILE", help="A .cl, .cu, .cuh or .ptx file, or a .toml file of these settings.")
@@ -75,6 +85,24 @@ Keep = Annotated[
     bool,
     Option("--keep-outputs", help="Save the outputs in the baseline or report, so that they can be drawn."),
 ]
+Expect = Annotated[
+    list[str] | None,
+    Option(
+        "--expect",
+        metavar="ARG=FILE.npy",
+        help="The right contents of an output, by its parameter's name or its place from 0. Repeatable.",
+    ),
+]
+Batched = Annotated[
+    list[str] | None,
+    Option(
+        "--batched", metavar="PLACE", help="An argument whose first axis is the batch, from 0. Repeatable."
+    ),
+]
+MaxBatch = Annotated[
+    int | None,
+    Option("--max-batch", metavar="N", help="Compare each row in batches of up to N. Sizes may say `batch`."),
+]
 Races = Annotated[
     bool | None,
     Option("--races/--no-races", help="Require the race detector, or leave it out. Default: if it can run."),
@@ -88,6 +116,33 @@ Builtins = Annotated[
         "shows to be unsafe. Repeatable.",
     ),
 ]
+
+
+Init = Annotated[
+    bool, Option("--init", help="Write a TOML file from the kernel's signature, with guesses that are tried.")
+]
+Out = Annotated[
+    Path | None, Option("--out", metavar="FILE", help="For --init. Default: the source's path, with .toml.")
+]
+
+
+def _initialise(file: Path, out: Path | None, given: dict[str, Any]) -> None:
+    if file.suffix.lower() == ".toml" or (out and out.suffix.lower() != ".toml"):
+        raise UsageError("--init takes a source file, and writes a .toml file")
+    if others := [flag for name, flag in _NOT_WITH_INIT.items() if given[name]]:
+        raise UsageError(f"--init makes its own guesses, so it takes no {others[0]}")
+    request = CheckRequest("check", **{name: value for name, value in given.items() if value is not None})
+    request.check_build(filter(None, [request.kernel]))
+    has_run = write_starter(file, out := out or file.with_suffix(".toml"), request)
+    state = "its guesses ran" if has_run else "no guess ran properly"
+    say(Console(stderr=True), f"{out}: written; {state}. Set its sizes and values, and give it to `check`")
+
+
+def _expectation(word: str) -> tuple[str, Path]:
+    name, _, file = word.partition("=")
+    if not (name and file):
+        raise UsageError(f"--expect takes ARG=FILE.npy, not {quoted(word)}")
+    return name.strip(), Path(file)
 
 
 @with_options(BACKEND_OPTIONS, "no_optimise", TASK_OPTIONS, KNOWN_OPTIONS, REPORT_OPTIONS)
@@ -105,27 +160,34 @@ def check(
     language: Language = None,
     standard: Standard = None,
     repeats: Repeats = None,
+    expect: Expect = None,
+    batched: Batched = None,
+    max_batch: MaxBatch = None,
     baseline: Baseline = None,
     update: Update = False,
     keep_outputs: Keep = False,
     races: Races = None,
     builtins: Builtins = None,
     seed: Seed = None,
+    init: Init = False,
+    out: Out = None,
 ) -> None:
     """Check that your own kernel is reproducible. It is native code, and runs with your rights."""
-    request = request_for_file(
-        file,
+    given: dict[str, Any] = dict(
         kernel=kernel,
         arguments=tuple(arguments or ()),
-        threads=None if threads is None else parse_extent(threads, "--global"),
+        threads=threads,
         groups=tuple(parse_extent(group, "--local") for group in groups or ()),
         defines=tuple(defines or ()),
         includes=tuple(includes or ()),
-        group_counts=None if group_counts is None else parse_extent(group_counts, "--groups"),
+        group_counts=group_counts,
         pre_includes=tuple(pre_includes or ()),
         language=language,
         standard=standard,
         repeats=repeats,
+        expected=tuple(map(_expectation, expect or ())),
+        batched=tuple(batched or ()),
+        max_batch=max_batch,
         baseline=baseline,
         keep_outputs=keep_outputs or None,
         races=races,
@@ -137,6 +199,14 @@ def check(
             if name not in ("command", "seed")
         },
     )
+    if init:
+        if update or shared.destinations:
+            raise UsageError("--init checks nothing, so it saves no report or baseline")
+        _initialise(file, out, given)
+        return
+    if out:
+        raise UsageError("--out is for --init; a report is saved with --report")
+    request = request_for_file(file, **given)
     if update and (shared.checks or shared.exclude):
         raise UsageError("a baseline holds every output, so --update-baseline takes no --check or --exclude")
     if update and not request.baseline:
@@ -145,8 +215,8 @@ def check(
     read = [
         file,
         *request.builtins,
-        *files_of(subject.source),
-        *(argument.file for argument in subject.arguments if argument.file),
+        *(each for source in subject.sources for each in files_of(source)),
+        *(argument.file for argument in (*subject.arguments, *subject.expected.values()) if argument.file),
     ]
     read += [request.baseline] if request.baseline and not update else []
     check_destinations(read, [*filter(None, [saved]), *shared.destinations])

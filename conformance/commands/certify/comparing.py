@@ -22,6 +22,7 @@ _FREE_SETTINGS = {
     *("backends", "icds", "loosen", "require", "timeout", "optimise", "widths", "without_f64", "no_detours"),
     *("ops", "paths", "level", "only_laws", "checks", "exclude", "shard", "rerun", "tracks"),
     *("args", "local", "defines", "includes", "baseline", "repeats"),  # of `check`, whose `inputs` must agree
+    *("language", "pre_includes", "std", "expect", "batched", "max_batch", "launches"),
 }
 _ALIKE = {"run", "certify", "replay", "sweep"}  # commands whose results mean the same
 _OF_A_COMPILER = ("literals", "rewrites")  # checks that the reference is spared
@@ -154,7 +155,9 @@ def _key_of(result: Result) -> Key:
 
 def _by_key(report: Report, backend: str) -> dict[Key, list[Result]]:
     """Sorts the comparable results. Laws have no digests, and a claim's inputs depend on the device."""
-    repeated_or_unlike = ("parity", "baseline") if report.command == "check" else ("law", "claim")
+    repeated_or_unlike = (
+        ("parity", "baseline", "expected", "batch") if report.command == "check" else ("law", "claim")
+    )
     results: dict[Key, list[Result]] = {}
     for result in report.results:
         has_bytes = result.digest or result.status in ("error", "unsupported")

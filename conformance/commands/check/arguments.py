@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import prod
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from conformance.commands.check.sizes import Words, extent_spelled_out, spec_spelled_out
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.inputs.scalars import operands_for
 from conformance.ops.ir.launch import MAX_ELEMENTS
@@ -23,9 +24,18 @@ from conformance.support.errors import UsageError, did_you_mean, quoted
 
 MAX_ARGUMENTS = 256
 MAX_BYTES = 1 << 30  # of all the buffers together
+OUTPUT_ROLES = ("out", "inout")
+BUFFER_ROLES = ("in", *OUTPUT_ROLES, "scratch")
 
 _DRAWN_AT_ONCE = 1 << 18
-_ROLES = ("in", "out", "inout", "local")
+_ROLES = (*BUFFER_ROLES, "local")
+_POINTER_BYTES = 8
+# OpenCL C's CLK_ flags. A sampler has one of each row, by default the first.
+_SAMPLER_FLAGS = (
+    {"clamp_to_edge": 2, "none": 0, "clamp": 4, "repeat": 6, "mirrored_repeat": 8},
+    {"nearest": 0x10, "linear": 0x20},
+    {"unnormalized": 0, "normalized": 1},
+)
 _FORMS = "in:f32[4096], in:data.npy, out:f32[64], inout:u32[16]=0, local:f32[256] or u32=4096"
 _BUFFER = re.compile(r"(?P<type>\w+)\s*\[(?P<shape>[^\]]*)\]\s*(?:=(?P<contents>.*))?", re.DOTALL)
 _NPY_FAULTS = {
@@ -42,55 +52,98 @@ Given = str | Array | np.generic | tuple[str, Array]
 
 
 class Argument(NamedTuple):
-    role: str  # one of _ROLES, or "value"
+    role: str  # one of _ROLES, or "value", "null" or "sampler"
     type: Type  # of a struct, its first member's
     length: int
     values: Array | None  # of a value, its bytes
     spec: str
     file: Path | None = None
-    shape: tuple[int, ...] = ()  # as it was given; only pictures and diagnoses use it
+    shape: tuple[int, ...] = ()  # as it was given; for images, rows and pictures
 
     @property
     def size(self) -> int:
-        return self.length * self.type.dtype.itemsize if self.role != "value" else self.length
+        return self.length * self.type.dtype.itemsize if self.role in _ROLES else self.length
+
+
+class Wanted(NamedTuple):
+    given: Given
+    words: Words  # the sizes that it may name
+    label: str  # for messages
 
 
 _Declared = tuple[Argument, Callable[[], Array] | None]  # with what makes a buffer's contents
 
 
-def parse_extent(text: str, what: str) -> tuple[int, ...]:
+def parse_extent(text: str, what: str, most: int = 3) -> tuple[int, ...]:
     words = [word.strip() for word in re.split(r"[x,]", text.lower())]
-    if len(words) > 3 or not all(re.fullmatch(r"[0-9]{1,12}", word) and int(word) for word in words):
-        raise UsageError(f"{what} takes one to three sizes above 0, as in 4096 or 64x64, not {quoted(text)}")
+    if len(words) > most or not all(re.fullmatch(r"[0-9]{1,12}", word) and int(word) for word in words):
+        raise UsageError(f"{what} takes up to {most} sizes above 0, as in 4096 or 64x64, not {quoted(text)}")
     if prod(extent := tuple(map(int, words))) > MAX_ELEMENTS:
         raise UsageError(f"{what} {quoted(text)} is more than the limit of {MAX_ELEMENTS}")
     return extent
 
 
+def spelled_size(size: object) -> str:
+    if isinstance(size, list | tuple):
+        return ",".join(map(str, size))
+    return "" if size is None else str(size)
+
+
+def extent_of(size: object, what: str, words: Words | None = None) -> tuple[int, ...]:
+    try:
+        return parse_extent(extent_spelled_out(spelled_size(size), words or {}), what)
+    except ValueError as error:
+        raise UsageError(f"{what}: {error}") from None
+
+
+def shape_of(position: int, given: Given) -> tuple[int, ...]:
+    """Gives an argument's shape, without making its contents."""
+    with _naming(wanted := Wanted(given, {}, f"argument {position + 1}")):
+        return _declared(wanted, 0, position)[0].shape
+
+
 def read_arguments(given: Sequence[Given], seed: int) -> list[Argument]:
-    """Holds the sizes of all to the limit before it makes the contents of any."""
-    if len(given) > MAX_ARGUMENTS:
-        raise UsageError(f"there are {len(given)} arguments, and the limit is {MAX_ARGUMENTS}")
+    return make_arguments([Wanted(item, {}, f"argument {n + 1}") for n, item in enumerate(given)], seed)
+
+
+def make_arguments(wanted: Sequence[Wanted], seed: int, made: Mapping[int, Argument] = {}) -> list[Argument]:
+    """Holds the sizes of all to the limit before it makes the contents of any.
+
+    Those that were `made` before, by position, are used again if their sizes have not changed.
+    """
     declared: list[_Declared] = []
-    for position, item in enumerate(given):
-        with _naming(position, item):
-            declared.append(_parsed(item, seed, position) if isinstance(item, str) else _of_object(item))
-            if (size := sum(argument.size for argument, _ in declared)) > MAX_BYTES:
+    size = 0
+    for position, item in enumerate(wanted):
+        with _naming(item):
+            known = made.get(position)
+            if known and (
+                not isinstance(item.given, str) or spec_spelled_out(item.given, item.words) == known.spec
+            ):
+                declared.append((known, None))
+            else:
+                declared.append(_declared(item, seed, position))
+            if (size := size + declared[-1][0].size) > MAX_BYTES:
                 raise ValueError(f"the buffers take {size} bytes, and the limit is {MAX_BYTES}")
     arguments = []
-    for position, (argument, contents) in enumerate(declared):
-        with _naming(position, given[position]):
+    for item, (argument, contents) in zip(wanted, declared, strict=True):
+        with _naming(item):
             arguments.append(argument._replace(values=contents()) if contents else argument)
     return arguments
 
 
+def _declared(item: Wanted, seed: int, position: int) -> _Declared:
+    if isinstance(item.given, str):
+        return _parsed(spec_spelled_out(item.given, item.words), seed, position)
+    return _of_object(item.given)
+
+
 @contextmanager
-def _naming(position: int, item: Given) -> Iterator[None]:
+def _naming(item: Wanted) -> Iterator[None]:
     try:
         yield
     except (ValueError, UsageError) as error:
-        spelled = f" ({quoted(item, 200)})" if isinstance(item, str) else ""
-        raise UsageError(f"argument {position + 1}{spelled}: {error}") from None
+        spelled = f" ({quoted(item.given, 200)})" if isinstance(item.given, str) else ""
+        raise UsageError(f"{item.label}{spelled}: {error}") from None
 
 
 def with_folder(spec: str, folder: Path) -> str:
@@ -107,6 +160,10 @@ def _type_named(name: str) -> Type:
 
 def _parsed(spec: str, seed: int, position: int) -> _Declared:
     role, colon, rest = (part.strip() for part in spec.partition(":"))
+    if role == "null" and not colon:
+        return Argument(role, U8, _POINTER_BYTES, np.zeros(_POINTER_BYTES, np.uint8), spec), None
+    if spec.partition("=")[0].strip() == "sampler":
+        return _sampler(spec), None
     if not colon and "=" in spec:
         return _value(spec), None
     if role not in _ROLES:
@@ -116,13 +173,25 @@ def _parsed(spec: str, seed: int, position: int) -> _Declared:
         return argument._replace(spec=spec, file=Path(rest)), contents
     if not (found := _BUFFER.fullmatch(rest)):
         raise ValueError(f"a buffer is a type and a length, as in {role}:f32[4096], or an .npy file")
-    t, shape = _type_named(found["type"]), parse_extent(found["shape"], "a length")
+    t, shape = _type_named(found["type"]), parse_extent(found["shape"], "a length", 4)
     argument = Argument(role, t, prod(shape), None, spec, shape=shape)
     if role in ("in", "inout"):
         return argument, partial(_generated, t, argument.length, found["contents"], seed, position)
     if found["contents"] is not None:
-        raise ValueError(f"an {role} buffer has no contents; for one that starts with some, write inout")
+        raise ValueError(f"{role} takes no contents; for one that starts with some, write inout")
     return argument, None
+
+
+def _sampler(spec: str) -> Argument:
+    words = [word.strip().lower() for word in spec.partition("=")[2].split(",")]
+    chosen = [[word for word in words if word in row] or [next(iter(row))] for row in _SAMPLER_FLAGS]
+    if max(map(len, chosen)) > 1 or not set(words) <= {word for each in chosen for word in each}:
+        rows = "; ".join(", ".join(row) for row in _SAMPLER_FLAGS)
+        raise ValueError(f"a sampler has at most one word of each kind: {rows}")
+    if "repeat" in chosen[0][0] and "normalized" not in words:
+        raise ValueError("a sampler that repeats must be normalized too")
+    flags = sum(row[word] for row, (word,) in zip(_SAMPLER_FLAGS, chosen, strict=True))
+    return Argument("sampler", U8, 4, np.array([flags], np.uint32).view(np.uint8), spec)
 
 
 def _value(spec: str) -> Argument:

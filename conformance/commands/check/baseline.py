@@ -56,14 +56,17 @@ class Baseline:
         """Holds an output to the baseline. A digest cannot say which elements differ, so it is one case."""
         digest = digest_of(output.values)
         expected = self.digests[position] if position < len(self.digests) else None
-        if digest == expected:
+        if expected and expected in (digest, output.digest_with_padding):
             return Passed(cases=1, digest=digest)
         message = f"the bytes are not those of the baseline {self._origin}"
         message += "".join(f"; it was saved with other {key!r} settings" for key in self._changes)
         held = self._outputs[position] if expected else None
         if held and isinstance(found := difference(held, output.typed, **output.known), Failed):
             named = "baseline" if found.diagnosis == "unknown" else found.diagnosis
-            return replace(found, diagnosis=named, message=f"{found.message}; {message}")
+            step = (
+                None if named == "precision" else found.next_step
+            )  # it speaks of a sum, which there may not be
+            return replace(found, diagnosis=named, message=f"{found.message}; {message}", next_step=step)
         return Failed(
             cases=1,
             mismatches=1,

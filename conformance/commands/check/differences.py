@@ -12,6 +12,7 @@ from conformance.report.pictures.scales import numbers_of, ulps_between
 
 _RUNS_SHOWN = 4
 _VAGUE = ("unknown", "rounding")  # these say less than a distance does
+_ONE_ORDER = ("backend", "expected", "uninitialised")  # nothing in these says that a sum changed its order
 
 
 def differ(first: Array, other: Array) -> Array:
@@ -47,10 +48,12 @@ def spell_distance(first: Array, other: Array, t: Type) -> str:
 
 def compared(first: Typed, other: Array, cause: str, sentence: str, **known: Any) -> Passed | Failed:
     """Compares two runs. If they differ, the diagnosis is what changed between them."""
-    outcome = difference(first, Typed(first.type, other), **known)
-    assert outcome
+    if (outcome := difference(first, Typed(first.type, other), **known)) is None:
+        lengths = f"one has {first.values.size:,} elements, and the other {other.size:,}"
+        return Failed(cases=1, mismatches=1, diagnosis=cause, message=f"{sentence}: {lengths}")
     if isinstance(outcome, Passed):
         return outcome
     sentence += f", {spell_distance(first.values.ravel(), other, first.type)}"
     failure = with_cause(outcome, cause, sentence, _VAGUE)
-    return replace(failure, next_step=None) if outcome.diagnosis in _VAGUE else failure
+    is_apt = outcome.diagnosis not in _VAGUE and (outcome.diagnosis != "precision" or cause not in _ONE_ORDER)
+    return failure if is_apt else replace(failure, next_step=None)

@@ -1,42 +1,41 @@
-"""What `check` was asked for, and the TOML file that can say it."""
+"""What `check` was asked for."""
 
-import os
 import re
-import tomllib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from math import prod
+from math import gcd, prod
 from operator import mul
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from conformance.backends.interface import check_choice
 from conformance.backends.source import Extent, spell_extent
-from conformance.commands.check.arguments import Given, parse_extent, with_folder
-from conformance.engine.request import DEFAULT_SEED, Request, shell_word
+from conformance.commands.check.arguments import Given, extent_of, shape_of, spelled_size
+from conformance.commands.check.settings import DEFAULT_REPEATS as DEFAULT_REPEATS
+from conformance.commands.check.settings import Step, read_settings
+from conformance.commands.check.sizes import named_in
+from conformance.engine.request import Request, check_count, shell_word
 from conformance.ops.ir.launch import MAX_ELEMENTS
+from conformance.ops.ir.types import Array
 from conformance.ops.ir.validate import is_count
-from conformance.support.errors import UsageError, quoted
-from conformance.support.files import check_format, read_text
+from conformance.support.errors import UsageError, did_you_mean, quoted
 
-FORMAT = 1
-DEFAULT_REPEATS = 3
 MAX_REPEATS = 10_000
 MAX_GROUP_SIZES = 64
-SOURCE_LANGUAGES = ("opencl", "cuda", "ptx")
+MAX_BATCH = 1 << 24
+SUFFIXES = {".cl": "opencl", ".cu": "cuda", ".cuh": "cuda", ".ptx": "ptx"}
 USUAL_GROUPS = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}
 
-_KERNEL = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>,* -]*>)?", re.ASCII)
+_KERNEL = re.compile(r"[A-Za-z_][\w:$]*(<[\w:<>,* -]*>)?", re.ASCII)
 _DEFINE = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?(=.*(?<!\\))?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class CheckRequest(Request):
-    """`paths` holds the source file. A program from Python has none."""
+    """`paths` holds the source file, or the TOML file of a sequence. A program from Python has none."""
 
     kernel: str = ""
-    arguments: tuple[Given, ...] = field(default=(), compare=False)
+    arguments: tuple[Given, ...] = field(default=(), compare=False)  # of a sequence, its buffers
     threads: Extent = ()  # with `group_counts`, at the largest group size; `threads_at` is exact
     group_counts: Extent = ()  # of `--groups`
     groups: tuple[Extent, ...] = ()  # none: the one that the kernel requires, or a usual one
@@ -49,9 +48,13 @@ class CheckRequest(Request):
     baseline: Path | None = None
     keep_outputs: bool = False
     races: bool | None = None  # None: wherever a detector is able to
-    builtins: tuple[
-        Path, ...
-    ] = ()  # reports that tell which built-ins are safe; only warnings depend on them
+    builtins: tuple[Path, ...] = ()  # reports that tell which built-ins are safe, for warnings
+    expected: tuple[tuple[str, Path | Array], ...] = field(default=(), compare=False)  # by name or place
+    batched: tuple[str, ...] = ()  # by place, or in a sequence by name
+    max_batch: int | None = None
+    size_by_batch: str = ""  # `--global` or `--groups` as it was given, if it names `batch`
+    steps: tuple[Step, ...] = ()
+    buffer_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,41 +70,33 @@ class CheckRequest(Request):
     def _check_source(self) -> None:
         if not self.kernel or not self.threads:
             missing = "--global N, the number of threads, or --groups N" if self.kernel else "--kernel NAME"
-            raise UsageError(f"{self.paths[0]}: check needs {missing}")
-        if not _KERNEL.fullmatch(self.kernel):
-            raise UsageError(f"--kernel takes a function's name, not {quoted(self.kernel)}")
+            raise UsageError(f"{self.paths[0]}: check needs {missing}; --init writes a file to start from")
+        self.check_build([step.kernel for step in self.steps] or [self.kernel])
+        for group in self.groups:
+            self.check_group(group, "--local")
+
+    def check_build(self, kernels: Iterable[str]) -> None:
+        """Refuses the words that must not reach a compiler."""
+        for kernel in kernels:
+            if not _KERNEL.fullmatch(kernel):
+                raise UsageError(f"--kernel takes a function's name, not {quoted(kernel)}")
         for define in self.defines:
             if not (_DEFINE.fullmatch(define) and define.isprintable()):
                 raise UsageError(f"-D takes NAME or NAME=VALUE on one line, not {quoted(define)}")
-        if self.language:
-            check_choice("--language", self.language, SOURCE_LANGUAGES)
         for name in self.pre_includes:
             if not name or not name.isprintable() or '"' in name:
                 raise UsageError(f"--pre-include takes a header's name or path, not {quoted(name)}")
-        for group in self.groups:
-            self.check_group(group, "--local")
+
+    @property
+    def usual_group(self) -> Extent:
+        """The group size if none is given, and the kernel requires none."""
+        return tuple(map(gcd, self.threads, USUAL_GROUPS[len(self.threads)]))
 
     def threads_at(self, group: Extent) -> Extent:
         return tuple(map(mul, self.group_counts, group)) if self.group_counts else self.threads
 
     def check_group(self, group: Extent, origin: str) -> None:
-        local, whole = f"{origin} {spell_extent(group)}", " ".join(self._size_words())
-        if len(group) != len(self.threads):
-            raise UsageError(f"{local} and {whole} must have as many dimensions")
-        if self.group_counts:
-            if prod(self.threads_at(group)) > MAX_ELEMENTS:
-                raise UsageError(f"{whole} with {local} is more than the limit of {MAX_ELEMENTS} threads")
-            return
-        rounded = tuple(count + -count % size for count, size in zip(self.threads, group, strict=True))
-        if rounded != self.threads:
-            remedy = f"if the kernel checks its bounds, round up to {spell_extent(rounded)}"
-            raise UsageError(f"{whole} counts threads, and is not a multiple of {local}; {remedy}")
-
-    def _size_words(self) -> list[str]:
-        return [
-            "--groups" if self.group_counts else "--global",
-            spell_extent(self.group_counts or self.threads),
-        ]
+        check_launch(self.group_counts or self.threads, bool(self.group_counts), group, origin)
 
     def settings(self) -> dict[str, Any]:
         shared = {name: value for name, value in super().settings().items() if name not in ("ops", "cases")}
@@ -110,6 +105,10 @@ class CheckRequest(Request):
             "language": self.language,
             "pre_includes": list(self.pre_includes),
             "std": self.standard,
+            "expect": {name: str(x) if isinstance(x, Path) else "an array" for name, x in self.expected},
+            "batched": list(self.batched),
+            "max_batch": self.max_batch,
+            "launches": [step._asdict() | {"path": str(step.path)} for step in self.steps],
         }
         shared |= {name: value for name, value in if_given.items() if value}
         return shared | {
@@ -124,12 +123,13 @@ class CheckRequest(Request):
 
     def command_line(self) -> str:
         """Spells the command. It is empty if the kernel or an argument exists only in Python."""
-        if not self.paths or not all(isinstance(argument, str) for argument in self.arguments):
+        given = [*self.arguments, *(values for _, values in self.expected)]
+        if not self.paths or not all(isinstance(each, str | Path) for each in given):
             return ""
-        flags: dict[str, Any] = {
-            "--kernel": [self.kernel],
-            "--arg": self.arguments,
-            self._size_words()[0]: self._size_words()[1:],
+        size = self.size_by_batch or spell_extent(self.group_counts or self.threads)
+        flags: dict[str, Any] = {} if self.steps else {"--kernel": [self.kernel], "--arg": self.arguments}
+        flags |= {
+            "--groups" if self.group_counts else "--global": [size],
             "--local": map(spell_extent, self.groups),
             "-D": self.defines,
             "-I": self.includes,
@@ -137,6 +137,9 @@ class CheckRequest(Request):
             "--language": filter(None, [self.language]),
             "--std": filter(None, [self.standard]),
             "--repeats": [self.repeats] * (self.repeats != DEFAULT_REPEATS),
+            "--expect": [f"{name}={values}" for name, values in self.expected],
+            "--batched": self.batched,
+            "--max-batch": filter(None, [self.max_batch]),
             "--baseline": filter(None, [self.baseline]),
             "--builtins": self.builtins,
         }
@@ -145,85 +148,88 @@ class CheckRequest(Request):
         return " ".join([super().command_line(), *map(shell_word, words)])
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
-    source: str
-    kernel: str = ""
-    args: tuple[str, ...] = ()
-    threads: int | str | list[int] | None = msgspec.field(default=None, name="global")
-    groups: int | str | list[int] | None = None
-    local: int | str | list[int | str | list[int]] = []
-    defines: tuple[str, ...] = ()
-    includes: tuple[str, ...] = ()
-    pre_includes: tuple[str, ...] = ()
-    language: str = ""
-    std: str = ""
-    backends: tuple[str, ...] = ()
-    seed: int = DEFAULT_SEED
-    repeats: int = DEFAULT_REPEATS
-    baseline: str | None = None
-    keep_outputs: bool = False
-    races: bool | None = None
-    builtins: tuple[str, ...] = ()
-    format: int = FORMAT
+def check_launch(size: Extent, counts_groups: bool, group: Extent, origin: str) -> None:
+    """Refuses a group size that does not fit so many threads, or so many groups."""
+    local = f"{origin} {spell_extent(group)}"
+    whole = f"{'--groups' if counts_groups else '--global'} {spell_extent(size)}"
+    if len(group) != len(size):
+        raise UsageError(f"{local} and {whole} must have as many dimensions")
+    rounded = tuple(count + -count % each for count, each in zip(size, group, strict=True))
+    if counts_groups and prod(size) * prod(group) > MAX_ELEMENTS:
+        raise UsageError(f"{whole} with {local} is more than the limit of {MAX_ELEMENTS} threads")
+    if not counts_groups and rounded != size:
+        remedy = f"if the kernel checks its bounds, round up to {spell_extent(rounded)}"
+        raise UsageError(f"{whole} counts threads, and is not a multiple of {local}; {remedy}")
 
 
-def extent_of(size: object, what: str) -> Extent:
-    return parse_extent("x".join(map(str, size)) if isinstance(size, list | tuple) else str(size), what)
+def language_of(path: Path, given: str) -> str:
+    if given:
+        check_choice("--language", given, tuple(dict.fromkeys(SUFFIXES.values())))
+    if not (language := given or SUFFIXES.get(path.suffix.lower())):
+        kinds = "OpenCL C (.cl), CUDA C (.cu, .cuh), PTX (.ptx), or a .toml file of settings"
+        raise UsageError(f"{path}: check takes {kinds}; for another name, give --language")
+    return language
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """Reads the fields of a CheckRequest that a TOML file gives. Its paths are from its own folder."""
-    try:
-        document = tomllib.loads(read_text(path))
-        check_format({"format": FORMAT} | document, FORMAT, str(path))
-        file = msgspec.convert(document, _File)
-    except RecursionError:
-        raise UsageError(f"{path}: is nested too deeply") from None
-    except msgspec.ValidationError as error:
-        keys = ", ".join(_File.__struct_encode_fields__)
-        raise UsageError(f"{path}: {error}; the keys are {keys}") from None
-    except ValueError as error:
-        raise UsageError(f"{path}: is not TOML: {error}") from None
-    if "\0" in "".join([file.source, *file.args, *file.includes, *file.builtins, file.baseline or ""]):
-        raise UsageError(f"{path}: a path holds a NUL character")
-    folder, groups = path.parent, file.local if isinstance(file.local, list) else [file.local]
-    return {
-        "paths": (folder / file.source,),
-        "kernel": file.kernel,
-        "arguments": tuple(with_folder(spec, folder) for spec in file.args),
-        "threads": () if file.threads is None else extent_of(file.threads, f"{path}: global"),
-        "groups": tuple(extent_of(group, f"{path}: local") for group in groups),
-        "group_counts": () if file.groups is None else extent_of(file.groups, f"{path}: groups"),
-        "defines": file.defines,
-        # A name that is no file here is a header for the compiler to find.
-        "pre_includes": tuple(
-            str(folder / name) if os.path.isfile(folder / name) else name  # noqa: PTH113 - it never raises
-            for name in file.pre_includes
-        ),
-        "language": file.language,
-        "standard": file.std,
-        "includes": tuple(str(folder / name) for name in file.includes),
-        "backends": file.backends,
-        "seed": file.seed,
-        "repeats": file.repeats,
-        "baseline": None if file.baseline is None else folder / file.baseline,
-        "keep_outputs": file.keep_outputs,
-        "races": file.races,
-        "builtins": tuple(folder / name for name in file.builtins),
-    }
+def batched_positions(fields: Mapping[str, Any]) -> list[int]:
+    """Finds the arguments that `--batched` names, from a request's fields. A place is a parameter's."""
+    arguments, names = fields.get("arguments", ()), fields.get("buffer_names", ())
+    places = list(range(len(arguments)))
+    if fields.get("batched") and not names:
+        if language_of(fields["paths"][0], fields.get("language", "")) != "opencl":
+            places = [n for n in places if not str(arguments[n]).strip().startswith("local:")]
+        names = tuple(map(str, range(len(places))))
+    for name in fields.get("batched", ()):
+        if name not in names:
+            wanted = "a buffer's name" if fields.get("steps") else f"a place from 0 to {len(places) - 1}"
+            raise UsageError(f"--batched takes {wanted}, not {quoted(name)}{did_you_mean(name, names)}")
+    return [places[names.index(name)] for name in fields.get("batched", ())]
 
 
-def request_for_file(path: Path, **given: Any) -> CheckRequest:
-    """Makes the request for a source or a TOML file. What is given replaces what the TOML file says."""
+def _with_sizes(fields: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Turns the batch's size and the launch's into numbers."""
+    rows = fields.get("max_batch")
+    for position in batched_positions(fields):
+        if rows is None and "batch" not in named_in(given := fields["arguments"][position]):
+            rows = (*shape_of(position, given), 1)[0]
+    if rows is not None:
+        check_count("--max-batch, or the first size of a batched argument,", rows, 2, MAX_BATCH)
+    threads, counts = fields.get("threads"), fields.get("group_counts")
+    if threads is not None and counts is not None:
+        raise UsageError(f"{path}: --groups is in place of --global, so give only one of them")
+    fields = fields | {"max_batch": rows, "threads": (), "group_counts": ()}
+    if threads is None and counts is None:
+        return fields
+    spelled = spelled_size(threads if counts is None else counts)
+    size = extent_of(spelled, "--global" if counts is None else "--groups", {"batch": rows} if rows else {})
+    fields["size_by_batch"] = spelled if "batch" in named_in(spelled) else ""
+    if counts is None:
+        return fields | {"threads": size}
+    fitting = [group for group in fields["groups"] if len(group) == len(size)]
+    largest = max(fitting, key=prod, default=USUAL_GROUPS[len(size)])
+    return fields | {"group_counts": size, "threads": tuple(map(mul, size, largest))}
+
+
+def request_for_file(path: Path, buffers: Mapping[str, Given] | None = None, **given: Any) -> CheckRequest:
+    """Makes the request for a source or a TOML file. What is given replaces what the TOML file says.
+
+    `threads` and `group_counts` may be given as they are written. `buffers` replaces some of a sequence's.
+    """
+    given = {name: x for name, x in given.items() if x is not None and not (isinstance(x, tuple) and not x)}
     fields: dict[str, Any] = read_settings(path) if path.suffix.lower() == ".toml" else {"paths": (path,)}
-    given = {name: value for name, value in given.items() if value is not None and value != ()}
+    if fields.get("steps") and given.keys() & {"kernel", "arguments"}:
+        raise UsageError(f"{path}: runs several launches, which name their own kernels and arguments")
+    names = fields.get("buffer_names", ())
+    for name, buffer in (buffers or {}).items():
+        if name not in names:
+            raise UsageError(
+                f"{path}: has no buffer {quoted(name)}; one kernel takes a list of its arguments"
+            )
+        fields["arguments"] = tuple(
+            (dict(zip(names, fields["arguments"], strict=True)) | {name: buffer}).values()
+        )
     if given.keys() & {"threads", "group_counts"}:
-        fields |= {"threads": (), "group_counts": ()}
+        fields |= {"threads": None, "group_counts": None}
     fields |= given
     fields["groups"] = tuple(dict.fromkeys(fields.get("groups", ())))
-    if counts := fields.get("group_counts"):
-        if fields.get("threads"):
-            raise UsageError(f"{path}: --groups is in place of --global, so give only one of them")
-        fitting = [group for group in fields["groups"] if len(group) == len(counts)]
-        fields["threads"] = tuple(map(mul, counts, max(fitting, key=prod, default=USUAL_GROUPS[len(counts)])))
-    return CheckRequest("check", **fields)
+    return CheckRequest("check", **_with_sizes(fields, path))

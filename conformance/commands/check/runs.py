@@ -1,5 +1,6 @@
 """One backend's runs of a kernel: repeats, another poison, each group size, and each loosening."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
@@ -8,16 +9,21 @@ import numpy as np
 from conformance.backends.interface import Backend
 from conformance.backends.source import Extent, spell_extent
 from conformance.backends.worker.guards import is_poison
+from conformance.commands.check.arguments import Argument
 from conformance.commands.check.auditing import audit
+from conformance.commands.check.batches import BatchCheck
 from conformance.commands.check.differences import differ, spell_positions
+from conformance.commands.check.expected import by_output, held_to
+from conformance.commands.check.launcher import Launcher
 from conformance.commands.check.outputs import kept
+from conformance.commands.check.poisons import as_padding, has_one_for_each_group, left_alone, why_unset
 from conformance.commands.check.rebuilds import Rebuilds
 from conformance.commands.check.request import CheckRequest
 from conformance.commands.check.seen import OTHER_POISON, POISON, Output, Seen
 from conformance.commands.check.subjects import Built, SourceSubject, Subject
 from conformance.ops.digest import digest_of
 from conformance.ops.ir.types import Array
-from conformance.report.outcomes import Errored, Passed, no_answer
+from conformance.report.outcomes import Errored, Passed, Undecided, no_answer
 from conformance.report.pictures.scales import numbers_of
 from conformance.report.results import Caution
 from conformance.support.errors import DeviceError, UsageError
@@ -25,21 +31,18 @@ from conformance.support.interruption import Interrupted
 
 # A kernel whose bytes change with one of these changes with the later ones too.
 _CAUSES = ("repeat", "uninitialised", "order", "group-size")
-_UNINITIALISED = (
-    "the kernel reads memory that it was not given: an out buffer before writing it (for one that "
-    "starts as zeros, write inout:TYPE[N]=0), local or shared memory before setting it, "
-    "or beyond a buffer's end"
-)
 
 
 class KernelCheck(Seen):
     def __init__(
         self, subject: Subject, request: CheckRequest, backend: Backend, *, warns: bool = True
     ) -> None:
-        """Prepares the runs. With `warns` off it leaves out the loosened builds, which only warn."""
+        """Prepares the runs. With `warns` off it leaves out the loosened builds, `--expect` and batches."""
         super().__init__()
         self.backend, self._subject, self._request, self._warns = backend, subject, request, warns
         self._judged: set[str] = set()
+        self._written: dict[str, dict[Extent, Array]] = {}  # by output and group size
+        self._has_effect = not isinstance(subject, SourceSubject)
 
     def run(self) -> Seen:
         """Does all the runs. An error raised here would end every backend, and those may be the caller's."""
@@ -61,20 +64,44 @@ class KernelCheck(Seen):
             self.outcomes.append(("determinism", "", no_answer(error)))
             return
         self.opcodes = built.opcodes
+        subject, launcher, expected = self._subject, built.launcher, {}
+        if launcher and isinstance(subject, SourceSubject) and self._warns:
+            expected = by_output(subject.expected, launcher, launcher.laid(built.groups[0]).arguments)
         audit(self, built, self.backend)
+        is_alive = True
         for group in built.groups:
             try:
                 self._run_groups_of(group, built)
             except DeviceError as error:
                 self._add_failure(error, group)
                 if error.reason not in ("unsupported-size", "overrun"):
+                    is_alive = False
                     break
+        if launcher and self.outputs:
+            self._look_further(launcher, expected, is_alive)
         rebuilds = Rebuilds(self, self._subject, self.backend)
         rebuilds.disturb()
         for name, output in self.outputs.items():
             self._judge(name, output)
         if self._warns:
             rebuilds.loosen()
+
+    def _look_further(self, launcher: Launcher, expected: Mapping[str, Argument], is_alive: bool) -> None:
+        """Makes the checks that only a source has. After a crash, the kernel is no longer there to launch."""
+        self.outcomes += held_to(expected, launcher, self.outputs)
+        if not is_alive:
+            return
+        try:
+            self._note_padding(launcher)
+            for name in self.outputs:
+                self._check_written(launcher, name)
+        except DeviceError as error:
+            self._add_failure(error, self.groups[0])
+            return
+        # Bytes that change by themselves would be blamed on the batch.
+        is_steady = not any(output.findings.keys() - {"group-size"} for output in self.outputs.values())
+        if self._request.max_batch and self._warns and is_steady and self._has_effect:
+            self.outcomes += BatchCheck(launcher, self.outputs, self.backend.device.is_real).outcomes()
 
     def _add_failure(self, error: DeviceError, group: Extent) -> None:
         hint = "; if the kernel means to write it, give it as inout" * str(error).startswith("the input")
@@ -88,8 +115,16 @@ class KernelCheck(Seen):
         written = {name: np.ones(len(values), np.bool_) for name, values in first.items()}
         for name in built.poisoned:
             written[name] = ~(is_poison(first[name], POISON) & is_poison(over_other[name], OTHER_POISON))
+            if built.launcher and not written[name].all():
+                written[name] |= ~left_alone(built.launcher, group, name)
         for name, t in built.outputs.items():
-            shape = self._shape_of(first[name], built.shapes.get(name, ()))
+            self._written.setdefault(name, {})[group] = written[name]
+            if built.launcher:
+                before = built.launcher.laid(group).arguments[built.launcher.outputs[name]].values
+                self._has_effect |= before is None or bool(
+                    differ(built.launcher.without_padding(name, before), first[name]).any()
+                )
+            shape = self._shape_of(group, first[name], built.shapes.get(name, ()))
             self.outputs.setdefault(name, Output(t, group, first[name], written[name], shape, built.inputs))
         self.groups.append(group)
 
@@ -107,68 +142,78 @@ class KernelCheck(Seen):
         by_poison = ("uninitialised", "the bytes change with what was in memory beforehand")
         by_chance = ("repeat", "the bytes change from one run to the next")
         for name, output in self.outputs.items():
-            output.hold(
-                first[name],
-                masked[name],
-                *by_poison if isinstance(self._subject, SourceSubject) else by_chance,
-            )
-            self._check_written(name, group, written[name])
-            if group != output.group:
-                output.hold(
-                    output.values, first[name], "group-size", self._regrouped(output, group, written[name])
+            known = set(output.findings)
+            output.hold(first[name], masked[name], *by_poison if built.launcher else by_chance)
+            if built.launcher and "repeat" not in known and "uninitialised" in output.findings.keys() - known:
+                output.advise(
+                    "uninitialised", why_unset(built.launcher, group, name, first[name], masked[name])
                 )
+            if group != output.group:
+                sizes = f"{spell_extent(output.group)} and {spell_extent(group)}"
+                sentence = f"the bytes change with the group size: groups of {sizes} differ"
+                output.hold(output.values, first[name], "group-size", sentence)
 
-    def _shape_of(self, values: Array, given: Extent) -> Extent:
+    def _shape_of(self, group: Extent, values: Array, given: Extent) -> Extent:
         """Gives the shape that the user gave, or that of the threads if each has one element."""
-        if len(given) > 1:
+        if len(given) > 1 and prod(given) == len(values):
             return (prod(given[:-1]), given[-1])
-        return self._request.threads[::-1] if prod(self._request.threads) == len(values) > 1 else values.shape
+        threads = self._request.threads_at(group)
+        return threads[::-1] if prod(threads) == len(values) > 1 else values.shape
 
-    def _group_count(self, group: Extent) -> int:
-        return prod(self._request.threads_at(group)) // prod(group)
+    def _note_padding(self, launcher: Launcher) -> None:
+        for name, output in self.outputs.items():
+            if spelled := launcher.padded_type(name):
+                note = f"a {spelled} takes the room of four, so the padding of {name!r} is not compared"
+                self.cautions.append(Caution("padding", note, self.backend.id))
+                if self._request.baseline:
+                    as_is = launcher.launch_as_is(launcher.laid(output.group), POISON)
+                    output.digest_with_padding = digest_of(as_is[name])
 
-    def _is_one_for_each_group(self, group: Extent, written: Array) -> bool:
-        count = self._group_count(group)
-        return bool(prod(group) > 1 and np.count_nonzero(written) == count and written[:count].all())
-
-    def _regrouped(self, output: Output, group: Extent, written: Array) -> str:
-        sizes = f"{spell_extent(output.group)} and {spell_extent(group)}"
-        sentence = f"the bytes change with the group size: groups of {sizes} differ"
-        if self._is_one_for_each_group(group, written) and self._is_one_for_each_group(
-            output.group, output.written
-        ):
-            counts = f"{self._group_count(output.group)} and {self._group_count(group)}"
-            output.advice = (
-                f"the kernel writes one element for each group, here {counts} of them: "
-                "fix the group size, or give each element a fixed share of the input"
-            )
-        return sentence
-
-    def _check_written(self, name: str, group: Extent, written: Array) -> None:
+    def _check_written(self, launcher: Launcher, name: str) -> None:
         """Reports unwritten elements, unless the buffer has one for each group and is sized for the most."""
-        if written.all():
-            return
-        count = f"{np.count_nonzero(~written):,} of {len(written):,}"
-        message = f"in groups of {spell_extent(group)}, {count} of {name!r} are never written"
-        message += f" ({spell_positions(~written)})"
-        if self._is_one_for_each_group(group, written):
-            note = f"{message}: it has one element for each group, and the rest is not to be read"
-            self.cautions.append(Caution("unwritten", note, self.backend.id))
-        elif not any(each[:2] == ("written", name) for each in self.outcomes):
-            remedy = "they would hold whatever lay there. Shorten the buffer, or give it contents as inout"
-            self.outcomes.append(
-                ("written", name, Errored(reason="unwritten", message=f"{message}, so {remedy}"))
+        output, by_group = self.outputs[name], self._written[name]
+        is_open = "group-size" in output.findings or not all(each.all() for each in by_group.values())
+        counts = {group: np.count_nonzero(written) for group, written in by_group.items()}
+        sized = [g for g in by_group if is_open and has_one_for_each_group(launcher, g, name, by_group[g])]
+        if "group-size" in output.findings and len(sized) == len(counts) and len(set(counts.values())) > 1:
+            listed = " and ".join(map(str, counts.values()))
+            output.advise(
+                "group-size",
+                f"the kernel writes one element for each group, here {listed} "
+                "of them: fix the group size, or give each element a fixed share of the input",
             )
+        for group, written in by_group.items():
+            if written.all():
+                continue
+            count = f"{np.count_nonzero(~written):,} of {len(written):,}"
+            message = f"in groups of {spell_extent(group)}, {count} of {name!r} are never written"
+            message += f" ({spell_positions(~written)})"
+            if group in sized:
+                note = f"{message}: it has one element for each group, and the rest is not to be read"
+                self.cautions.append(Caution("unwritten", note, self.backend.id))
+                continue
+            remedy = as_padding(launcher, name, ~written.repeat(output.values.itemsize))
+            remedy = (
+                remedy
+                or "they would hold whatever lay there. Shorten the buffer, or give it contents as inout"
+            )
+            self.outcomes.append(
+                ("written", name, Errored(reason="unwritten", message=f"{message}; {remedy}"))
+            )
+            return
 
     def _judge(self, name: str, output: Output) -> None:
         self._judged.add(name)
         if causes := [cause for cause in _CAUSES if cause in output.findings]:
-            found = output.findings[causes[0]]
-            advice = {"uninitialised": _UNINITIALISED, "group-size": output.advice}.get(causes[0])
-            message = "\n".join(filter(None, [found.message, advice]))
-            self.outcomes.append(("determinism", name, replace(found, message=message)))
+            self.outcomes.append(("determinism", name, output.findings[causes[0]]))
             return
         if not (output.was_repeated and output.written.any()):
+            return
+        if not self._has_effect:
+            message = (
+                "no output changes, so nothing was shown; check the sizes, the scalars and the first contents"
+            )
+            self.outcomes.append(("determinism", name, Undecided(reason="no-effect", message=message)))
             return
         if output.type.is_float:
             share = np.mean(~np.isfinite(numbers_of(output.values[output.written], output.type)))

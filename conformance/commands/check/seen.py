@@ -1,7 +1,7 @@
 """What a backend's runs of a kernel have shown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from conformance.backends.source import Extent
@@ -27,7 +27,7 @@ class Output:
     shape: Extent
     inputs: tuple[Array, ...]
     was_repeated: bool = False
-    advice: str = ""
+    digest_with_padding: str | None = None  # which a baseline from an earlier release holds
     findings: dict[str, Failed] = field(default_factory=dict)  # the first of each cause
 
     @property
@@ -41,11 +41,16 @@ class Output:
 
     def hold(self, expected: Array, actual: Array, cause: str, sentence: str) -> None:
         self.was_repeated = True
-        if cause not in self.findings and differ(expected, actual).any():
-            first, reruns = Typed(self.type, expected.reshape(self.shape)), (expected,) * (cause == "repeat")
+        if cause not in self.findings and (len(expected) != len(actual) or differ(expected, actual).any()):
+            shape = self.shape if len(expected) == len(self.values) else expected.shape
+            first, reruns = Typed(self.type, expected.reshape(shape)), (expected,) * (cause == "repeat")
             self.findings[cause] = cast(
                 Failed, compared(first, actual, cause, sentence, reruns=reruns, **self.known)
             )
+
+    def advise(self, cause: str, advice: str) -> None:
+        found = self.findings[cause]
+        self.findings[cause] = replace(found, message=f"{found.message}\n{advice}", next_step=None)
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conformance.commands.batch_sizes import ROWS_AT_A_SIZE
 from conformance.commands.invariance.changes import Change, change_between, elements_in, with_trees
 from conformance.commands.invariance.request import DEFAULT_MAX_BATCH
 from conformance.commands.invariance.runner import Run, Runner, refusable, require_substance
@@ -16,7 +17,6 @@ from conformance.ops.ir.types import Array
 from conformance.report.outcomes import Failed, Passed
 from conformance.support.errors import Unsupported
 
-_ROWS_AT_A_SIZE = 128  # the fewest compared, since two orders often round one row alike
 MIXED_SIZES = (2, 3, 7, 17, 64, 67, 259, 1031)  # at which rows are moved, and get other neighbours
 _MOST_TOP_SIZES = 16
 _LAST_ROWS = 61  # a prime, so that sizes a block apart end in different rows
@@ -53,7 +53,7 @@ def _only(outputs: Outputs, places: Array) -> Outputs:
 def _batches(runner: Runner, size: int) -> Iterator[Array]:
     """Deals the pool's rows into batches of one size, until enough have had a turn."""
     pool = runner.rows
-    wanted = _ROWS_AT_A_SIZE + np.count_nonzero(pool < MADE_UP_ROWS)  # dense rows displace no others
+    wanted = ROWS_AT_A_SIZE + np.count_nonzero(pool < MADE_UP_ROWS)  # dense rows displace no others
     for start in range(0, min(len(pool), int(wanted)), size):
         rows = pool[(start + np.arange(size)) % len(pool)]
         # A long batch ends in made-up rows, since the given ones may add up alike in any order.

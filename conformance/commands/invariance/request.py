@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import isqrt
 from typing import Any
 
 from conformance.backends.interface import Options, check_choice
+from conformance.commands.batch_sizes import batch_sizes
 from conformance.commands.check.request import MAX_REPEATS
 from conformance.commands.invariance.subject import Subject
 from conformance.engine.request import DEFAULT_SEED, Request, check_count
@@ -20,9 +20,6 @@ DEFAULT_MAX_BATCH = 4096
 _MOST_THREADS = 1024
 _MOST_ROWS = 1 << 24
 _MOST_BATCH_BYTES = 1 << 30
-_EVERY_SIZE_TO = 1024
-_BYTES_AT_EVERY_SIZE = 1 << 31  # of all those batches together, so wide rows get fewer
-_GAP = 15  # odd, so that the sizes end in every tail of every block
 
 
 @dataclass(frozen=True)
@@ -65,16 +62,7 @@ class InvarianceRequest(Request):
             )
 
     def batch_sizes(self, subject: Subject) -> list[int]:
-        """Lists all small sizes, and above those an even spread, and round sizes with their neighbours."""
-        limit = self.max_batch
-        dense = max(16, min(_EVERY_SIZE_TO, isqrt(2 * _BYTES_AT_EVERY_SIZE // max(subject.row_bytes, 1))))
-        sizes = list(range(1, (limit if self.every_size else dense) + 1))
-        while sizes[-1] < limit:
-            sizes.append(sizes[-1] + max(_GAP, (sizes[-1] - 1) * 4 // dense | 1))
-        steps = [unit << shift for unit in (16, 125) for shift in range(limit.bit_length())]
-        rounds = {step * times for step in steps for times in range(1, 17 if dense > 256 else 5)}
-        sizes += [size + beside for size in (*rounds, subject.batch_size, limit) for beside in (-1, 0, 1)]
-        return sorted({size for size in sizes if 2 <= size <= limit})
+        return batch_sizes(self.max_batch, subject.row_bytes, subject.batch_size, every_size=self.every_size)
 
 
 def request_for(

@@ -1,0 +1,76 @@
+"""Further launches that tell why an output holds poison, so that a finding names only its own cause."""
+
+from math import prod
+
+import numpy as np
+
+from conformance.backends.source import Extent, Grid
+from conformance.backends.worker.guards import is_poison
+from conformance.commands.check.differences import differ
+from conformance.commands.check.launcher import Launcher
+from conformance.commands.check.seen import OTHER_POISON, POISON
+from conformance.ops.ir.types import Array, bits_of
+from conformance.support.errors import DeviceError
+
+_MARK = 0x3C  # neither poison, nor what local memory starts as
+_MOST_BYTES_OF_A_STRUCT = 256
+
+
+def left_alone(launcher: Launcher, group: Extent, name: str) -> Array:
+    """Finds the elements that a kernel does not store, as against those into which it copies poison."""
+    return is_poison(launcher.launch(launcher.laid(group), POISON, {name: _MARK})[name], _MARK)
+
+
+def has_one_for_each_group(launcher: Launcher, group: Extent, name: str, written: Array) -> bool:
+    """Says whether each group writes one element. Then a launch with fewer groups writes so many fewer."""
+    laid = launcher.laid(group)
+    (counts, _), *later = laid.grids
+    count = prod(counts)
+    if later or prod(group) == 1 or np.count_nonzero(written) != count or not written[:count].all():
+        return False
+    if count == 1:
+        return True
+    axis = counts.index(max(counts))
+    fewer = laid._replace(grids=[Grid((*counts[:axis], counts[axis] - 1, *counts[axis + 1 :]), group)])
+    try:
+        unwritten = [is_poison(launcher.launch(fewer, byte)[name], byte) for byte in (POISON, OTHER_POISON)]
+    except DeviceError:  # the launch was not the user's, so its fault is not reported
+        return False
+    return bool(np.count_nonzero(~(unwritten[0] & unwritten[1])) == prod(fewer.grids[0].groups))
+
+
+def why_unset(launcher: Launcher, group: Extent, name: str, first: Array, other: Array) -> str:
+    """Says what the kernel reads, given what it wrote to an output over each of the two poisons."""
+    laid = launcher.laid(group)
+    blank = [each for each, n in launcher.buffers.items() if laid.arguments[n].role in ("out", "scratch")]
+    changed = bits_of(first).view(np.uint8) != bits_of(other).view(np.uint8)
+    is_left = (bits_of(first).view(np.uint8)[changed] == POISON).all()
+    if is_left and (padding := as_padding(launcher, name, changed)):
+        return padding
+    own = [name] * (name in blank)
+    for suspects in [*([each] for each in dict.fromkeys(own + blank)), *[blank] * (len(blank) > 1)]:
+        again = launcher.launch(laid, OTHER_POISON, dict.fromkeys(suspects, POISON))[name]
+        if not (differ(first, again) & differ(first, other)).any():
+            return (
+                f"the kernel reads {' and '.join(map(repr, suspects))} before it is written, or writes only "
+                "part of an element; for a buffer that starts as zeros, write inout:TYPE[N]=0"
+            )
+    return "the kernel reads local or shared memory before setting it, or reads beyond a buffer's end"
+
+
+def as_padding(launcher: Launcher, name: str, unset: Array) -> str:
+    """Names the padding that may be the cause, if the same bytes of each struct are `unset`."""
+    parameter = launcher.parameters[launcher.buffers[name]][0]
+    spelled = parameter.spelled.rstrip("* ")
+    if parameter.space != "buffer" or spelled.startswith(".") or _is_plain(spelled):
+        return ""
+    for size in range(2, min(_MOST_BYTES_OF_A_STRUCT, len(unset)) + 1):
+        if len(unset) % size == 0 and not unset[0] and (unset.reshape(-1, size) == unset[:size]).all():
+            share = f"the same {np.count_nonzero(unset[:size])} of every {size} bytes are not stored"
+            return f"{share}, which may be the padding of {spelled}; if so, give it as inout:TYPE[N]=0"
+    return ""
+
+
+def _is_plain(spelled: str) -> bool:
+    words = ("void", "char", "short", "int", "long", "half", "float", "double", "bool", "unsigned")
+    return spelled.rstrip("0123456789").rpartition(" ")[2].removeprefix("u") in words or spelled == "unsigned"
