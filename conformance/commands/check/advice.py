@@ -1,30 +1,15 @@
 """Decides whether a called built-in is safe, and what to say if it is not."""
 
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-from conformance.backends.source import Source
 from conformance.commands.builtins.function import Builtin
 from conformance.commands.check.evidence import is_measured_safe, left_open, measured_fault, rows_called
 from conformance.commands.check.replacements import header_of, is_float, replacement
-from conformance.commands.check.scanning import files_of, without_comments
 from conformance.report.safety import Matrix
 from conformance.report.views.builtins import listed
-from conformance.support.errors import UsageError
-from conformance.support.files import read_text
 
 KIND = "unsafe-builtin"
-
-# What a source must hold for a value of the type to arise in it.
-_FRACTION = r"(?:\d\.|\.\d|\d[eEpP][-+]?\d)[\d.eEpP+-]*"
-_SIGNS = {
-    "f16": rf"half(?!_)|{_FRACTION}[hH]\b",
-    "bf16": r"bfloat",
-    "f32": rf"float|FLT_|_F\b|half|NAN|INFINITY|{_FRACTION}",
-    "f64": rf"double|DBL_|\bM_\w+(?<!_F)\b|{_FRACTION}(?![\w.+-])",
-}
 
 
 class Advice(NamedTuple):
@@ -34,16 +19,11 @@ class Advice(NamedTuple):
 
 
 class Adviser:
-    """Knows the types that one source may use, and what was measured."""
+    """Knows the types of float that one kernel uses, and what was measured."""
 
-    def __init__(self, source: Source, evidence: Sequence[Matrix]) -> None:
-        texts = [source.text, *source.define_lines]
-        for path in files_of(source):
-            with suppress(UsageError):  # the compiler will say
-                texts.append(read_text(path))
-        code = "\n".join(map(without_comments, texts))
-        self._absent = {name for name, sign in _SIGNS.items() if not re.search(sign, code)}
-        self._language, self._evidence = source.language, evidence
+    def __init__(self, language: str, floats: set[str], evidence: Sequence[Matrix]) -> None:
+        self._absent = {"f16", "bf16", "f32", "f64"} - floats
+        self._language, self._evidence = language, evidence
         self._known: dict[tuple[str, Advice | None, bool], tuple[str, str] | None] = {}
 
     def knows(self, name: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from conformance.backends.selection import open_backends
 from conformance.commands.check.request import CheckRequest
 from conformance.commands.check.runs import KernelCheck
+from conformance.commands.check.seen import Seen
 from conformance.commands.check.subjects import SourceSubject
 from conformance.report.outcomes import Failed, Passed
 from conformance.support.errors import Unsupported
@@ -13,7 +14,7 @@ from conformance.support.interruption import raise_if_interrupted
 _FAULTS_OF_THE_KERNEL = ("overrun", "unwritten", "divergent-barrier")
 
 
-def emulated(subject: SourceSubject, request: CheckRequest, selector: str) -> Passed | Failed:
+def emulated(subject: SourceSubject, request: CheckRequest, selector: str) -> Seen:
     """Holds the emulator to itself alone: where PTX leaves bits open, its own are not a GPU's.
 
     Raises Unsupported if the emulator cannot tell.
@@ -31,9 +32,10 @@ def emulated(subject: SourceSubject, request: CheckRequest, selector: str) -> Pa
             outcome.status == "fail" or outcome.reason in _FAULTS_OF_THE_KERNEL
         ):
             message = f"on the emulator, in {subject.name}{f':{name}' if name else ''}: {outcome.message}"
-            return replace(outcome, message=message, subject=None, digest=None, expected_digest=None)
+            fault = replace(outcome, message=message, subject=None, digest=None, expected_digest=None)
+            return Seen([("races", "", fault)])
     for _, outcome in outcomes:
         if outcome.status != "pass":
             cause = f"the emulator could not run the kernel: {outcome.message}"
             raise Unsupported(outcome.reason or "missing-capability", cause)
-    return Passed(cases=sum(outcome.cases for _, outcome in outcomes))
+    return Seen([("races", "", Passed(cases=sum(outcome.cases for _, outcome in outcomes)))])

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from conformance.backends.source import Source
 from conformance.commands.check.advice import Advice, Adviser
-from conformance.commands.check.scanning import Definition, reachable_code, without_comments
+from conformance.commands.check.code import Call
+from conformance.commands.check.reading import code_of
 from conformance.report.results import Caution
 from conformance.report.safety import Matrix
 
@@ -59,102 +59,38 @@ _ADVICE = {
     "swap": _ATOMIC,
     "atomic": _ATOMIC,
 }
-_FLOAT = r"\b(?:atomic_)?(?:float|double|half|__half)\d*\b"
-_CALL = re.compile(r"(?<![\w.])(\w+)\s*\((?=[\s&(]*(\w*))")
 
 _OF_THE_HEADER = re.compile(r"crh?_\w+")
 _OF_BOTH_KINDS = ("min", "max", "clamp")  # which are fixed on integers, and not on floats
 _PLAIN = re.compile(r"(?:native_|half_|__)?(?:sqrt|recip|f?dividef?)")
 
 
-class _Warning(NamedTuple):
-    kind: str
-    words: str  # that follow the name
-
-
-_Call = tuple[int, str, _Warning]  # its place in a definition, and the name called
-
-
 def pointers_into(source: Source, evidence: Sequence[Matrix] = ()) -> Iterator[Caution]:
     """Points at suspect calls. One inside a macro is shown there, and wherever the macro is used."""
-    definitions, whole = reachable_code(source), without_comments(source.text)
-    own = {definition.name for definition in definitions}
-    adviser = Adviser(source, evidence)
-    calls = {d: list(_suspect_calls(d, source, own, whole, adviser)) for d in definitions}
-    hidden = _within_macros(calls)
-    for definition in (d for d in definitions if d.path):
-        found = list(calls[definition])
-        for word in () if definition.is_macro else re.finditer(r"\w+", definition.text):
-            inner = hidden.get(word[0], {}).items()
-            found += [(word.start(), f"{name}, through {word[0]},", warning) for name, warning in inner]
-        for at, label, (kind, words) in sorted(found):
-            line = definition.line + definition.text.count("\n", 0, at)
-            yield Caution(kind, f"{label} {words}", place=f"{definition.path}:{line}")
+    code = code_of(source)
+    adviser = Adviser(source.language, code.floats, evidence)
+    found: dict[Caution, None] = {}
+    for call in sorted(code.calls, key=lambda call: call.at):
+        if warning := _warning(call, source.language, adviser):
+            kind, words = warning
+            found |= {Caution(kind, f"{call.name} {words}", place=place): None for place in call.written_at}
+            label = f"{call.name}, through {call.macro}," if call.macro else call.name
+            found[Caution(kind, f"{label} {words}", place=call.at.place)] = None
+    return iter(found)
 
 
-def order_may_show(source: Source) -> bool:
-    """Says whether it uses atomics, and learns each thread's place only from the ids that can be mirrored."""
-    code = "\n".join(definition.text for definition in reachable_code(source))
-    other_ids = re.search(r"sub_group|\bwork_group_(?!barrier|size)|_linear_id", code)
-    return source.language == "opencl" and bool(re.search(r"\batom(?:ic)?_\w", code)) and not other_ids
-
-
-def _suspect_calls(
-    definition: Definition, source: Source, own: set[str], whole: str, adviser: Adviser
-) -> Iterator[_Call]:
-    # A macro may end in the bare name of a function, as in `#define WAVE sin`.
-    for call in _CALL.finditer(definition.text + "(" * definition.is_macro):
-        (name, operand), rules = call.groups(), _RULES[source.language]
-        rule = next((rule for pattern, rule in rules if re.fullmatch(pattern, name)), None)
-        if name in own or not (_applies(rule, operand, definition, whole) if rule else adviser.knows(name)):
-            continue
-        if not rule and _OF_THE_HEADER.fullmatch(definition.name):
-            continue  # it is the replacement, and keeps clear of what its built-ins leave open
-        usual = Advice(*_ADVICE[rule]) if rule else None
-        if usual and _PLAIN.fullmatch(name):
-            usual = usual._replace(remedy="use plain sqrt and /, which a strict build rounds correctly")
-        is_of_floats = name in _OF_BOTH_KINDS and bool(
-            operand and _is_declared_float(operand, definition, whole)
-        )
-        if usual and rule in ("swap", "atomic"):
-            yield call.start(), name, _Warning(usual.kind, f"{usual.fault}; {usual.remedy}")
-        elif warning := adviser.warning(name, usual, is_of_floats=is_of_floats):
-            yield call.start(), name, _Warning(*warning)
-
-
-def _within_macros(calls: dict[Definition, list[_Call]]) -> dict[str, dict[str, _Warning]]:
-    """Finds, for each macro, the warning of each suspect call that it expands to."""
-    macros = [definition for definition in calls if definition.is_macro]
-    users: dict[str, set[str]] = {}
-    for macro in macros:
-        for word in re.findall(r"\w+", macro.text):
-            users.setdefault(word, set()).add(macro.name)
-    hidden: dict[str, dict[str, _Warning]] = {}
-    unspread = [(macro.name, name, warning) for macro in macros for _, name, warning in calls[macro]]
-    while unspread:
-        holder, name, warning = unspread.pop()
-        if name not in hidden.setdefault(holder, {}):
-            hidden[holder][name] = warning
-            unspread += [(user, name, warning) for user in users[holder]]
-    return hidden
-
-
-def _applies(rule: str, operand: str, within: Definition, whole: str) -> bool:
-    """Atomics and collectives are harmless on integers."""
-    if rule == "swap":
-        return bool(re.search(rf"{_FLOAT}|as_(?:float|double)", within.text))
-    if rule in ("atomic", "collective"):
-        is_float = _is_declared_float(operand, within, whole)
-        return bool(re.search(_FLOAT, within.text)) if is_float is None else is_float
-    return True
-
-
-def _is_declared_float(operand: str, within: Definition, whole: str) -> bool | None:
-    """Looks for a name's declaration, first where it is used. Gives None if there is none."""
-    declared = rf"(?:\s|\*|&|const\b|volatile\b|_*restrict_*)+{operand}\b"
-    for text in (within.text, whole):
-        if re.search(_FLOAT + declared, text):
-            return True
-        if re.search(rf"(?:int|long|unsigned|_t){declared}", text):
-            return False
-    return None
+def _warning(call: Call, language: str, adviser: Adviser) -> tuple[str, str] | None:
+    """Gives a warning's kind, and its words after the name."""
+    rule = next((rule for pattern, rule in _RULES[language] if re.fullmatch(pattern, call.name)), None)
+    # Atomics and collectives are harmless on integers.
+    applies = {"swap": call.is_near_floats, "atomic": call.is_of_floats, "collective": call.is_of_floats}
+    if not (applies.get(rule, True) if rule else adviser.knows(call.name)):
+        return None
+    if not rule and _OF_THE_HEADER.fullmatch(call.caller):
+        return None  # it is the replacement, and keeps clear of what its built-ins leave open
+    usual = Advice(*_ADVICE[rule]) if rule else None
+    if usual and rule in ("swap", "atomic"):
+        return usual.kind, f"{usual.fault}; {usual.remedy}"
+    if usual and _PLAIN.fullmatch(call.name):
+        usual = usual._replace(remedy="use plain sqrt and /, which a strict build rounds correctly")
+    return adviser.warning(call.name, usual, is_of_floats=call.is_of_floats and call.name in _OF_BOTH_KINDS)

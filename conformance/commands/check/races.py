@@ -1,93 +1,173 @@
-"""Runs an OpenCL kernel on Oclgrind, which watches every access for races and overruns."""
+"""OpenCL's detector: what Oclgrind's runs of a kernel come to."""
 
-import os
-import re
-import shutil
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from math import prod
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from conformance.backends.interface import Options
-from conformance.backends.opencl.discovery import driver_spec
-from conformance.backends.opencl.icds import environment_for
-from conformance.backends.source import Extent, spell_extent
-from conformance.backends.worker.backend import WorkerBackend
+from conformance.backends.opencl.variants import UNOPTIMISED, SubGroups
+from conformance.backends.source import Extent, Source, in_three_dimensions, spell_extent
+from conformance.commands.check.differences import differ
+from conformance.commands.check.oclgrind import Complaint, Run, run_on_oclgrind
+from conformance.commands.check.reading import code_of
 from conformance.commands.check.request import CheckRequest
-from conformance.commands.check.seen import POISON
+from conformance.commands.check.seen import Seen
+from conformance.commands.check.sub_groups import with_sub_groups
 from conformance.commands.check.subjects import SourceSubject
+from conformance.ops.ir.types import Array
 from conformance.report.outcomes import Failed, Passed
-from conformance.support.errors import BackendUnavailable, DeviceError, Unsupported
-from conformance.support.files import read_text
+from conformance.report.results import Caution
+from conformance.support.errors import Unsupported
 
-MAX_THREADS_WATCHED = 1 << 16  # beyond this, only the first and the last group run
-_MAX_COMPLAINTS = 200
+MAX_THREADS_WATCHED = 1 << 16  # beyond this, only the first and the last group of a lone kernel run
+SUB_GROUP = "sub-group"
+
 _COMPLAINTS_SHOWN = 4
-_KINDS = {"data race": "data-race", "Invalid read": "overrun", "Invalid write": "overrun"}
-_KINDS |= {"Index": "overrun", "divergence": "divergent-barrier"}
+_USUAL_SUB_GROUP, _OTHER_SUB_GROUP = 32, 16
 
 
-def _library() -> str:
-    """Finds it beside the `oclgrind` on the path, as Debian and a build from source each lay it out."""
-    prefix = Path(os.path.realpath(program)).parent.parent if (program := shutil.which("oclgrind")) else None
-    for pattern in ("lib*/oclgrind/liboclgrind-rt-icd.so", "lib*/liboclgrind-rt-icd.so"):
-        if prefix and (found := sorted(prefix.glob(pattern))):
-            return str(found[0])
-    raise Unsupported("no-driver", "Oclgrind is not installed (`apt-get install oclgrind`)")
+class Watch(NamedTuple):
+    """What a driver's runs tell the detector."""
+
+    threads: Mapping[Extent, int]  # at each group size
+    sub_groups: Mapping[str, SubGroups]  # of each kernel that uses them
 
 
-def watched(subject: SourceSubject, request: CheckRequest) -> Passed | Failed:
-    """Runs the kernel on Oclgrind. A case is a thread. Raises Unsupported if Oclgrind cannot tell."""
-    options, threads = Options(timeout=request.options.timeout), prod(request.threads)
-    spec, is_partial = driver_spec(library := _library(), 0, options), threads > MAX_THREADS_WATCHED
-    environment = {
-        name: value for name, value in environment_for(library).items() if not name.startswith("OCLGRIND_")
-    }
-    with TemporaryDirectory() as scratch:
-        log = Path(scratch, "log")
-        settings = {"LOG": log, "DATA_RACES": 1, "MAX_ERRORS": _MAX_COMPLAINTS, "QUICK": int(is_partial)}
-        environment |= {f"OCLGRIND_{name}": str(value) for name, value in settings.items()}
-        spec = replace(
-            spec, arguments={**spec.arguments, "buffers_apart": True}, environment=environment.copy
-        )
+@dataclass
+class Watched(Seen):
+    values: Mapping[str, Array] = field(default_factory=dict)  # at its first group size, if every thread ran
+
+
+def uses_collectives(source: Source) -> bool:
+    code = code_of(source)
+    return bool(code.lane_calls) or any(name.startswith("work_group_") for name in code.called)
+
+
+def sub_group_cautions(sources: Sequence[Source], words: str) -> Iterator[Caution]:
+    for code in map(code_of, sources):
+        for call in code.lane_calls[:1]:
+            yield Caution(SUB_GROUP, f"{call.name} {words}", place=call.at.place)
+
+
+class Detector:
+    def __init__(self, subject: SourceSubject, request: CheckRequest, watch: Watch) -> None:
+        self._subject, self._timeout, self._watch = subject, request.options.timeout, watch
+        self._codes = [code_of(source) for source in subject.sources]
+
+    def watched(self) -> Watched:
+        """Runs the kernel at each group size. A case is a thread. Raises Unsupported if it cannot tell."""
+        seen, cases, is_partial = Watched(), 0, False
+        for group, threads in self._watch.threads.items():
+            run = self._looked_at(group, seen)
+            if run.complaints:
+                return Watched(
+                    [("races", "", fault) for fault in _faults(run, threads)], cautions=seen.cautions
+                )
+            if run.is_cut_short or not run.outputs:
+                raise Unsupported("missing-capability", "Oclgrind stopped before it had seen the whole run")
+            if self._is_partial(group):
+                is_partial, threads = True, 2 * prod(group)
+            elif not seen.groups:
+                seen.values = run.outputs
+            cases += threads
+            seen.groups.append(group)
+        seen.cautions += self._at_another_sub_group_size(seen)
+        passed = Passed(cases=cases, subject="the first and last group" if is_partial else None)
+        seen.outcomes.append(("races", "", passed))
+        return seen
+
+    def unoptimised(self, group: Extent) -> Watched:
+        return Watched(groups=[group], values=self._run(group, loosen=(UNOPTIMISED,)).outputs)
+
+    def _is_partial(self, group: Extent) -> bool:
+        return self._watch.threads[group] > MAX_THREADS_WATCHED and len(self._subject.sources) == 1
+
+    def _sub_groups(self, source: Source) -> SubGroups:
+        told = self._watch.sub_groups.get(source.entry, SubGroups())
+        return told._replace(size=told.size or code_of(source).sub_group_size or _USUAL_SUB_GROUP)
+
+    def _run(
+        self,
+        group: Extent,
+        *,
+        loosen: tuple[str, ...] = (),
+        size: int = 0,
+        fenced: bool = False,
+        **settings: int,
+    ) -> Run:
+        def vary(source: Source) -> Source:
+            if uses_collectives(source):
+                own = self._sub_groups(source)
+                source = with_sub_groups(source, own._replace(size=size or own.size), fenced=fenced)
+            return source._replace(loosen=loosen)
+
+        if any(map(uses_collectives, self._subject.sources)):
+            settings["NUM_THREADS"] = 1  # the groups take turns at the memory by which lanes trade values
+        settings["QUICK"] = int(self._is_partial(group))
+        return run_on_oclgrind(self._subject, group, vary, self._timeout, **settings)
+
+    def _looked_at(self, group: Extent, seen: Seen) -> Run:
+        """Gives a run whose complaints are all faults. Races that store one value become warnings."""
+        run = self._run(group, DATA_RACES=1, UNIFORM_WRITES=1)
+        if stores := [c for c in run.complaints if c.title.startswith("Write-write")]:
+            run = self._run(group, DATA_RACES=1)
+            harmful = {complaint.places for complaint in run.complaints}
+            for places in dict.fromkeys(c.places for c in stores if c.places not in harmful):
+                others = "".join(f" and at {place}" for place in places[1:])
+                message = f"threads race to store the same value here{others}, which cannot change the bytes"
+                seen.cautions.append(Caution("same-value-race", message, place=next(iter(places), None)))
+        if any("sub_group_barrier" in code.called for code in self._codes):
+            # That barrier orders its own lanes alone, so races within a sub-group take a run with fences.
+            between = [c for c in run.complaints if not self._is_within_a_sub_group(c, group)]
+            if run.complaints and not between:
+                fenced = self._run(group, fenced=True, DATA_RACES=1)
+                return fenced._replace(is_cut_short=run.is_cut_short or fenced.is_cut_short)
+            return run._replace(complaints=between)
+        return run
+
+    def _is_within_a_sub_group(self, complaint: Complaint, group: Extent) -> bool:
+        (width, height, _), sources = in_three_dimensions(group), self._subject.sources
+        size = max(self._sub_groups(source).size for source in sources if uses_collectives(source))
+        owners = {(own, ((z * height + y) * width + x) // size) for (x, y, z), own in complaint.threads}
+        return len(owners) == 1
+
+    def _at_another_sub_group_size(self, seen: Watched) -> Iterator[Caution]:
+        """Warns if the bytes follow a size that the kernel leaves to the driver."""
+        sources = [source for source in self._subject.sources if code_of(source).lane_calls]
+        free = [
+            source for source in sources if code_of(source).sub_group_size != self._sub_groups(source).size
+        ]
+        if not free:
+            return
+        group, own = seen.groups[0], self._sub_groups(free[0]).size
+        size = _USUAL_SUB_GROUP if min(own, prod(group)) < _USUAL_SUB_GROUP <= prod(group) else 0
+        size = size or max(min(own // 2, prod(group) // 2, _OTHER_SUB_GROUP), 1)
+        remedy = "require a size with intel_reqd_sub_group_size, or work through local memory"
         try:
-            with WorkerBackend("oclgrind", spec, options) as backend:
-                built = subject.build(backend)
-                for group in (groups := built.groups):
-                    try:
-                        built.run(group, POISON)
-                    except DeviceError as error:
-                        if error.reason != "overrun" and not _complaints(log, subject):
-                            raise
-                    if complaints := _complaints(log, subject):
-                        return _finding(complaints, group, threads)
-        except (DeviceError, BackendUnavailable) as error:
-            raise Unsupported(error.reason, f"Oclgrind could not run the kernel: {error}") from None
-    if is_partial:
-        return Passed(cases=sum(2 * prod(group) for group in groups), subject="the first and last group")
-    return Passed(cases=threads * len(groups))
+            other = self._run(group, size=size).outputs if seen.values else {}
+        except Unsupported:
+            other = {}
+        if not other:
+            yield from sub_group_cautions(
+                free, f"may depend on the sub-group size, which the driver picks; {remedy}"
+            )
+        elif any(differ(values, other[name]).any() for name, values in seen.values.items()):
+            sizes = f"on Oclgrind, sub-groups of {min(own, prod(group))} and {size} give other bytes"
+            yield from sub_group_cautions(
+                free, f"depends on the sub-group size, which the driver picks: {sizes}; {remedy}"
+            )
 
 
-def _complaints(log: Path, subject: SourceSubject) -> dict[str, str]:
-    """Gives each distinct complaint, without its addresses and with its source lines, and its kind."""
-    found: dict[str, str] = {}
-    for complaint in re.split(r"\n(?=\S)", read_text(log) if log.exists() else ""):
-        title = re.sub(r"\s+(at \w+ memory )?(address|at) 0x\w+", "", complaint.strip().partition("\n")[0])
-        if kind := next((kind for words, kind in _KINDS.items() if words in title), None):
-            places = re.findall(r"At line (\d+)(?: \(column \d+\))? of (.+):\n", complaint)
-            lines = dict.fromkeys(f"{_as_named(file, subject)}:{line}" for line, file in places)
-            found[f"{' and '.join(sorted(lines)) or subject.source.path}: {title}"] = kind
-    return found
-
-
-def _as_named(file: str, subject: SourceSubject) -> str:
-    path = subject.source.path
-    return path if Path(file).name == Path(path).name else Path(file).name
-
-
-def _finding(complaints: dict[str, str], group: Extent, threads: int) -> Failed:
-    message = "\n".join(
-        [f"in groups of {spell_extent(group)}, Oclgrind found", *list(complaints)[:_COMPLAINTS_SHOWN]]
-    )
-    kind = next(iter(complaints.values()))
-    return Failed(cases=threads, mismatches=len(complaints), diagnosis=kind, message=message)
+def _faults(run: Run, threads: int) -> Iterator[Failed]:
+    """Gives a failure for each kind of complaint, with each of its places at the start of a line."""
+    for kind in dict.fromkeys(complaint.kind for complaint in run.complaints):
+        found = dict.fromkeys((c.title, c.places) for c in run.complaints if c.kind == kind)
+        lines = [f"in groups of {spell_extent(run.group)}, Oclgrind found"]
+        for title, places in list(found)[:_COMPLAINTS_SHOWN]:
+            for place in places:
+                others = [other for other in places if other != place] or ["this line in another thread"]
+                lines.append(
+                    f"{place}: {title}" + f", with {others[0]}" * (kind == "data-race" or len(places) > 1)
+                )
+            lines += [title] * (not places)
+        yield Failed(cases=threads, mismatches=len(found), diagnosis=kind, message="\n".join(lines))

@@ -1,21 +1,47 @@
 """Other builds of a kernel, which differ in what should not matter or in how strict they are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 
 from conformance.backends.codegen.languages import LANGUAGES
 from conformance.backends.interface import Backend
 from conformance.backends.source import Source
 from conformance.commands.check.differences import differ, spell_distance
-from conformance.commands.check.lint import order_may_show
-from conformance.commands.check.local_arrays import with_local_variables_set
+from conformance.commands.check.reading import code_of
+from conformance.commands.check.rewrites import (
+    mirrored,
+    with_conversions_marked,
+    with_strict_pragmas,
+    with_variables_set,
+)
 from conformance.commands.check.seen import OTHER_POISON, POISON, Seen
-from conformance.commands.check.subjects import Built, SourceSubject, Subject
+from conformance.commands.check.subjects import SourceSubject, Subject
+from conformance.ops.ir.types import Array
 from conformance.report.outcomes import Errored
 from conformance.report.results import Caution
 from conformance.support.errors import DeviceError, Unsupported
 
+CONVERSION = "conversion"
+
+_MOST_SUSPECTS = 8  # that are tried one by one, to name the line
+_MARKS = (85, 42)  # that stand in for a conversion's result where the language gives none
+_OUT_OF_RANGE = "to {0}, and each device gives what it likes for that; use convert_{0}_sat, or clamp it first"
 _LOOSENINGS = {"fma": "contraction", "ftz": "flushing of subnormals", "fast-math": "fast-math"}
+
+
+_Outputs = Mapping[str, Array]
+_Vary = Callable[[Source], Source]
+
+
+def is_steady(seen: Seen) -> bool:
+    """Says whether the bytes stay put. If they do not, another build would show nothing."""
+    unsteady = any(output.findings.keys() - {"group-size"} for output in seen.outputs.values())
+    return bool(seen.outputs) and not unsteady and not any(isinstance(o, Errored) for *_, o in seen.outcomes)
+
+
+def _differ(first: _Outputs, other: _Outputs) -> bool:
+    return any(differ(first[name], other[name]).any() for name in first)
 
 
 class Rebuilds:
@@ -23,84 +49,144 @@ class Rebuilds:
 
     def __init__(self, seen: Seen, subject: Subject, backend: Backend) -> None:
         self._seen, self._subject, self._backend = seen, subject, backend
+        sources = dict.fromkeys(subject.sources if isinstance(subject, SourceSubject) else ())
+        self._sources = [source for source in sources if source.language == "opencl"]
 
     def disturb(self) -> None:
-        if self._is_steady():
-            self._run_with_local_variables_set()
-        if self._is_steady():
+        if is_steady(self._seen) and any(code_of(source).variables for source in self._sources):
+            self._run_with_variables_set()
+        if is_steady(self._seen):
             self._run_mirrored()
 
     def loosen(self) -> None:
-        if self._is_steady():
-            self._seen.cautions += self._loosened()
+        if is_steady(self._seen):
+            self._seen.cautions += [*self._loosened(), *self._pragmas(), *self._conversions()]
 
-    def _is_steady(self) -> bool:
-        """Says whether the bytes stay put. If they do not, another build would show nothing."""
-        unsteady = any(output.findings.keys() - {"group-size"} for output in self._seen.outputs.values())
-        return (
-            bool(self._seen.outputs)
-            and not unsteady
-            and not any(isinstance(o, Errored) for *_, o in self._seen.outcomes)
-        )
+    @property
+    def _plain(self) -> _Outputs:
+        return {name: output.values for name, output in self._seen.outputs.items()}
 
-    def _run_with_local_variables_set(self) -> None:
-        subject = self._subject
-        if not (isinstance(subject, SourceSubject) and subject.source.language == "opencl"):
-            return
-        for byte in (POISON, OTHER_POISON):
+    def _run(self, vary: _Vary) -> _Outputs:
+        assert isinstance(self._subject, SourceSubject)
+        return self._subject.build(self._backend, vary).run(self._seen.groups[0], POISON)
 
-            def vary(source: Source, byte: int = byte) -> Source:
-                return source._replace(text=with_local_variables_set(source.text, byte))
-
-            if any(vary(source) != source for source in subject.sources) and self._is_steady():
-                how = "with its local variables set beforehand"
-                self._hold_to(partial(subject.build, self._backend, vary), "uninitialised", how)
-
-    def _hold_to(self, build: Callable[[], Built], cause: str, how: str) -> None:
-        """Holds the outputs to those of another build, which differs in what should not matter."""
-        built = None
+    def _disturbed(self, vary: _Vary, cause: str, how: str) -> _Outputs | None:
+        """Runs another build, which differs in what should not matter. If it gives nothing, says why."""
         try:
-            outputs = (built := build()).run(self._seen.groups[0], POISON)
+            return self._run(vary)
         except DeviceError as error:
             message = f"{how}, it gave no result: {error}"
             # In another order a kernel may wait for a group that has not run, which is no fault of its bytes.
-            if built and not isinstance(error, Unsupported) and (cause, error.reason) != ("order", "hang"):
-                self._seen.outcomes.append(
-                    ("determinism", "", Errored(reason=error.reason, diagnosis=cause, message=message))
-                )
-            else:
+            is_excused = error.reason == "build-failed" or (cause, error.reason) == ("order", "hang")
+            if is_excused or isinstance(error, Unsupported):
                 self._seen.cautions.append(Caution(cause, message, self._backend.id))
-            return
-        for name, output in self._seen.outputs.items():
-            output.hold(output.values, outputs[name], cause, f"the bytes change {how}")
+            else:
+                fault = Errored(reason=error.reason, diagnosis=cause, message=message)
+                self._seen.outcomes.append(("determinism", "", fault))
+            return None
+
+    def _run_with_variables_set(self) -> None:
+        """Holds such builds to each other, since a driver may pick another `sin` than for the plain one."""
+        how = "with what its variables held before they were set"
+
+        def run(byte: int) -> _Outputs | None:
+            return self._disturbed(partial(with_variables_set, byte=byte), "uninitialised", how)
+
+        byte, first = OTHER_POISON, run(POISON)
+        other = first and run(byte)
+        if first and other and not _differ(first, other) and _differ(first, self._plain):
+            other = run(byte := 0)  # as a flag, each poison is true
+        if first and other and _differ(first, other):
+            lines = "\n".join(self._unset_variables(first, byte))
+            for name, output in self._seen.outputs.items():
+                output.hold(first[name], other[name], "uninitialised", f"the bytes change {how}")
+                if "uninitialised" in output.findings and lines:
+                    output.advise("uninitialised", lines)
+
+    def _unset_variables(self, first: _Outputs, byte: int) -> Iterator[str]:
+        variables = dict.fromkeys(each for source in self._sources for each in code_of(source).variables)
+        for variable in list(variables)[:_MOST_SUSPECTS]:
+            vary = partial(with_variables_set, byte=POISON, others={variable: byte})
+            with suppress(DeviceError):  # the fault is known, and only its line is sought
+                if len(variables) == 1 or _differ(first, self._run(vary)):
+                    yield f"{variable.declaration.place}: {variable.name} is read before it is set"
 
     def _run_mirrored(self) -> None:
         """Runs the threads in the opposite order. A CPU driver may take one order every time."""
-        subject = self._subject
-        if isinstance(subject, SourceSubject) and order_may_show(subject.source):
-            how = "when the threads run in the opposite order"
-            self._hold_to(
-                partial(subject.build, self._backend, lambda s: s._replace(mirrored=True)), "order", how
-            )
+        if not any(code.has_atomics or not code.is_whole for code in map(code_of, self._sources)):
+            return  # then only a race could show the order
+        how = "when the threads run in the opposite order"
+        if outputs := self._disturbed(mirrored, "order", how):
+            for name, output in self._seen.outputs.items():
+                output.hold(output.values, outputs[name], "order", f"the bytes change {how}")
+                if "order" in output.findings and (lines := "\n".join(self._atomics())):
+                    output.advise("order", lines)
+
+    def _atomics(self) -> list[str]:
+        """Names the atomics that may tell a thread its turn. Those on floats have warnings of their own."""
+        calls = [call for source in self._sources for call in code_of(source).calls]
+        lines = dict.fromkeys(
+            f"{call.at.place}: {call.name} takes the threads in an order that timing decides"
+            for call in calls
+            if call.name.startswith("atom") and not call.is_of_floats
+        )
+        return list(lines)[:_MOST_SUSPECTS]
+
+    def _changes(self, outputs: _Outputs) -> str:
+        return "; ".join(
+            f"{name!r} changes {spell_distance(output.values, outputs[name], output.type)}"
+            for name, output in self._seen.outputs.items()
+            if differ(output.values, outputs[name]).any()
+        )
+
+    def _pragmas(self) -> Iterator[Caution]:
+        """Warns of pragmas that turn contraction back on, if the bytes are others without them."""
+        places = dict.fromkeys(
+            place for source in self._sources for place, _ in code_of(source).loose_pragmas
+        )
+        try:
+            if not (changes := places and self._changes(self._run(with_strict_pragmas))):
+                return
+            message = f"the pragma lets the driver contract, and without it {changes}; write fma() instead"
+        except DeviceError as error:
+            message = f"the pragma lets the driver contract, and without it there was no result: {error}"
+        yield from (Caution("fma", message, self._backend.id, place) for place in places)
+
+    def _conversions(self) -> Iterator[Caution]:
+        """Warns of each conversion whose operand is out of range, if that reaches an output."""
+        every = dict.fromkeys(each for source in self._sources for each in code_of(source).conversions)
+        sure, unsure = [], [each for each in every if each.is_in_macro]
+        suspects = [each for each in every if not each.is_in_macro]
+
+        def run(mark: int, chosen: object = None) -> _Outputs:
+            marks = {each: mark if chosen in (None, each) else _MARKS[0] for each in suspects}
+            return self._run(partial(with_conversions_marked, marks=marks))
+
+        try:
+            first = run(_MARKS[0]) if suspects else self._plain
+            if _differ(first, self._plain) and _differ(first, run(_MARKS[1])):
+                tried = suspects[:_MOST_SUSPECTS]
+                sure = [each for each in tried if len(suspects) == 1 or _differ(first, run(_MARKS[1], each))]
+                unsure += suspects[_MOST_SUSPECTS:]
+        except DeviceError:  # as when the result is an index
+            unsure += suspects
+        for each in sure:
+            message = f"a float that does not fit is converted {_OUT_OF_RANGE.format(each.target)}"
+            yield Caution(CONVERSION, message, self._backend.id, each.operand.place)
+        for each in unsure:
+            message = f"a float that may not fit is converted {_OUT_OF_RANGE.format(each.target)}"
+            yield Caution(CONVERSION, message, place=each.operand.place)
 
     def _loosened(self) -> Iterator[Caution]:
-        subject = self._subject
-        if not isinstance(subject, SourceSubject):
+        if not isinstance(self._subject, SourceSubject):
             return
         for loosening, what in _LOOSENINGS.items():
             try:
-                outputs = subject.build(self._backend, partial(Source._replace, loosen=(loosening,))).run(
-                    self._seen.groups[0], POISON
-                )
+                changes = self._changes(self._run(partial(Source._replace, loosen=(loosening,))))
             except DeviceError as error:
                 yield Caution(loosening, f"built with {what}, it gave no result: {error}", self._backend.id)
                 continue
-            changes = [
-                f"{name!r} changes {spell_distance(output.values, outputs[name], output.type)}"
-                for name, output in self._seen.outputs.items()
-                if differ(output.values, outputs[name]).any()
-            ]
             if changes:
-                remedy = LANGUAGES[subject.source.language].strict_builds[loosening]
-                message = f"the result depends on {what}: {'; '.join(changes)}; {remedy}"
+                remedy = LANGUAGES[self._subject.source.language].strict_builds[loosening]
+                message = f"the result depends on {what}: {changes}; {remedy}"
                 yield Caution(loosening, message, self._backend.id)
