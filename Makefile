@@ -14,6 +14,7 @@ run: setup
 # With COVERAGE=1 it also fails if too few lines ran.
 test: setup
 	@command -v cc >/dev/null || scripts/apt-install gcc libc6-dev
+	@command -v g++ >/dev/null || scripts/apt-install g++
 	@command -v git >/dev/null || scripts/apt-install git
 	@command -v oclgrind >/dev/null || scripts/apt-install oclgrind
 	@command -v chromium >/dev/null || scripts/apt-install chromium fonts-dejavu-core
@@ -39,5 +40,5 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install python3-venv
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV), which takes a minute or two"
-	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
+	$(BIN)/python -m pip install --quiet --editable ".[test,lint,nvcc]"
 	touch $@

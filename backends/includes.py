@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from conformance.backends.source import Source
+from conformance.backends.source import PRE_INCLUDED, Source
 
 LINK = "included-"
 _DEPTH = 32  # of the scratch folder, so that no "../../a.h" climbs out into the shared temporary one
@@ -15,13 +15,18 @@ _DEPTH = 32  # of the scratch folder, so that no "../../a.h" climbs out into the
 
 class IncludeFolders(NamedTuple):
     scratch: Path  # empty, like the folders above it, so a compiler may search there unasked
-    links: list[str]  # to the source's own folder, and to each -I
+    links: list[str]  # to the source's own folder, and then to the pre-includes' and to each -I
     last: list[str]  # to the user's working folder
     names: dict[str, str]  # what the user calls the folder behind each link
 
+    def relative(self, link: str) -> str:
+        """Spells a link from the scratch folder, with no character that a shell would act on."""
+        return os.path.relpath(link, self.scratch)
+
     def as_named(self, log: str) -> str:
         for link, name in self.names.items():
-            log = log.replace(f"{link}/", f"{name}/")
+            for spelled in (link, f"{self.scratch}/{self.relative(link)}", self.relative(link)):
+                log = log.replace(f"{spelled}/", f"{name}/")
         return log
 
 
@@ -29,18 +34,29 @@ class IncludeFolders(NamedTuple):
 def include_folders(source: Source, *, needed: bool = True) -> Iterator[IncludeFolders]:
     """Reaches each folder by a link, since drivers split flags at spaces and disagree about quotes."""
     with TemporaryDirectory() as name:
-        scratch, root = Path(name), Path(name, "conformance-root")
+        scratch, root = Path(name).resolve(), Path(name, "conformance-root")
         folders = (*source.folders, ".") if needed else ()
         texts = {Path(path): text for path, text in source.decoded}
-        reals = [Path(os.path.realpath(Path(source.working_folder, folder))) for folder in folders]
+        names = {str(scratch / f"{LINK}{number}"): folder for number, folder in enumerate(folders)}
+        searched, firsts = list(names), scratch / f"{LINK}first"
+        for number, path in enumerate(map(Path, source.pre_includes)):
+            if path.is_absolute():
+                names[str(firsts / f"{PRE_INCLUDED}{number}")] = _shortened(path.parent, source)
+        if len(names) > len(searched):
+            firsts.mkdir()
+            searched.insert(1, str(firsts))
+        reals = [Path(os.path.realpath(Path(source.working_folder, folder))) for folder in names.values()]
         if texts:
             _mirror(Path("/"), root, texts, {*texts, *reals})
-        names = {}
-        for number, (folder, real) in enumerate(zip(folders, reals, strict=True)):
-            (link := scratch / f"{LINK}{number}").symlink_to(root / real.relative_to("/") if texts else real)
-            names[str(link)] = folder
+        for link, real in zip(names, reals, strict=True):
+            Path(link).symlink_to(root / real.relative_to("/") if texts else real)
         (empty := scratch.joinpath(*"_" * _DEPTH)).mkdir(parents=True)
-        yield IncludeFolders(empty, list(names)[:-1], list(names)[-1:], names)
+        yield IncludeFolders(empty, searched[:-1], searched[-1:], names)
+
+
+def _shortened(folder: Path, source: Source) -> str:
+    is_inside = folder.is_relative_to(source.working_folder)
+    return str(folder.relative_to(source.working_folder) if is_inside else folder)
 
 
 def _mirror(real: Path, root: Path, texts: Mapping[Path, bytes], wanted: set[Path]) -> None:

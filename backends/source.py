@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from pathlib import PurePath
 from typing import Any, Literal, NamedTuple, Protocol
 
 from conformance.backends.codegen.languages import LANGUAGES
@@ -10,6 +11,8 @@ from conformance.ops.ir.types import Array
 from conformance.support.errors import Unsupported, UsageError, did_you_mean, quoted
 
 Extent = tuple[int, ...]  # in one to three dimensions
+
+PRE_INCLUDED = "pre-included-"  # with a number, it names the link to a pre-included header's folder
 
 
 def spell_extent(extent: Extent) -> str:
@@ -37,6 +40,8 @@ class Source(NamedTuple):
     is_ptx: bool = False  # in CUDA: the text is PTX already
     pre_includes: tuple[str, ...] = ()  # headers that are read before the text
     watched: bool = False  # on the emulator: its detectors watch each launch
+    reading: str = ""  # names one reading of the user's files, within which a build may be used again
+    nvcc_refusal: str = ""  # why nvcc did not take the file, so that NVRTC is to build it
 
     @property
     def plain_name(self) -> str:
@@ -54,8 +59,14 @@ class Source(NamedTuple):
         return [f"#define {name} {value if given else 1}" for name, given, value in pairs]
 
     def after(self, *lines: str) -> str:
-        """Puts the text behind these lines and the defines, and keeps its own line numbers."""
-        return "\n".join([*lines, *self.define_lines, f'#line 1 "{self.name_in_logs}"', self.text, ""])
+        """Puts the text behind these lines, the defines and the pre-includes, and keeps its line numbers."""
+        includes = [
+            f'#include "{PRE_INCLUDED}{number}/{path.name}"' if path.is_absolute() else f'#include "{path}"'
+            for number, path in enumerate(map(PurePath, self.pre_includes))
+        ]
+        includes[:0] = ['#line 1 "(--pre-include)"'] * bool(includes)
+        start = f'#line 1 "{self.name_in_logs}"'
+        return "\n".join([*lines, *self.define_lines, *includes, start, self.text, ""])
 
     def wrong_language(self) -> Unsupported:
         language = LANGUAGES[self.language].title
@@ -83,6 +94,8 @@ class Signature(NamedTuple):
     opcodes: tuple[str, ...] = ()  # of its PTX
     has_dynamic_shared: bool = False
     ptx: str = ""  # of a user's CUDA kernel and what it calls, with line information
+    warnings: tuple[tuple[str, str], ...] = ()  # the compiler's, each a place such as k.cu:7 and a message
+    compiler: str = ""  # that built a user's CUDA kernel, with its version
 
 
 class Local(NamedTuple):

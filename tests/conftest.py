@@ -41,6 +41,14 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_cuda_builds():
+    """NVRTC builds a small kernel several times as fast as nvcc. The tests of nvcc undo this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONFORMANCE_NVCC", os.environ.get("CONFORMANCE_NVCC", "none"))
+        yield
+
+
 @pytest.fixture
 def journals(tmp_path, monkeypatch):
     """The folder of this test's own journals."""

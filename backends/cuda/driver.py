@@ -53,7 +53,7 @@ class CudaDriver:
         name, capability, max_group_size = api.describe(index)
         architecture = "sm_{}{}".format(*capability)
         require_architecture(architecture)
-        self._index, self._architecture, self._loosen = index, architecture, loosen
+        self._index, self._architecture, self._loosen, self._major = index, architecture, loosen, major
         try:
             api.make_current(index)
         except api.error as error:
@@ -69,10 +69,10 @@ class CudaDriver:
 
     def build(self, source: Source) -> tuple[_Kernel, Signature]:
         if source.path:
-            _, cubin, entry, signature = compile_source(source, self._architecture, self._loosen)
+            _, cubin, entry, signature = compile_source(source, self._architecture, self._loosen, self._major)
             return _Kernel(cubin, entry), signature
         if source.is_plain:
-            ptx, cubin, _ = compile_plain(source, self.device.flags)
+            ptx, cubin, *_ = compile_plain(source, self.device.flags)
             return _Kernel(cubin, source.entry), Signature(opcodes=opcodes_in(ptx))
         compiled = compile_cuda(source.text, self.device.flags, may_cache=source.may_cache)
         return _Kernel(compiled.cubin, source.entry), Signature(opcodes=parse(compiled.ptx).opcodes)

@@ -39,6 +39,7 @@ class Compiled(NamedTuple):
     ptx: str
     cubin: bytes  # assembled from that PTX; empty for a virtual architecture such as compute_90
     names: tuple[str, ...] = ()  # the mangled form of each name that was asked for
+    log: str = ""
 
 
 def compile_cuda(
@@ -63,7 +64,7 @@ def compile_cuda(
 
 @cache
 def _toolkit_folder() -> TemporaryDirectory[str]:
-    return TemporaryDirectory()
+    return TemporaryDirectory(prefix="conformance-headers-")
 
 
 @cache
@@ -81,12 +82,12 @@ def _compile(source: str, flags: Sequence[str], names: Sequence[str]) -> Compile
         # Its cache would start the GPU's driver, and stand between the source and the compiler under test.
         options = [os.fsencode(flag) for flag in (*flags, *["--no-cache"] * (nvrtc_version() >= _CACHES))]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = _fetch(nvrtc, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = _fetch(nvrtc, program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             raise DeviceError("build-failed", f"the kernel did not build: {status.name}\n{log}")
         mangled = tuple(nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in names)
         ptx = _fetch(nvrtc, program, "PTX").rstrip(b"\0").decode()
-        return Compiled(ptx, _fetch(nvrtc, program, "CUBIN"), mangled)
+        return Compiled(ptx, _fetch(nvrtc, program, "CUBIN"), mangled, log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

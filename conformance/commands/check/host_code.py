@@ -1,25 +1,46 @@
-"""Leaves `main` and its helpers out of a CUDA file, since NVRTC takes no host code."""
+"""Builds a CUDA file where nvcc is absent or refuses it: by NVRTC, without `main` and its helpers."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
+from conformance.backends.cuda.sources import first_complaint
 from conformance.backends.source import Signature, Source
 from conformance.backends.worker.backend import WorkerBackend
 from conformance.commands.check.scanning import DIRECTIVE, blank, reachable_code, without_comments
-from conformance.support.errors import DeviceError
+from conformance.support.errors import DeviceError, UsageError
 
 _OF_THE_DEVICE = re.compile(r"\b__(?:global|device|constant|shared|managed)__\b")
 _OPENS_A_SCOPE = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[\w\s:]*|extern\s*)")
 _REFUSED = "is considered a host"
+_BY_NVCC = "the kernel did not build with nvcc"
 
 
 def signature_on(backend: WorkerBackend, source: Source) -> Signature:
-    """Builds without the host code. A compiler stops after so many errors, so it may take several tries."""
+    """Builds a source. If both nvcc and NVRTC refuse it, the error is nvcc's."""
+    try:
+        return _without_refused(backend, source)
+    except (DeviceError, UsageError) as error:
+        is_misnamed = isinstance(error, UsageError) and source.language == "cuda"
+        if source.is_ptx or not (is_misnamed or str(error).startswith(_BY_NVCC)):
+            raise
+        with suppress(UsageError):
+            try:
+                return _without_refused(backend, source._replace(nvcc_refusal=first_complaint(error)))
+            except DeviceError as again:
+                if again.reason != "build-failed":
+                    raise
+        raise
+
+
+def _without_refused(backend: WorkerBackend, source: Source) -> Signature:
+    """Builds without what NVRTC refuses. It stops after so many errors, so it may take several tries."""
     while True:
         try:
             return backend._build_source(source)
         except DeviceError as error:
-            if error.reason != "build-failed" or not (rest := without_host_code(source, str(error))):
+            is_nvrtcs = error.reason == "build-failed" and not str(error).startswith(_BY_NVCC)
+            if not is_nvrtcs or not (rest := without_host_code(source, str(error))):
                 raise
             source = rest
 
