@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from math import gcd
 from typing import NamedTuple
 
-from conformance.backends.source import Extent, Grid, spell_extent
+from conformance.backends.source import Extent, Grid, in_three_dimensions, spell_extent
 from conformance.commands.check.arguments import (
     BUFFER_ROLES,
     MAX_ARGUMENTS,
@@ -100,6 +100,7 @@ class Layout:
         size = request.group_counts or request.threads
         if rows and request.size_by_batch:
             size = extent_of(request.size_by_batch, "the launch's size", {"batch": rows})
+            size = in_three_dimensions(size)[: len(request.threads)]
         return _grid(size, bool(request.group_counts), group, "--local")
 
     def at(self, group: Extent, required: Sequence[Extent | None] = (), rows: Array | None = None) -> Laid:
@@ -142,6 +143,8 @@ class Layout:
         group = extent_of(step.group, "local", words) if step.group else fixed or own.group
         if fixed and group != fixed:
             raise UsageError(f"{step.kernel} requires groups of {spell_extent(fixed)}")
+        if counts_groups:
+            size, group = (in_three_dimensions(each)[: max(len(size), len(group))] for each in (size, group))
         if not (step.group or fixed or counts_groups or self.request.groups):
             group = tuple(map(gcd, size, USUAL_GROUPS[len(size)])) if spelled else group
         return _grid(size, counts_groups, group, "local")

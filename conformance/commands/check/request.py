@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.backends.interface import check_choice
-from conformance.backends.source import Extent, spell_extent
+from conformance.backends.source import Extent, in_three_dimensions, spell_extent
 from conformance.commands.check.arguments import Given, extent_of, shape_of, spelled_size
 from conformance.commands.check.settings import DEFAULT_REPEATS as DEFAULT_REPEATS
 from conformance.commands.check.settings import Step, read_settings
@@ -205,8 +205,10 @@ def _with_sizes(fields: dict[str, Any], path: Path) -> dict[str, Any]:
     fields["size_by_batch"] = spelled if "batch" in named_in(spelled) else ""
     if counts is None:
         return fields | {"threads": size}
-    fitting = [group for group in fields["groups"] if len(group) == len(size)]
-    largest = max(fitting, key=prod, default=USUAL_GROUPS[len(size)])
+    dimensions = max(map(len, (size, *fields["groups"])))  # the others are 1, as in CUDA's dim3
+    size, *groups = (in_three_dimensions(extent)[:dimensions] for extent in (size, *fields["groups"]))
+    largest = max(groups, key=prod, default=USUAL_GROUPS[dimensions])
+    fields["groups"] = tuple(dict.fromkeys(groups))
     return fields | {"group_counts": size, "threads": tuple(map(mul, size, largest))}
 
 

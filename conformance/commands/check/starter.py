@@ -27,7 +27,7 @@ from conformance.support.errors import DeviceError, UsageError
 from conformance.support.files import check_writable, write_atomically
 from conformance.support.interruption import raise_if_interrupted
 
-_GROUPS = {1: (64,), 2: (16, 16), 3: (4, 4, 4)}
+_GROUPS = {1: [(64,), (256,)], 2: [(16, 16)], 3: [(4, 4, 4)]}
 _IMAGE_SIDE = 16
 _AXIS = re.compile(r"\bget_\w+_id\s*\(\s*([12])\s*\)|%(?:tid|ctaid)\.([yz])")
 _STARTS_AT_ZERO = re.compile(r"offset|^off$|^start|^begin", re.IGNORECASE)
@@ -45,6 +45,11 @@ class _Guess(NamedTuple):
     comment: str
 
 
+class _Candidate(NamedTuple):
+    request: CheckRequest
+    guesses: list[_Guess]
+
+
 def write_starter(path: Path, destination: Path, request: CheckRequest) -> bool:
     """Writes the file, unless there is one. Says whether its guesses ran."""
     if os.path.lexists(destination):
@@ -60,11 +65,10 @@ def write_starter(path: Path, destination: Path, request: CheckRequest) -> bool:
             causes = "".join(f"; {missing.message}" for missing in found.missing)
             raise UsageError(f"{path}: --init needs a backend that can build it{causes}")
         source, signature = _built(able[0], source)
-        group = _group_for(source, signature)
-        threads = tuple(size * (4 if len(group) == 1 else 1) for size in group)
-        request = replace(request, paths=(path,), kernel=source.entry, threads=threads, groups=(group,))
-        guesses, has_run = _search(request, source, signature, able[0])
-    text = _as_toml(request, guesses, destination.parent, has_run)
+        candidates = list(_candidates(replace(request, kernel=source.entry), source, signature))
+        sound = _search(candidates, path, able[0])
+    has_run = sound is not None
+    text = _as_toml(path, sound or candidates[0], destination.parent, has_run)
     try:
         destination.touch(exist_ok=False)  # so that a file which came meanwhile is kept too
     except OSError as error:
@@ -88,50 +92,56 @@ def _built(backend: WorkerBackend, source: Source) -> tuple[Source, Signature]:
         raise UsageError(f"{source.path}: --init needs --kernel NAME{sign}{kernels}") from None
 
 
-def _group_for(source: Source, signature: Signature) -> Extent:
+def _groups_for(source: Source, signature: Signature) -> Sequence[Extent]:
     code = signature.ptx if source.language == "cuda" else " ".join(d.text for d in reachable_code(source))
     dimensions = max((2 + ("".join(axis) in "2z") for axis in _AXIS.findall(code)), default=1)
     if not signature.group:
         return _GROUPS[dimensions]
-    return min((fitted(signature.group, n) for n in range(dimensions, 4)), key=len)
+    return [min((fitted(signature.group, n) for n in range(dimensions, 4)), key=len)]
 
 
-def _scales(threads: Extent) -> Iterator[_Scale]:
-    """Lists sizes to try: those of a vector or a picture, of matrices, and then of small tensors."""
-    side, count = threads[0], prod(threads)
-    yield from (_Scale(side, count), _Scale(side, 4 * side * count))
-    yield from (_Scale(small, 1 << 16) for small in (16, 4))
+def _candidates(request: CheckRequest, source: Source, signature: Signature) -> Iterator[_Candidate]:
+    """Lists launches to try: with the sizes of a vector or a picture, of matrices, and of small tensors."""
+    integers = [p for p in signature.parameters if p.space == "value" and str(p.element)[0] in "iu"]
+    sizes = [p for p in integers if not _STARTS_AT_ZERO.search(p.name)]
+    for group in _groups_for(source, signature):
+        threads = tuple(size * (4 if len(group) == 1 else 1) for size in group)
+        # Several sizes may be multiplied together, and a read beyond a buffer does not always show.
+        scales = [_Scale(threads[0], prod(threads) * times) for times in (1, 4)] * (len(sizes) < 2)
+        for scale in (*scales, _Scale(16, 1 << 16), _Scale(4, 1 << 16)):
+            yield _Candidate(
+                replace(request, threads=threads, groups=(group,)), _guesses(source, signature, scale)
+            )
 
 
-def _search(
-    request: CheckRequest, source: Source, signature: Signature, backend: Backend
-) -> tuple[list[_Guess], bool]:
+def _tried(candidate: _Candidate, path: Path, backend: Backend) -> tuple[SourceSubject, Seen]:
+    specs = tuple(guess.spec for guess in candidate.guesses)
+    request = replace(candidate.request, paths=(path,), arguments=specs, repeats=2)
+    seen = KernelCheck(subject := SourceSubject(request), request, backend, warns=False).run()
+    raise_if_interrupted()
+    return subject, seen
+
+
+def _search(candidates: Sequence[_Candidate], path: Path, backend: Backend) -> _Candidate | None:
     """Finds guesses with which the kernel changes something and stays within its buffers."""
-
-    def tried(guesses: Sequence[_Guess]) -> tuple[SourceSubject, Seen]:
-        asked = replace(request, arguments=tuple(guess.spec for guess in guesses), repeats=2)
-        seen = KernelCheck(subject := SourceSubject(asked), asked, backend, warns=False).run()
-        raise_if_interrupted()
-        return subject, seen
-
-    candidates = [_guesses(source, signature, scale) for scale in _scales(request.threads)]
-    for guesses in candidates:
-        subject, seen = tried(guesses)
+    for candidate in candidates:
+        subject, seen = _tried(candidate, path, backend)
         if any(outcome.reason == "hang" for *_, outcome in seen.outcomes):
-            break
+            return None
         if not _is_sound(seen):
             continue
-        outputs = [n for n, argument in enumerate(subject.arguments) if argument.role in ("out", "inout")]
-        for n, output in zip(outputs, seen.outputs.values(), strict=True):
-            if (before := subject.arguments[n].values) is None:
-                continue
-            role = "out" if differ(before, output.values).any() else "in"
-            spec = role + guesses[n].spec.removeprefix("inout")
-            spec = spec.partition("=")[0] if role == "out" else spec
-            narrower = [*guesses[:n], guesses[n]._replace(spec=spec), *guesses[n + 1 :]]
-            guesses = narrower if _is_sound(tried(narrower)[1]) else guesses
-        return guesses, True
-    return candidates[0], False
+        outputs = [(n, a.values) for n, a in enumerate(subject.arguments) if a.role == "inout"]
+        for (n, before), output in zip(outputs, seen.outputs.values(), strict=True):
+            assert before is not None
+            guesses = list(candidate.guesses)
+            rest, is_written = guesses[n].spec.removeprefix("inout"), differ(before, output.values).any()
+            guesses[n] = guesses[n]._replace(
+                spec="out" + rest.partition("=")[0] if is_written else "in" + rest
+            )
+            if _is_sound(_tried(narrower := candidate._replace(guesses=guesses), path, backend)[1]):
+                candidate = narrower
+        return candidate
+    return None
 
 
 def _is_sound(seen: Seen) -> bool:
@@ -187,16 +197,20 @@ def _guess(parameter: Parameter, source: Source, scale: _Scale) -> tuple[str, st
 def _value(parameter: Parameter, scale: _Scale) -> str:
     size = parameter.size or 4
     t = TYPES_BY_NAME[parameter.element or ("u8" if size % 4 else "u32")]
-    number = "0.5" if t.is_float else 0 if _STARTS_AT_ZERO.search(parameter.name) else min(scale.number, t.max)
+    number = (
+        "0.5" if t.is_float else 0 if _STARTS_AT_ZERO.search(parameter.name) else min(scale.number, t.max)
+    )
     return f"{t}=" + ",".join([str(number)] * (size // t.dtype.itemsize))
 
 
-def _as_toml(request: CheckRequest, guesses: Sequence[_Guess], folder: Path, has_run: bool) -> str:
+def _as_toml(path: Path, candidate: _Candidate, folder: Path, has_run: bool) -> str:
+    request, guesses = candidate
+
     def spelled(value: object) -> str:
         return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
     def from_folder(name: str | Path) -> str:
-        return os.path.relpath(os.path.realpath(Path(name).parent) / Path(Path(name).name), folder.resolve())
+        return os.path.relpath(Path(name).parent.resolve() / Path(name).name, folder.resolve())
 
     given = {
         "language": request.language,
@@ -212,7 +226,7 @@ def _as_toml(request: CheckRequest, guesses: Sequence[_Guess], folder: Path, has
         "# The sizes and values below are guesses"
         + (", with which the kernel ran." if has_run else ". The kernel did NOT run properly with them."),
         "# Change them to those of a real launch: a pass says nothing of other inputs.",
-        f"source = {spelled(from_folder(request.paths[0]))}",
+        f"source = {spelled(from_folder(path))}",
         f"kernel = {spelled(request.kernel)}",
         *(f"{key} = {spelled(value)}" for key, value in given.items() if value),
         "",
