@@ -14,7 +14,7 @@ from conformance.backends.cuda.nvcc import Nvcc, compilers
 from conformance.backends.cuda.nvrtc import Compiled, compile_cuda, nvrtc_flags, nvrtc_version
 from conformance.backends.cuda.places import kernel_of, users_name, warnings_in
 from conformance.backends.cuda.probe import addresses_of, parameters_of, probe_for, without_addresses
-from conformance.backends.cuda.ptx.parse import opcodes_in
+from conformance.backends.cuda.ptx.parse import NAME, opcodes_in
 from conformance.backends.cuda.removed import TEXTURE_MARK, removed_in
 from conformance.backends.includes import IncludeFolders, include_folders
 from conformance.backends.source import Parameter, Signature, Source
@@ -205,7 +205,7 @@ def _described(
 
 def _signature(ptx: str, parameters: tuple[Parameter, ...], compiler: str) -> Signature:
     dynamic = re.findall(r"\.extern\s+\.shared[^;]*?([\w$]+)\[\]", ptx)
-    is_used = any(len(re.findall(rf"(?<![\w$]){re.escape(name)}\b", ptx)) > 1 for name in dynamic)
+    is_used = any(NAME.findall(ptx.partition("\n.file ")[0]).count(name) > 1 for name in dynamic)
     return Signature(parameters, None, opcodes_in(ptx), is_used, ptx, compiler=compiler)
 
 

@@ -196,7 +196,7 @@ PTX = """// A comment.
 .version 8.0
 .target sm_80
 .address_size 64
-.extern .shared .align 4 .b8 dynamic[];
+.extern .shared .align 4 .b8 shared[];
 .visible .entry _ZN2ns4axpyEPff(.param .u64 .ptr .global .align 1 x, .param .f32 axpy_param_1)
 .reqntid 2
 {
@@ -212,7 +212,7 @@ PTX = """// A comment.
 .visible .entry _Z4tileILi1EEvv(.param .align 8 .b8 s[24], .param .u32 n)
 {
     .reg .b32 %r<2>;
-    mov.u32 %r1, dynamic;
+    mov.u32 %r1, shared;
     ret;
 }
 .visible .entry _Z4tileILi2EEvv() { ret; }"""
