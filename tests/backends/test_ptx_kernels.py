@@ -104,7 +104,7 @@ def test_nvidias_math_library_runs_with_its_slow_paths(launch, t, suffix):
 
 def test_dynamic_shared_memory_that_was_not_given_is_a_fault_and_not_another_arrays_bytes(launch):
     body = "__shared__ T a[64]; a[i % 64] = i; __syncthreads(); out[i] = sized_later[i % 64] + a[0];"
-    with pytest.raises(DeviceError, match="outside the shared space"):
+    with pytest.raises(DeviceError, match="past the end of the shared 'sized_later'"):
         launch(body, before="extern __shared__ T sized_later[];")
 
 

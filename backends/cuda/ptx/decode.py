@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Container
-from functools import cache, lru_cache
+from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.backends.cuda.ptx import instructions  # noqa: F401 - it fills the table
-from conformance.backends.cuda.ptx.memory import ADDRESS
-from conformance.backends.cuda.ptx.operations import CARRY, DTYPES, operation_of, unsigned, width_of
+from conformance.backends.cuda.ptx import atomics, copies, instructions, memory  # noqa: F401 - they fill the table
+from conformance.backends.cuda.ptx.literals import literal
+from conformance.backends.cuda.ptx.operations import ADDRESS, CARRY, DTYPES, Operation, operation_of, unsigned
 from conformance.backends.cuda.ptx.parse import Function, Instruction, cannot_emulate
+from conformance.backends.cuda.ptx.spaces import Symbol
 from conformance.backends.cuda.ptx.threads import SPECIAL_REGISTERS, Threads
 from conformance.ops.ir.types import Array
 from conformance.support.errors import quoted
@@ -24,82 +25,92 @@ _OPERAND = re.compile(r"\[[^\]]*\]|[^\s,{}|]+")
 _ADDRESS = re.compile(r"\[?\s*([^\s+\]]+)\s*(?:\+\s*(-?\w+))?\s*\]?")
 
 
-class Symbol(NamedTuple):
-    space: str
-    address: int  # as `mov` gives it
-    size: int
+class Decoded(NamedTuple):
+    step: Step
+    opcode: str  # as the table has it
+    operation: Operation
+    results: list[str]  # an operand for each of the operation's, where "_" takes one that is not wanted
+    sources: list[str]
 
 
-@lru_cache(maxsize=1024)
-def literal(text: str, t: str) -> Array:
-    """Parses a number into its bits, as an unsigned integer of the type's width."""
-    bits = DTYPES[unsigned(t)]
-    if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", text) and 4 * len(text[2:]) == width_of(t):
-        return np.array([int(text[2:], 16)], bits)
-    if re.fullmatch(r"-?(0[xX][0-9a-fA-F]+|0|[1-9][0-9]*)U?", text) and t[0] != "f":
-        return np.array([int(text.removesuffix("U"), 0) % 2**64], np.uint64).astype(bits)
-    raise cannot_emulate(f"the {t} operand {quoted(text)}")
+def spelled_for_the_table(instruction: Instruction) -> tuple[str, list[str]]:
+    """Gives an opcode and its operands, for the forms that only their operands tell apart."""
+    opcode, text = instruction.opcode, instruction.operands
+    operands = _OPERAND.findall(text)
+    if "::cache_hint" in opcode:
+        operands = operands[:-1]
+    if opcode.startswith("mov.b") and "{" in text:
+        opcode = f"{'unpack' if text[0] == '{' else 'pack'}{len(operands) - 1}{opcode[3:]}"
+    elif opcode.startswith(("shfl", "match.all")) and "|" not in text:
+        operands.insert(1, "_")
+    elif opcode.startswith("createpolicy") and len(operands) == 1:
+        operands.append("1.0")
+    return opcode, operands
 
 
 class Decoder:
     def __init__(self, function: Function, symbols: dict[str, Symbol]) -> None:
-        self._declared, self.symbols = function.registers, symbols
+        self._function, self.symbols = function, symbols
         self.reader = cache(self._reader)
         # Of the registers met so far. Each holds its bits as this unsigned type.
         self.types = dict.fromkeys(SPECIAL_REGISTERS, "u32") | {CARRY: "pred"}
 
-    def step(self, instruction: Instruction, unread: Container[str]) -> tuple[Step, list[str]]:
-        """Decodes an instruction. Gives its step, and the registers that it writes."""
-        opcode, operands = instruction.opcode, _OPERAND.findall(instruction.operands)
-        if opcode.startswith("mov") and "{" in instruction.operands:
-            opcode = (
-                f"{'unpack' if instruction.operands[0] == '{' else 'pack'}{len(operands) - 1}{opcode[3:]}"
-            )
-        elif opcode.startswith("shfl") and "|" not in instruction.operands:
-            operands.insert(1, "_")
-        elif ".param" in opcode:
-            symbol, offset = self._parameter(instruction.operands)
-            if symbol and symbol.space == "local":
-                opcode = opcode.replace(".param", ".local")
+    def decode(self, instruction: Instruction, unread: Container[str], *, is_poll: bool) -> Decoded:
+        opcode, operands = spelled_for_the_table(instruction)
+        if opcode.startswith("cp.async.c") and len(operands) == 4:
+            opcode += ".ignore" if self._type_of(operands[3].lstrip("!")) == "pred" else ".count"
+        elif opcode.startswith(("ld.param", "st.param")):
+            symbol, start = self._parameter(instruction.operands)
+            if symbol.space == "local" if symbol else not self._function.is_kernel:
+                opcode = re.sub(r"\.param(::\w+)?", ".local", opcode)
             elif symbol and opcode.startswith("ld") and len(operands) == 2:
-                return self._load_argument(operands[0], opcode.rpartition(".")[2], offset), operands[:1]
+                return self._load_argument(opcode, operands[0], symbol, start)
         operation = operation_of(opcode)
-        if operation.if_unused and operands[0] in unread:
+        if operation.if_unused and operands and (operands[0] in unread or operands[0] == "_"):
             operation, operands = operation.if_unused, operands[1:]
+        if is_poll:
+            operation = operation.if_polling or operation
         operands[1:1] = [CARRY] * operation.writes_carry
         operands += [CARRY] * operation.reads_carry
-        count, compute = len(operation.results), operation.compute
+        count = len(operation.results)
         if len(operands) != count + len(operation.sources):
             raise cannot_emulate(f"these operands of {opcode}: {quoted(instruction.operands)}")
-        writers = list(map(self._writer, operands, operation.results))
-        readers: list[Callable[[Threads], object]] = (
-            [lambda threads: threads] if operation.sees_threads else []
-        )
-        readers += map(self.reader, operands[count:], operation.sources)
+        results, sources = operands[:count], operands[count:]
+        return Decoded(self._step(operation, results, sources), opcode, operation, results, sources)
 
-        written = [name for name in operands[:count] if name != "_"]
-        if count == 1 and written and self.types[written[0]] == unsigned(operation.results[0]):
-            return _plain_step(written[0], DTYPES[self.types[written[0]]], compute, readers), written
+    def _step(self, operation: Operation, results: list[str], sources: list[str]) -> Step:
+        compute, writers = operation.compute, list(map(self.writer, results, operation.results))
+        readers: list[Callable[[Threads], object]] = [lambda threads: threads] * operation.sees_threads
+        readers += map(self.reader, sources, operation.sources)
+        if len(results) == 1 and self.types.get(results[0]) == unsigned(operation.results[0]):
+            return _plain_step(results[0], DTYPES[self.types[results[0]]], compute, readers)
 
         def single(threads: Threads) -> None:
             writers[0](threads, compute(*[read(threads) for read in readers]))
 
         def several(threads: Threads) -> None:
-            results = compute(*[read(threads) for read in readers])
+            values = compute(*[read(threads) for read in readers])
             for position, write in enumerate(writers):
-                write(threads, results[position])
+                write(threads, values[position])
 
-        return single if count == 1 else several, written
+        return single if len(results) == 1 else several
+
+    def register_in(self, operand: str) -> str | None:
+        """Gives the register that an operand reads, unless it is one that is always set."""
+        name = base_and_offset(operand)[0] if operand[0] == "[" else operand.lstrip("!")
+        return name if name not in SPECIAL_REGISTERS and self._type_of(name) else None
 
     def _reader(self, operand: str, t: str) -> Reader:
+        if not operand.strip("!"):
+            raise cannot_emulate("an empty operand")
         if t == ADDRESS:
-            base, offset = _base_and_offset(operand)
+            base, offset = base_and_offset(operand)
             width = self._type_of(base) or "u64"  # the sum wraps at the register's width
             read, distance = self.reader(base, width), literal(str(offset), width)
             if width == "u64" and not offset:
                 return read
             return lambda threads: (read(threads) + distance).astype(np.uint64, copy=False)
-        if operand[0] == "!":
+        if operand[0] == "!" and t == "pred":
             negated = self.reader(operand[1:], t)
             return lambda threads: ~negated(threads)
         dtype, bits = DTYPES[t], DTYPES[unsigned(t)]
@@ -107,15 +118,15 @@ class Decoder:
             if held != unsigned(t):
                 return lambda threads: threads[operand].astype(bits).view(dtype)
             return itemgetter(operand) if dtype == bits else lambda threads: threads[operand].view(dtype)
-        base, offset = (operand, 0) if operand[0].isdigit() else _base_and_offset(operand)
+        base, offset = (operand, 0) if operand[0] in "-0123456789" else base_and_offset(operand)
         number = str(self.symbols[base].address + offset) if base in self.symbols else operand
         constant = literal(number, t).view(dtype)
         return lambda threads: constant
 
-    def _writer(self, operand: str, t: str) -> Writer:
+    def writer(self, operand: str, t: str) -> Writer:
         if operand == "_":
             return lambda threads, value: None
-        if not (held := self._type_of(operand)):
+        if operand in SPECIAL_REGISTERS or not (held := self._type_of(operand)):
             raise cannot_emulate(f"the register {quoted(operand)}")
         bits = DTYPES[held]
 
@@ -129,23 +140,29 @@ class Decoder:
 
     def _type_of(self, name: str) -> str | None:
         if name not in self.types:
-            if not (
-                declared := self._declared.get(name) or self._declared.get(name.rstrip("0123456789") + "<")
-            ):
+            registers = self._function.registers
+            if not (declared := registers.get(name) or registers.get(name.rstrip("0123456789") + "<")):
                 return None
             self.types[name] = unsigned(declared)
         return self.types[name]
 
     def _parameter(self, operands: str) -> tuple[Symbol | None, int]:
-        base, offset = _base_and_offset(operands[max(operands.find("["), 0) :])
+        base, offset = base_and_offset(operands[max(operands.find("["), 0) :])
         symbol = self.symbols.get(base)
         return symbol, offset + (symbol.address if symbol else 0)
 
-    def _load_argument(self, register: str, t: str, start: int) -> Step:
+    def _load_argument(self, opcode: str, register: str, symbol: Symbol, start: int) -> Decoded:
         """Decodes a load of an argument. Packs begin with dozens, so these skip the address checks."""
-        write, dtype = self._writer(register, t), DTYPES[t]
+        t = operation_of(opcode).results[0]
+        write, dtype = self.writer(register, t), DTYPES[t]
         where = slice(start, start + dtype.itemsize)
-        return lambda threads: write(threads, threads.batch.memory["param"][where].view(dtype))
+        if not symbol.address <= start <= symbol.address + symbol.size - dtype.itemsize:
+            raise cannot_emulate(f"a load from beside a parameter, into {quoted(register)}")
+
+        def step(threads: Threads) -> None:
+            write(threads, threads.batch.memory.launch.regions["param", 0].data[where].view(dtype))
+
+        return Decoded(step, "argument", Operation(step, (t,), ()), [register], [])
 
 
 def _plain_step(
@@ -175,7 +192,7 @@ def _plain_step(
     return {1: unary, 2: binary, 3: ternary}.get(len(readers), general)
 
 
-def _base_and_offset(operand: str) -> tuple[str, int]:
-    if not (found := _ADDRESS.match(operand)):
+def base_and_offset(operand: str) -> tuple[str, int]:
+    if not (found := _ADDRESS.fullmatch(operand.partition("]")[0])):
         raise cannot_emulate(f"the operand {quoted(operand)}")
-    return found[1], int(found[2] or "0", 0)
+    return found[1], int(literal(found[2] or "0", "s64").view(np.int64)[0])

@@ -1,50 +1,108 @@
 """A function as basic blocks, in the order that brings divergent threads together soonest."""
 
 import re
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from conformance.backends.cuda.ptx.parse import Function, Instruction, cannot_emulate
+from conformance.backends.cuda.ptx.operations import operation_of
+from conformance.backends.cuda.ptx.parse import NAME, Function, Instruction, cannot_emulate
+from conformance.support.errors import DeviceError, quoted
 
-_BARRIERS = ("bar.sync", "bar.cta.sync", "barrier.sync", "barrier.sync.aligned", "barrier.cta.sync.aligned")
-ENDS_A_BLOCK = {"bra", "bra.uni", "brx.idx", "brx.idx.uni", "ret", "ret.uni", "exit", "trap", *_BARRIERS}
+CALLS = ("call", "call.uni")
+ENDS_A_BLOCK = {"bra", "bra.uni", "brx.idx", "brx.idx.uni", "ret", "ret.uni", "exit", "trap", *CALLS}
+BARRIER = re.compile(r"bar(?:rier)?(?:\.cta)?\.(sync|arrive)(?:\.aligned)?")
 
 
 class Block(NamedTuple):
     instructions: list[Instruction]
-    ending: str  # "jump", "barrier", "ret", "exit" or "trap"
+    # "jump", "call", "ret", "exit", "trap"; or whom to wait for: "members", "warp", "group" or "count"
+    ending: str
     targets: tuple[int, ...] = ()
-    selector: str = ""  # the operand that picks one of several targets
-    selector_type: str = "pred"
+    selectors: tuple[str, ...] = ()  # what picks the target; or a mask; or a barrier's number and count
+    last: Instruction = Instruction("", "")  # the one that ends it, or that is waited for
 
 
 def blocks_of(function: Function) -> list[Block]:
-    """Splits a function into blocks, ordered so that running the earliest lets threads catch up."""
+    """Splits a function into blocks, ordered so that running the earliest lets threads catch up.
+
+    An instruction for which threads wait begins a block, and the wait ends the block before.
+    """
+    # Instruction n is in slot 2n + 1. The wait for it is in slot 2n, and so is its label.
     instructions = [*function.instructions, Instruction("ret", "")]
-    ends = {at + 1 for at, instruction in enumerate(instructions) if instruction.opcode in ENDS_A_BLOCK}
-    bounds = sorted({0, *ends, *function.labels.values()})
-    blocks = {start: _block(function, instructions[start:end], end) for start, end in pairwise(bounds)}
+    bounds = {0}
+    for at, (opcode, operands, *_) in enumerate(instructions):
+        if _waits_for(opcode):
+            bounds.add(2 * at + 1)
+        elif opcode in ENDS_A_BLOCK or BARRIER.fullmatch(opcode):
+            bounds |= {2 * at + 2, *_slots_of_targets(function, opcode, operands)}
+    blocks = {
+        start: _block(function, instructions[start // 2 : end // 2], instructions[(end - 1) // 2], end)
+        for start, end in pairwise(sorted(bounds))
+    }
     order = _ordered({start: block.targets for start, block in blocks.items()})
     numbers = {start: number for number, start in enumerate(order)}
     return [blocks[s]._replace(targets=tuple(numbers[t] for t in blocks[s].targets)) for s in order]
 
 
-def _block(function: Function, instructions: list[Instruction], following: int) -> Block:
-    *body, (opcode, operands, guard, _) = instructions
+@cache
+def _waits_for(opcode: str) -> str:
+    try:
+        return "" if opcode in ENDS_A_BLOCK or BARRIER.fullmatch(opcode) else operation_of(opcode).waits_for
+    except DeviceError:  # it is refused when it is decoded
+        return ""
+
+
+def _slots_of_targets(function: Function, opcode: str, operands: str) -> list[int]:
+    if not opcode.startswith("br"):
+        return []
+    name = operands.rpartition(",")[2].strip()
+    labels = function.jump_tables.get(name, [name])
+    if not all(label in function.labels for label in labels):
+        raise cannot_emulate(f"the target of {opcode} {quoted(operands)}")
+    return [2 * function.labels[label] for label in labels]
+
+
+def _block(function: Function, instructions: list[Instruction], last: Instruction, end: int) -> Block:
+    opcode, operands, guard, _ = last
+    words = tuple(word.strip() for word in operands.split(","))
+    if end % 2:
+        selectors = {"members": words[-1:], "warp": (), "group": words[1:2]}[_waits_for(opcode)]
+        return Block(instructions, _waits_for(opcode), (end,), selectors, last)
+    if BARRIER.fullmatch(opcode):
+        if len(words) > 2 or (len(words) < 2 and "arrive" in opcode):
+            raise cannot_emulate(f"these operands of {opcode}: {quoted(operands)}")
+        return Block(instructions[:-1], "count" if len(words) > 1 else "group", (end,), words, last)
     if opcode not in ENDS_A_BLOCK:
-        return Block(instructions, "jump", (following,))
-    if opcode in _BARRIERS:
-        if not operands.isdigit():
-            raise cannot_emulate(f"a barrier for part of a group: {opcode} {operands}")
-        return Block(body, "barrier", (following,))
-    if opcode.startswith("bra"):
-        target = function.labels[operands]
-        return Block(body, "jump", (following, target) if guard else (target,), guard)
-    if opcode.startswith("brx"):
-        index, table = re.split(r"\s*,\s*", operands)
-        targets = tuple(function.labels[name] for name in function.jump_tables[table])
-        return Block(body, "jump", targets, index, "u32")
-    return Block(body, opcode.removesuffix(".uni"))
+        return Block(instructions, "jump", (end,))
+    if opcode.startswith("br"):
+        targets = (*[end] * bool(guard), *_slots_of_targets(function, opcode, operands))
+        selectors = words[:1] if opcode.startswith("brx") else (guard,) * bool(guard)
+        return Block(instructions[:-1], "jump", targets, selectors, last)
+    return Block(instructions[:-1], opcode.removesuffix(".uni"), (end,) * (opcode in CALLS), (), last)
+
+
+def polls_in(blocks: list[Block]) -> set[Instruction]:
+    """Finds the volatile loads by which threads wait: those that decide when a loop that holds them ends.
+
+    Compilers peel a loop's first turn, so the other volatile loads on such a line count too.
+    """
+    volatile = [i for block in blocks for i in block.instructions if i.opcode.startswith("ld.volatile")]
+    loops = {t: end for end, block in enumerate(blocks) for t in block.targets if t <= end and volatile}
+    polls = set()
+    for head, end in loops.items():
+        body = blocks[head : end + 1]
+        exits = [block for block in body if not all(head <= target <= end for target in block.targets)]
+        deciding, count = set(NAME.findall(" ".join(word for b in exits for word in b.selectors))), 0
+        while count < (count := len(deciding)):
+            for instruction in (i for block in body for i in block.instructions):
+                result, *sources = NAME.findall(instruction.operands) or [""]
+                if result in deciding and instruction.opcode.startswith("ld.volatile"):
+                    polls.add(instruction)
+                elif result in deciding and not instruction.opcode.startswith(("ld.", "st.")):
+                    deciding.update(sources)
+    lines = {poll.place for poll in polls} - {""}
+    return polls | {instruction for instruction in volatile if instruction.place in lines}
 
 
 def _ordered(successors: dict[int, tuple[int, ...]]) -> list[int]:

@@ -1,108 +1,157 @@
 """A PTX module with its variables laid out, ready to launch."""
 
-from collections.abc import Sequence
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 
 import numpy as np
 
 from conformance.backends.cuda.limits import check_grid, check_shared, most_shared_bytes
-from conformance.backends.cuda.nvrtc import DEFAULT_ARCHITECTURE, argument_bytes
-from conformance.backends.cuda.ptx.decode import Symbol, literal
-from conformance.backends.cuda.ptx.flow import ENDS_A_BLOCK
-from conformance.backends.cuda.ptx.memory import WINDOWS
+from conformance.backends.cuda.nvrtc import DEFAULT_ARCHITECTURE
+from conformance.backends.cuda.ptx.decode import spelled_for_the_table
+from conformance.backends.cuda.ptx.flow import BARRIER, ENDS_A_BLOCK
 from conformance.backends.cuda.ptx.operations import JUNK_BYTE, operation_of
-from conformance.backends.cuda.ptx.parse import Module, Variable
-from conformance.backends.cuda.ptx.routine import CALLS, Routine
+from conformance.backends.cuda.ptx.parse import Function, Module
+from conformance.backends.cuda.ptx.routine import Routine
+from conformance.backends.cuda.ptx.scheduler import Pace, Scheduler
+from conformance.backends.cuda.ptx.spaces import LaunchMemory, Layout, Memory, Symbol
 from conformance.backends.cuda.ptx.threads import Batch
+from conformance.backends.cuda.ptx.watching.findings import Enough, Findings
+from conformance.backends.cuda.ptx.watching.watch import LaunchWatch, Watch
 from conformance.backends.interface import Span
 from conformance.backends.source import Grid, Local, without_local
 from conformance.ops.ir.types import Array
 from conformance.support.errors import DeviceError
 
 _LANES_IN_A_BATCH = 1 << 15  # enough to hide Python's cost of a step, and few enough for the cache
-_BYTES_IN_A_BATCH = 1 << 26  # of shared and local memory
+_LANES_THAT_CONTEND = 1 << 9  # at a lock, each turn costs as much as there are lanes that wait
+_BYTES_IN_A_BATCH = 1 << 27  # of shared and local memory, and of a user's registers
+_RESIDENT_THREADS = 1 << 19  # that can wait for each other: more than any GPU holds
 _MAX_THREADS = 1024
-_LEADERS = (None, None, 1, 0)  # by launch; the first two differ only in what memory held beforehand
+
+# By launch. The first two differ only in what memory held beforehand, and in the turns of atomics.
+_PACES = (Pace(), Pace(), Pace(1, runs_ahead=True, ascends=True), Pace(0))
+_WATCHED_PACES = _PACES[1:3]
+COMMUNICATES = re.compile(r"(atom|red)\..*|(ld|st).*\.(volatile|relaxed|acquire|release)\b.*|activemask.*")
 
 
 class Kernel:
     def __init__(
-        self, module: Module, entry: str, architecture: str = DEFAULT_ARCHITECTURE, *, is_exact: bool = False
+        self,
+        module: Module,
+        entry: str,
+        architecture: str = DEFAULT_ARCHITECTURE,
+        *,
+        is_exact: bool = False,
+        findings: Findings | None = None,
     ) -> None:
-        """An exact kernel approximates nothing. It refuses only the launches that reach what it cannot do."""
-        self.opcodes, self._most_shared = module.opcodes, most_shared_bytes(architecture)
+        """An exact kernel approximates nothing, and a watched one adds to `findings`.
+
+        Those two refuse only the launches that reach what they cannot do.
+        """
+        self.opcodes, self._most_shared, self._findings = (
+            module.opcodes,
+            most_shared_bytes(architecture),
+            findings,
+        )
         self._architecture = int(architecture.partition("_")[2])
-        for opcode in () if is_exact else self.opcodes:
-            if opcode not in ENDS_A_BLOCK and opcode not in CALLS:
-                operation_of(opcode)  # an unknown one is an error even where no thread goes
         if entry not in module.functions:
             raise DeviceError("build-failed", f"there is no kernel called {entry!r}")
-        self._entry = module.functions[entry]
-        self._images = {space: bytearray() for space in WINDOWS if space != "global"}
-        self._launches = count()
-        outer = {name: self._allocate(v) for name, v in module.variables.items() if v.size}
-        arguments = self._entry.parameters
-        own = {
-            name: {n: self._allocate(v, is_argument=n in arguments) for n, v in function.variables.items()}
-            for name, function in module.functions.items()
-        }
-        for image in self._images.values():
-            image += bytes(-len(image) % 16)
-        # Dynamic shared memory lies last, so that a use of more than the launch gave is a fault.
-        dynamic = [name for name, v in module.variables.items() if v.space == "shared" and not v.size]
-        outer |= dict.fromkeys(dynamic, Symbol("shared", len(self._images["shared"]), 0))
+        mode = "exact" if is_exact else "" if findings is None else "watched"
+        if not mode:
+            _require_known(module)
+        self._entry, self._layout, self._launches = module.functions[entry], Layout(), count()
+        self._layout.symbols = {n: self._layout.add(n, v, v.space) for n, v in module.variables.items()}
         routines: dict[str, Routine] = {}
         for name, function in module.functions.items():
-            routines[name] = Routine(function, outer | own[name], routines, is_exact)
-        self._routine, self._parameters = routines[entry], [own[entry][name] for name in arguments]
-        # A call runs to its end, so a barrier inside one needs all the warps together.
-        self._can_stagger = not any(r.has_barrier for r in routines.values() if r is not self._routine)
+            symbols = self._layout.symbols | self._own_symbols(function)
+            routines[name] = Routine(function, symbols, routines, mode)
+        self._routine = routines[entry]
+        self._parameters = [self._routine.decoder.symbols[name] for name in self._entry.parameters]
+        self._instruction_count = sum(len(function.instructions) for function in module.functions.values())
 
-    def _allocate(self, variable: Variable, *, is_argument: bool = False) -> Symbol:
-        # The parameters of a call differ from thread to thread, so they live in local memory.
-        homes = {"global": "static", "param": "param" if is_argument else "local"}
-        space = homes.get(variable.space, variable.space)
-        image = self._images[space]
-        image += bytes(-len(image) % variable.alignment)
-        address = len(image) + (WINDOWS[space] if space == "static" else 0)
-        initial = b"".join(literal(value, variable.type).tobytes() for value in variable.values)
-        image += initial.ljust(variable.size, b"\0")
-        return Symbol(space, address, variable.size)
+    def _own_symbols(self, function: Function) -> dict[str, Symbol]:
+        """Lays out a function's variables. A call's parameters differ by thread, so they are local memory."""
+        symbols = {}
+        for name, variable in function.variables.items():
+            is_argument = function is self._entry and name in function.parameters
+            space = "local" if variable.space == "param" and not is_argument else variable.space
+            symbols[name] = self._layout.add(name, variable, space)
+        return symbols
 
     def launch(
         self, memory: Array, given: Sequence[Span | Local | bytes], grid: Grid, poison: int | None = None
     ) -> None:
-        """Runs the kernel. `memory` is the global space, and is changed in place.
+        """Runs the kernel. `memory` holds the buffers, and is changed in place.
 
         A user's kernel has not been validated. Its shared and local memory start as the `poison`, and its
-        warps keep other paces from launch to launch.
+        threads keep other paces from launch to launch.
         """
-        (arguments, dynamic), (group_count, group_size) = without_local(given), grid.counts
+        arguments, dynamic = without_local(given)
         check_grid(grid, self._entry.max_threads or _MAX_THREADS)
-        check_shared(len(self._images["shared"]), dynamic, self._most_shared)
-        spaces = {"global": memory, "param": self._packed(arguments)}
-        spaces |= {space: np.array(self._images[space], np.uint8) for space in ("static", "const")}
-        shared, local = len(self._images["shared"]) + dynamic + -dynamic % 16, len(self._images["local"])
-        bytes_of_a_group = max(1, shared + local * group_size)
-        step = max(1, min(_LANES_IN_A_BATCH // group_size, _BYTES_IN_A_BATCH // bytes_of_a_group))
-        number, junk = next(self._launches), JUNK_BYTE if poison is None else poison
-        leaders = _LEADERS[number % len(_LEADERS)] if poison is not None and self._can_stagger else None
-        with np.errstate(all="ignore"):
-            for first in reversed(range(0, group_count, step)):  # a GPU promises no order among groups
-                groups = min(step, group_count - first)
-                spaces["shared"] = np.full((groups, shared), junk, np.uint8)
-                spaces["local"] = np.full((groups * group_size, local), junk, np.uint8)
-                batch = Batch(
-                    spaces, first, groups * group_size, group_size, grid, number, self._architecture, leaders
-                )
-                self._routine.run(batch, batch.lanes, is_kernel=True)
+        static = self._layout.sizes["shared"]
+        check_shared(static + -static % 16, dynamic, self._most_shared)
+        spans = [argument for argument in arguments if isinstance(argument, Span)]
+        launch = LaunchMemory(self._layout, memory, spans, dynamic, JUNK_BYTE if poison is None else poison)
+        launch.set_parameters(self._packed(arguments, launch.addresses))
+        watch = None if self._findings is None else LaunchWatch(self._findings)
+        with np.errstate(all="ignore"), suppress(Enough):
+            self._run(launch, grid, watch, is_users=poison is not None)
+            if watch:
+                watch.finish()
 
-    def _packed(self, arguments: Sequence[Span | bytes]) -> Array:
-        values = argument_bytes(arguments, WINDOWS["global"])
+    def _run(self, launch: LaunchMemory, grid: Grid, watch: LaunchWatch | None, *, is_users: bool) -> None:
+        """Runs batch after batch. One that waits stays resident, and takes turns with those after it."""
+        (group_count, group_size), number = grid.counts, next(self._launches)
+        paces = (_WATCHED_PACES if watch else _PACES) if is_users else _PACES[:1]
+        pace = paces[number % len(paces)]
+        if not any(map(COMMUNICATES.fullmatch, self.opcodes if is_users else ())):
+            pace = pace._replace(runs_ahead=False)
+        step = self._groups_in_a_batch(group_size, launch.dynamic, is_users=is_users)
+
+        def start(first: int) -> Iterator[None]:
+            groups = min(step, group_count - first)
+            memory, size = Memory(launch, groups, groups * group_size), groups * group_size
+            batch = Batch(memory, first, size, group_size, grid, number, self._architecture)
+            batch.watch = Watch(watch, batch) if watch else None
+            return Scheduler(batch, self._routine, pace).run()
+
+        firsts, resident, ascends = deque(range(0, group_count, step)), deque[Iterator[None]](), pace.ascends
+        while firsts or resident:
+            # As many start as there are waiting, so that a wait for the whole grid takes few rounds.
+            room = max(1, _RESIDENT_THREADS // (step * group_size)) - len(resident)
+            for _ in range(min(len(firsts), room, len(resident) or 1)):
+                resident.append(start(firsts.popleft() if ascends else firsts.pop()))
+            resident = deque(run for run in resident if next(run, False) is None)
+            ascends |= bool(resident)  # groups wait for earlier ones, as GPUs start those first
+
+    def _groups_in_a_batch(self, group_size: int, dynamic: int, *, is_users: bool) -> int:
+        lanes, own = _LANES_IN_A_BATCH, self._layout.sizes["local"]
+        if is_users:
+            own += self._instruction_count  # a few bytes for each of the registers that outlive a block
+            if any(re.match(r"atom.*\.(cas|exch)", opcode) for opcode in self.opcodes):
+                lanes = _LANES_THAT_CONTEND
+        of_a_group = max(1, self._layout.sizes["shared"] + dynamic + own * group_size)
+        budget = _BYTES_IN_A_BATCH // (1 if self._findings is None else 4)
+        return max(1, min(lanes // group_size, budget // of_a_group))
+
+    def _packed(self, arguments: Sequence[Span | bytes], addresses: list[int]) -> Array:
+        left = iter(addresses)
+        values = [a if isinstance(a, bytes) else next(left).to_bytes(8, "little") for a in arguments]
         given, wanted = [len(value) for value in values], [symbol.size for symbol in self._parameters]
         if given != wanted:
             raise DeviceError("bad-arguments", f"the kernel takes arguments of {wanted} bytes, not {given}")
-        packed = bytearray(self._images["param"])
+        packed = bytearray(self._layout.sizes["param"])
         for value, (_, start, size) in zip(values, self._parameters, strict=True):
             packed[start : start + size] = value
         return np.frombuffer(packed, np.uint8)
+
+
+def _require_known(module: Module) -> None:
+    """Refuses an unknown opcode even where no thread goes."""
+    samples = {i.opcode: i for function in module.functions.values() for i in function.instructions}
+    for opcode, instruction in samples.items():
+        if opcode not in ENDS_A_BLOCK and not BARRIER.fullmatch(opcode):
+            operation_of(spelled_for_the_table(instruction)[0])

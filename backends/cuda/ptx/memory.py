@@ -1,174 +1,218 @@
-"""Loads, stores and atomics. An access outside its state space, or misaligned, is a fault as on a GPU."""
+"""Loads, stores and fences. An access outside its own buffer or variable, or misaligned, is a fault."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from conformance.backends.cuda.ptx.floats import flushed, with_hostile_nans
-from conformance.backends.cuda.ptx.integers import COMBINE
-from conformance.backends.cuda.ptx.operations import DTYPES, Operation, alike, opcodes, unsigned
+from conformance.backends.cuda.ptx.operations import ADDRESS, DTYPES, Operation, opcodes, unsigned, width_of
+from conformance.backends.cuda.ptx.spaces import OFFSET_BITS, WINDOW_BITS, WINDOWS, Region, start_of
 from conformance.backends.cuda.ptx.threads import Threads
 from conformance.ops.ir.types import Array
 from conformance.support.errors import DeviceError
 
-ADDRESS = "address"  # as the type of an operand in brackets
-
-# Where each space lies among generic addresses: above 32 bits, so that a truncated pointer faults.
-# "static" is the module's own .global variables. It and "global" are addressed generically.
-_WINDOW_BITS = 40
-WINDOWS = {
-    space: number << _WINDOW_BITS
-    for number, space in enumerate(("global", "static", "const", "param", "shared", "local"), 0x71)
-}
-_SPACES = {start >> _WINDOW_BITS: space for space, start in WINDOWS.items()}
-
-_ORDERING = r"(?:\.(?:weak|volatile|relaxed|acquire|release|acq_rel|cta|gpu|sys))*"
-_CACHING = r"(?:\.(?:nc|ca|cg|cs|lu|cv|wb|wt))*"
-_ELEMENTS = r"(?:\.v([24]))?\.([bsuf](?:16|32|64)|[bsu]8)"
-
-Place = tuple[Array, Array, Array | slice]  # memory as elements, indices into it, and whose they are
+QUALIFIERS = (
+    r"((?:\.(?:weak|volatile|mmio|relaxed|acquire|release|acq_rel|cta|cluster|gpu|sys"
+    r"|global|shared|local|const|param|nc|ca|cg|cs|lu|cv|wb|wt))*)"
+)
+_ELEMENTS = r"(?:\.v([248]))?\.([bsu](?:8|16|32|64)|f32|f64)"
+_SPACES = {start >> WINDOW_BITS: space for space, start in WINDOWS.items()}
+_ALL = slice(None)
 
 
-def _fault(cause: str) -> DeviceError:
-    return DeviceError("overrun", f"the kernel accessed memory {cause}")
+class Manner(NamedTuple):
+    """How an instruction accesses memory."""
+
+    space: str | None = None  # None: the address is generic
+    scope: str = ""  # within which it is atomic: "cta" or "gpu"; or it is "volatile", or plain
+    acquires: bool = False
+    releases: bool = False
+    is_cached: bool = True  # a load that its multiprocessor's own cache may answer
 
 
-def _places(threads: Threads, space: str | None, address: Array, t: str, count: int = 1) -> list[Place]:
-    """Finds what the lanes access: one place, unless their generic addresses fall in several spaces."""
-    if space not in (None, "global"):
-        return [_place(threads, str(space), address, t, count, slice(None))]
-    first = int(address[0]) >> _WINDOW_BITS
-    # The common case. An address outside the first lane's window wraps to an offset with high bits.
-    offset = address - np.uint64(first << _WINDOW_BITS)
-    if not int(np.bitwise_or.reduce(offset)) >> _WINDOW_BITS:
-        return [_place(threads, _space_at(first, space), offset, t, count, slice(None))]
-    places = []
-    for window in np.unique(address >> _WINDOW_BITS).tolist():
-        found, some = _space_at(window, space), address >> _WINDOW_BITS == window
-        places.append(_place(threads, found, address[some] - WINDOWS[found], t, count, some))
-    return places
+def manner_of(qualifiers: str, scope: str = "") -> Manner:
+    words = set(qualifiers.split("."))
+    if words & {"cta", "cluster"}:  # with no clusters launched, each group is one
+        scope = "cta"
+    elif words & {"gpu", "sys"}:
+        scope = "gpu"
+    elif "volatile" in words:
+        scope = "volatile"
+    space = next(iter(words & {"global", *WINDOWS}), None)
+    acquires, releases = (not words.isdisjoint((word, "acq_rel")) for word in ("acquire", "release"))
+    return Manner(space, scope, acquires, releases, not scope and words.isdisjoint(("cg", "cv")))
 
 
-def _space_at(window: int, named: str | None) -> str:
-    found = _SPACES.get(window)
-    if not found or (named and found not in ("global", "static")):
-        raise _fault("through a wild pointer")
+class Reach(NamedTuple):
+    """The part of an access that falls in one region."""
+
+    region: Region
+    offset: Array  # in bytes, counting the rows before a lane's own
+    some: Array | slice  # which of the running lanes
+
+    def indices(self, elements: Array) -> Array:
+        return self.offset >> elements.itemsize.bit_length() - 1
+
+
+def _split(address: Array, bits: int, some: Array | slice) -> list[tuple[int, Array, Array | slice]]:
+    """Sorts addresses by their upper bits. Gives those, the addresses, and whose they are."""
+    first = int(address[0]) >> bits
+    if len(address) == 1 or not int(np.bitwise_or.reduce(address ^ np.uint64(first << bits))) >> bits:
+        return [(first, address, some)]
+    parts = [
+        (number, np.flatnonzero(address >> bits == number)) for number in np.unique(address >> bits)[:99]
+    ]
+    return [(int(n), address[own], own if isinstance(some, slice) else some[own]) for n, own in parts]
+
+
+def locate(
+    threads: Threads, space: str | None, address: Array, size: int, some: Array | slice = _ALL
+) -> list[Reach]:
+    """Finds what the lanes access, or only `some` of them."""
+    found = []
+    for number, part, whose in _split(address, OFFSET_BITS.get(space or "global", 64 - 1), some):
+        if space is None and number in _SPACES:
+            found += locate(threads, _SPACES[number], part - WINDOWS[_SPACES[number]], size, whose)
+        elif region := threads.batch.memory.region(space or "global", number):
+            offset = part - start_of(region.space, number) if region.space in OFFSET_BITS else part
+            found.append(_reach(threads, region, offset, size, whose))
+        else:
+            where = f"outside the {space} space" if space in WINDOWS else "through a wild pointer"
+            raise _fault(threads, whose, 0, f"accessed memory {where}")
     return found
 
 
-def _place(threads: Threads, space: str, offset: Array, t: str, count: int, some: Array | slice) -> Place:
-    memory, dtype = threads.batch.memory[space], DTYPES[t]
-    size, every_bit = count * dtype.itemsize, int(np.bitwise_or.reduce(offset))
-    if every_bit + size > memory.shape[-1] and int(np.maximum.reduce(offset)) + size > memory.shape[-1]:
-        raise _fault(f"outside the {space} space")
+def _reach(threads: Threads, region: Region, offset: Array, size: int, some: Array | slice) -> Reach:
+    every_bit = int(np.bitwise_or.reduce(offset))
+    if every_bit + size > region.size and int(np.maximum.reduce(offset)) + size > region.size:
+        first = int(np.argmax(offset > region.size - size)) if region.size >= size else 0
+        start = int(offset.view(np.int64)[first])
+        side = "before the start" if start < 0 else "past the end"
+        where = f"{size} bytes at offset {start:,}, {side} of {region.name}, which has {region.size:,}"
+        raise _fault(threads, some, first, f"accessed {where}")
     if every_bit % size:
-        raise _fault(f"in the {space} space at a misaligned address")
-    if memory.ndim > 1:
-        offset = offset + threads.rows[space][some]
-    return memory.reshape(-1).view(dtype), (offset >> dtype.itemsize.bit_length() - 1).view(np.int64), some
+        where = f"{size} bytes of {region.name} at a misaligned address"
+        raise _fault(threads, some, int(np.argmax(offset % size)), f"accessed {where}")
+    if region.stride:
+        offset = offset + threads.owners[region.space][some] * region.stride
+    return Reach(region, offset.view(np.int64), some)
+
+
+def _fault(threads: Threads, some: Array | slice, position: int, did: str) -> DeviceError:
+    batch = threads.batch
+    number = batch.first_group * batch.group_size + int(threads.lanes[some][position])
+    return DeviceError("overrun", f"{batch.spell_thread(number)} {did}")
 
 
 def load(threads: Threads, space: str | None, address: Array, t: str, count: int = 1) -> list[Array]:
     """Gives the bits of `count` elements at each lane's address. With no space, the address is generic."""
-    return list(_load(space, str(count), t).compute(threads, address))
+    return load_as(threads, Manner(space), address, t, count)
+
+
+def load_as(threads: Threads, manner: Manner, address: Array, t: str, count: int) -> list[Array]:
+    dtype, watch = DTYPES[unsigned(t)], threads.batch.watch
+    values: list[Array] = []
+    for reach in locate(threads, manner.space, address, count * dtype.itemsize):
+        elements = reach.region.elements(dtype, of_masks=threads.moves_masks)
+        index = reach.indices(elements)
+        loaded = [elements[n:].take(index) for n in range(count)]
+        if watch:
+            watch.load(threads, reach, manner, loaded)
+        if isinstance(reach.some, slice):
+            return loaded
+        values = values or [np.empty(len(address), dtype) for _ in loaded]
+        for value, part in zip(values, loaded, strict=True):
+            value[reach.some] = part
+    return values
 
 
 def store(threads: Threads, space: str | None, address: Array, t: str, values: list[Array]) -> None:
-    _store(space, str(len(values)), t).compute(threads, address, *values)
+    store_as(threads, Manner(space), address, t, values)
 
 
-@opcodes(rf"ldu?{_ORDERING}(?:\.(global|shared|local|const|param))?{_CACHING}{_ELEMENTS}")
-def _load(space: str | None, vector: str | None, t: str) -> Operation:
-    count, bits = int(vector or 1), unsigned(t)
-
-    def load(threads: Threads, address: Array) -> Array | list[Array]:
-        values: list[Array] = []
-        for elements, index, some in _places(threads, space, address, bits, count):
-            loaded = [elements[n:].take(index) for n in range(count)]
-            if isinstance(some, slice):
-                values = loaded
-                break
-            values = values or [np.empty(len(address), elements.dtype) for _ in loaded]
-            for value, part in zip(values, loaded, strict=True):
-                value[some] = part
-        return values if vector else values[0]
-
-    return Operation(load, (t,) * count, (ADDRESS,), sees_threads=True)
+def store_as(threads: Threads, manner: Manner, address: Array, t: str, values: list[Array]) -> None:
+    dtype, watch = DTYPES[unsigned(t)], threads.batch.watch
+    for reach in locate(threads, manner.space, threads.spread(address), len(values) * dtype.itemsize):
+        if reach.region.space in ("const", "param"):
+            raise _fault(
+                threads, reach.some, 0, f"wrote to {reach.region.name}, in the {reach.region.space} space"
+            )
+        elements = reach.region.elements(dtype, of_masks=threads.moves_masks)
+        index = reach.indices(elements)
+        new = [threads.spread(value.view(dtype))[reach.some] for value in values]
+        old = [elements[n:].take(index) for n in range(len(new))] if watch else []
+        for n, value in enumerate(new):
+            elements[n:][index] = value
+        if watch:
+            watch.store(threads, reach, manner, old, new)
 
 
-@opcodes(rf"st{_ORDERING}(?:\.(global|shared|local|param))?{_CACHING}{_ELEMENTS}")
-def _store(space: str | None, vector: str | None, t: str) -> Operation:
-    count, bits = int(vector or 1), unsigned(t)
+@opcodes(rf"ldu?{QUALIFIERS}{_ELEMENTS}")
+def _load(qualifiers: str, vector: str | None, t: str) -> Operation:
+    def made(manner: Manner) -> Operation:
+        def compute(threads: Threads, address: Array) -> Array | list[Array]:
+            threads.batch.has_polled |= not manner.is_cached
+            values = load_as(threads, manner, address, t, int(vector or 1))
+            return values if vector else values[0]
 
-    def store(threads: Threads, address: Array, *values: Array) -> None:
-        for elements, index, some in _places(threads, space, threads.spread(address), bits, count):
-            for n, value in enumerate(values):
-                elements[n:][index] = threads.spread(value.view(elements.dtype))[some]
+        return Operation(compute, (t,) * int(vector or 1), (ADDRESS,), sees_threads=True)
 
-    return Operation(store, (), (ADDRESS, *[t] * count), sees_threads=True)
+    # `volatile` makes nothing atomic, but a loop that waits on such a load means it to be.
+    if (manner := manner_of(qualifiers)).scope == "volatile":
+        return made(manner._replace(scope=""))._replace(if_polling=made(manner._replace(scope="gpu")))
+    return made(manner)
+
+
+@opcodes(rf"st{QUALIFIERS}{_ELEMENTS}")
+def _store(qualifiers: str, vector: str | None, t: str) -> Operation:
+    manner = manner_of(qualifiers)
+
+    def compute(threads: Threads, address: Array, *values: Array) -> None:
+        store_as(threads, manner, address, t, list(values))
+
+    data = t if t[0] == "f" else f"b{width_of(t)}"
+    return Operation(compute, (), (ADDRESS, *[data] * int(vector or 1)), sees_threads=True)
+
+
+@opcodes(r"mov\.v([24])\.([bsu](?:16|32|64)|f32|f64)")
+def _move_vector(count: str, t: str) -> Operation:
+    return Operation(lambda *parts: parts, (t,) * int(count), (t,) * int(count))
 
 
 @opcodes(r"cvta(\.to)?\.(global|shared|local|const|param)\.u64")
 def _convert_address(from_generic: str | None, space: str) -> Operation:
-    if space == "global":
-        return alike(lambda address: address, "u64", 1)
-    return alike(
-        lambda address: address - WINDOWS[space] if from_generic else address + WINDOWS[space], "u64", 1
-    )
+    start = WINDOWS.get(space, 0)
+    return Operation(lambda a: (a - start if from_generic else a + start) if start else a, ("u64",), ("u64",))
 
 
-@opcodes(r"(?:membar|fence(?:\.sc|\.acq_rel)?)\.(?:cta|gl|gpu|sys)")
-def _fence() -> Operation:
-    return Operation(lambda: None, (), ())  # every access here is seen at once
-
-
-_UPDATES: dict[str, Callable[..., Any]] = {
-    "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-}
-
-
-def _turns(index: Array, chance: np.random.Generator) -> list[Array]:
-    """Shuffles the positions into rounds, each of which touches no element twice."""
-    shuffled = chance.permutation(len(index))
-    by_element = shuffled[np.argsort(index[shuffled], kind="stable")]
-    ordered = index[by_element]
-    turn = np.arange(len(index)) - np.searchsorted(ordered, ordered)
-    return np.split(by_element[np.argsort(turn, kind="stable")], np.bincount(turn).cumsum()[:-1])
-
-
-_ATOMIC = rf"(atom|red){_ORDERING}(?:\.(global|shared))?{_ORDERING}"
-
-
-@opcodes(rf"{_ATOMIC}\.(add|min|max|and|or|xor|exch|cas|inc|dec)\.([bsu](?:32|64))")
-@opcodes(rf"{_ATOMIC}\.(add)\.(f32|f64)")
-def _atomic(name: str, space: str | None, kind: str, t: str) -> Operation:
-    def add_floats(old: Array, value: Array) -> Array:
-        return with_hostile_nans(
-            old + value if space == "shared" else flushed(flushed(old) + flushed(value)), t
+@opcodes(r"isspacep\.(global|shared|local|const|param)")
+def _is_in_space(space: str) -> Operation:
+    def compute(address: Array) -> Array:
+        windows = address >> WINDOW_BITS
+        return (
+            windows == WINDOWS[space] >> WINDOW_BITS if space in WINDOWS else ~np.isin(windows, list(_SPACES))
         )
 
-    update = add_floats if t[0] == "f" else _UPDATES.get(kind) or COMBINE[kind]
+    return Operation(compute, ("pred",), ("u64",))
 
-    def in_turns(threads: Threads, address: Array, *values: Array) -> Array:
-        before = np.empty(len(threads.lanes), DTYPES[t])
-        for elements, index, some in _places(threads, space, threads.spread(address), t):
-            operands, seen = [threads.spread(value)[some] for value in values], before[some]
-            for turn in _turns(index, threads.batch.chance):
-                seen[turn] = old = elements[index[turn]]
-                elements[index[turn]] = update(old, *[x[turn] for x in operands])
-            before[some] = seen
-        return before
 
-    def at_once(threads: Threads, address: Array, value: Array) -> None:
-        for elements, index, some in _places(threads, space, threads.spread(address), t):
-            COMBINE[kind].at(elements, index, threads.spread(value)[some])
+@opcodes(r"(?:membar|fence(?:\.sc|\.acq_rel|\.(acquire|release))?)\.(cta|cluster|gl|gpu|sys)")
+def _fence(only: str | None, scope: str) -> Operation:
+    manner = manner_of(f"{only or 'acq_rel'}.{scope}", "gpu")
 
-    sources = (ADDRESS, t, t) if kind == "cas" else (ADDRESS, t)
-    silent = Operation(at_once if isinstance(update, np.ufunc) else in_turns, (), sources, sees_threads=True)
-    return (
-        silent if name == "red" else Operation(in_turns, (t,), sources, sees_threads=True, if_unused=silent)
-    )
+    def compute(threads: Threads) -> None:
+        threads.batch.has_polled = True
+        if threads.batch.watch:
+            threads.batch.watch.fence(threads, manner)
+
+    return Operation(compute, (), (), sees_threads=True)  # every access here is seen at once
+
+
+@opcodes(r"prefetchu?(?:\.global|\.local)?(?:\.L[12])?()")
+@opcodes(r"(nanosleep)\.u32")
+def _hint(sleeps: str) -> Operation:
+    return Operation(lambda _: None, (), ("u32" if sleeps else ADDRESS,))
+
+
+@opcodes(r"createpolicy\.fractional\.b64")
+def _cache_policy() -> Operation:
+    return Operation(lambda _: np.zeros(1, np.uint64), ("b64",), ("f32",))

@@ -20,6 +20,10 @@ DTYPES: dict[str, np.dtype[Any]] = {
 
 JUNK_BYTE = 0xCD  # fills whatever the ISA leaves undefined
 CARRY = "%carry"
+ADDRESS = "address"  # as the type of an operand in brackets
+
+# What only tunes the caches, or says the default aloud.
+_HINTS = re.compile(r"\.L[12]::\w+|(?<=\.shared)::cta|(?<=\.param)::(?:entry|func)")
 
 
 class Operation(NamedTuple):
@@ -35,6 +39,7 @@ class Operation(NamedTuple):
     # Who must come before it is done: "members", the lanes in the mask that is its last source; "warp", all
     # 32 lanes, which `compute` then gets in order; or "group".
     waits_for: str = ""
+    if_polling: "Operation | None" = None  # for a load that decides when its loop ends
 
 
 Maker = Callable[..., Operation]
@@ -53,8 +58,9 @@ def opcodes(pattern: str) -> Callable[[Maker], Maker]:
 
 @cache
 def operation_of(opcode: str) -> Operation:
+    plain = _HINTS.sub("", opcode)
     for pattern, maker in _MAKERS:
-        if found := re.fullmatch(pattern, opcode):
+        if found := re.fullmatch(pattern, plain):
             return maker(*found.groups())
     raise cannot_emulate(f"the instruction {opcode!r}")
 

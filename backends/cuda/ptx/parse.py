@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
+from conformance.backends.cuda.ptx.places import Places
 from conformance.support.errors import DeviceError, quoted
 
 NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*")
 
-_COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|\.pragma\s+"[^"]*"\s*;', re.DOTALL)
+_COMMENT = re.compile(r'(?P<kept>"[^"\n]*")|//[^\n]*|/\*.*?\*/|\.pragma\s+"[^;]*;', re.DOTALL)
 _SHARED_ARRAY = re.compile(r"^(?:\.\w+ )?\.shared\s[^;]*?([\w$]+)\[\d+\];", re.MULTILINE)
 _STATEMENT = re.compile(
     r"""\s*(?:
         (?P<guard>@!?[%\w$]+\s+)?(?P<opcode>[a-z][\w.]*(?:::[\w.]+)*)(?![\w$]|\s*:)(?P<operands>[^;]*);
-      | (?P<label>[\w$]+)\s*:(?:\s*\.branchtargets(?P<targets>[^;]*);)?
+      | (?P<label>[\w$]+)\s*:(?:\s*\.branchtargets(?P<targets>[^;]*);|\s*\.call[^;]*;)?
       | (?P<brace>[{}])
-      | \.(?:version|target|address_size|loc|file)\b[^\n]*
+      | \.loc\b(?P<location>[^\n]*)
+      | \.(?:version|target|address_size|file)\b[^\n]*
       | \.section\b[^}]*}
       | (?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*
             (?P<function>[\w$]+)\s*(?:\((?P<parameters>[^)]*)\))?(?P<tuning>[^{;]*)(?P<opening>[{;])
@@ -28,9 +30,14 @@ _STATEMENT = re.compile(
 )
 _DECLARATION = re.compile(
     r"(?:\.(?:visible|weak|extern|common)\s+)*\.(?P<space>reg|param|global|const|shared|local)\s*"
-    r"(?:\.align\s+(?P<align>\d+)\s*)?\.(?P<type>pred|[bsuf]\d+|f16x2)\s+(?:\.ptr\s*(?:\.[a-z]+\s+)*\d*\s*)?"
-    r"(?P<names>[%\w$<>,\s]+?)(?P<extent>\[\d*\])?\s*(?:=\s*\{?(?P<values>[^}]*)\}?)?"
+    r"(?:\.attribute\(\.managed\)\s*)?(?:\.align\s+(?P<align>\d+)\s*)?(?:\.v(?P<lanes>[24])\s*)?"
+    r"\.(?P<type>pred|[bsu](?:8|16|32|64)|f(?:32|64)|b?f16(?:x2)?)\s+(?:\.ptr\s*(?:\.[a-z]+\s*)*\d*\s*)?"
+    r"(?P<names>[%\w$<>,\s]+?)(?P<extent>(?:\[\d*\])*)\s*(?:=(?P<values>.*))?",
+    re.DOTALL,
 )
+_NAME_AND_LANE = re.compile(rf"({NAME.pattern})(\.[xyzwrgba]\b)?")
+_AS_BITS = {"f16": "b16", "bf16": "b16", "f16x2": "b32", "bf16x2": "b32"}
+_MAX_SCOPED_REGISTERS = 1 << 12  # of one declaration such as %r<9>, where each needs a name of its own
 
 
 def cannot_emulate(what: str) -> DeviceError:
@@ -50,6 +57,7 @@ class Variable(NamedTuple):
     size: int
     alignment: int
     values: tuple[str, ...] = ()
+    lanes: int = 1  # of a vector
 
 
 @dataclass
@@ -57,6 +65,7 @@ class Function:
     parameters: list[str]
     results: list[str]
     max_threads: int | None = None
+    is_kernel: bool = False
     instructions: list[Instruction] = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)
     jump_tables: dict[str, list[str]] = field(default_factory=dict)
@@ -74,43 +83,95 @@ class Module:
         return tuple(dict.fromkeys(i.opcode for f in self.functions.values() for i in f.instructions))
 
 
-def parse(text: str) -> Module:
-    module, function = Module(), Function([], [])
-    scopes: list[dict[str, str]] = []  # of each open brace: its names, made unique in the function
-    for found in _STATEMENT.finditer(_COMMENT.sub("", text)):
+@dataclass
+class _Scope:
+    """What an open brace holds."""
+
+    start: int  # its first instruction
+    names: dict[str, str]  # as they are spelled in the whole function
+    labels: dict[str, int] = field(default_factory=dict)
+
+
+def parse(text: str, path: str = "") -> Module:
+    """Reads a module. If it has no line information, its instructions' places are their lines in `path`."""
+    module, function, text = Module(), Function([], []), _without_comments(text)
+    places = Places(text, path)
+    scopes: list[_Scope] = []
+    for found in _STATEMENT.finditer(text):
         if found["opcode"] and scopes:
             guard, operands = (found["guard"] or "@")[1:].strip(), found["operands"].strip()
-            if len(scopes) > 1:
-                guard, operands = _renamed(guard, scopes[-1]), _renamed(operands, scopes[-1])
-            _append(function, Instruction(found["opcode"], operands, guard))
+            if names := scopes[-1].names:
+                guard, operands = _renamed(guard, names), _renamed(operands, names)
+            _append(function, Instruction(found["opcode"], operands, guard, places.at(found.start("opcode"))))
+        elif found["location"]:
+            places.follow(found["location"])
         elif found["targets"]:
             function.jump_tables[found["label"]] = NAME.findall(found["targets"])
-        elif found["label"] and found["label"] not in function.labels:
-            function.labels[found["label"]] = len(function.instructions)
-        elif found["brace"]:
-            scopes = [*scopes, dict(scopes[-1])] if found["brace"] == "{" else scopes[:-1]
+        elif found["label"] and scopes and found["label"] not in scopes[-1].labels:
+            scopes[-1].labels[found["label"]] = len(function.instructions)
+        elif found["brace"] == "{" and scopes:
+            scopes.append(_Scope(len(function.instructions), dict(scopes[-1].names)))
+        elif found["brace"] == "}" and scopes:
+            _close(function, scopes.pop(), f"${found.start()}" if scopes else "")
         elif found["opening"] == "{":
             function = module.functions[found["function"]] = _function(found)
-            scopes = [{}]
+            scopes = [_Scope(0, {})]
+            places.start_function()
+        elif found["declaration"] and not scopes:
+            module.variables |= _declared(found["declaration"])
         elif found["declaration"]:
+            suffix = f"${found.start()}" if len(scopes) > 1 else ""
             for name, variable in _declared(found["declaration"]).items():
-                if len(scopes) > 1:
-                    if "<" in name:
-                        raise cannot_emulate(f"numbered registers inside braces: {name}")
-                    scopes[-1][name] = f"{name}${found.start()}"
-                    name = scopes[-1][name]
-                if variable.space == "reg":
-                    function.registers[re.sub(r"\d+>$", "", name)] = variable.type
-                else:
-                    (function if scopes else module).variables[name] = variable
-        elif found["other"] or found["opcode"] or found["label"]:
+                _declare(function, scopes[-1], name, variable, suffix)
+        elif found["other"] or found["opcode"] or found["label"] or found["brace"]:
             raise cannot_emulate(f"the statement {quoted(found[0].strip())}")
+    if scopes:
+        raise cannot_emulate("a function that does not end")
     return module
 
 
+def _without_comments(text: str) -> str:
+    return _COMMENT.sub(lambda found: found["kept"] or "\n" * found[0].count("\n"), text)
+
+
+def _declare(function: Function, scope: _Scope, name: str, variable: Variable, suffix: str) -> None:
+    """Adds a variable or registers. The suffix keeps the names of an inner scope apart."""
+    stem, _, count = name.removesuffix(">").partition("<")
+    if variable.space == "reg" and variable.lanes == 1 and not suffix:
+        function.registers[f"{stem}<" if count else name] = variable.type
+        return
+    if count and not (count.isdigit() and int(count) <= _MAX_SCOPED_REGISTERS):
+        raise cannot_emulate(f"the declaration of {quoted(name)}")
+    for each in [f"{stem}{number}" for number in range(int(count))] if count else [name]:
+        own = each + suffix
+        if variable.space != "reg":
+            function.variables[own] = variable
+        elif variable.lanes == 1:
+            function.registers[own] = variable.type
+        else:
+            parts = [f"{own}${lane}" for lane in range(variable.lanes)]
+            function.registers |= dict.fromkeys(parts, variable.type)
+            for letters in ("xyzw", "rgba"):
+                scope.names |= {
+                    f"{each}.{letter}": part for letter, part in zip(letters, parts, strict=False)
+                }
+            own = f"{{{', '.join(parts)}}}"
+        if own != each:
+            scope.names[each] = own
+
+
+def _close(function: Function, scope: _Scope, suffix: str) -> None:
+    """Gives a scope's labels to the function. Inline assembly repeats its labels wherever it is used."""
+    names = {label: label + suffix for label in scope.labels}
+    function.labels |= {names[label]: at for label, at in scope.labels.items()}
+    for at in range(scope.start, len(function.instructions)) if names and suffix else ():
+        if (instruction := function.instructions[at]).operands in names:
+            function.instructions[at] = instruction._replace(operands=names[instruction.operands])
+
+
 def code_of(text: str, entry: str) -> str:
-    """Strips a module of the functions and shared arrays that this kernel cannot reach."""
-    text = _COMMENT.sub("", text)
+    """Strips a module of the functions and shared arrays that this kernel cannot reach. Lines stay put."""
+    text = _without_comments(text)
     spans: dict[str, tuple[int, int]] = {}
     name, start = "", 0
     for found in _STATEMENT.finditer(text):
@@ -123,19 +184,19 @@ def code_of(text: str, entry: str) -> str:
         needed.add(name := unread.pop())
         unread |= spans.keys() & set(NAME.findall(text[slice(*spans[name])])) - needed
     for start, end in sorted((spans[name] for name in spans.keys() - needed), reverse=True):
-        text = text[:start] + text[end:]
+        text = text[:start] + "\n" * text.count("\n", start, end) + text[end:]
     mentions = Counter(NAME.findall(text))
     return _SHARED_ARRAY.sub(lambda found: found[0] if mentions[found[1]] > 1 else "", text)
 
 
 def opcodes_in(text: str) -> tuple[str, ...]:
     """Lists a module's opcodes, even if it has declarations that `parse` refuses."""
-    opcodes = (found["opcode"] for found in _STATEMENT.finditer(_COMMENT.sub("", text)))
+    opcodes = (found["opcode"] for found in _STATEMENT.finditer(_without_comments(text)))
     return tuple(dict.fromkeys(filter(None, opcodes)))
 
 
 def _renamed(text: str, names: dict[str, str]) -> str:
-    return NAME.sub(lambda name: names.get(name[0], name[0]), text)
+    return _NAME_AND_LANE.sub(lambda n: names.get(n[0]) or names.get(n[1], n[1]) + (n[2] or ""), text)
 
 
 def _append(function: Function, instruction: Instruction) -> None:
@@ -143,7 +204,8 @@ def _append(function: Function, instruction: Instruction) -> None:
     guard, instructions = instruction.guard, function.instructions
     if guard and instruction.opcode not in ("bra", "bra.uni"):
         label = f"$skip${len(instructions)}"
-        instructions.append(Instruction("bra", label, guard[1:] if guard[0] == "!" else f"!{guard}"))
+        opposite = guard[1:] if guard[0] == "!" else f"!{guard}"
+        instructions.append(Instruction("bra", label, opposite, instruction.place))
         function.labels[label] = len(instructions) + 1
         instruction = instruction._replace(guard="")
     instructions.append(instruction)
@@ -161,15 +223,24 @@ def _function(head: re.Match[str]) -> Function:
     )
     bound = re.search(r"\.maxntid\s+(\d+(?:\s*,\s*\d+)*)", head["tuning"])
     threads = prod(map(int, bound[1].split(","))) if bound else None
-    return Function(list(parameters), list(results), threads, variables=parameters | results)
+    function = Function(list(parameters), list(results), threads, is_kernel=".entry" in head[0])
+    for name, variable in (parameters | results).items():
+        if variable.space == "reg":
+            function.registers[name] = variable.type
+        else:
+            function.variables[name] = variable
+    return function
 
 
 def _declared(text: str) -> dict[str, Variable]:
     if not (found := _DECLARATION.fullmatch(text.strip())):
         raise cannot_emulate(f"the declaration {quoted(text.strip())}")
-    kind = found["type"].replace("f16x2", "b32")
+    kind, lanes = _AS_BITS.get(found["type"], found["type"]), int(found["lanes"] or 1)
     item = 1 if kind == "pred" else int(kind[1:]) // 8
-    count = int(found["extent"][1:-1] or 0) if found["extent"] else 1
-    values = tuple(value.strip() for value in found["values"].split(",")) if found["values"] else ()
-    variable = Variable(found["space"], kind, item * count, int(found["align"] or item), values)
+    values = tuple(re.findall(r"[^\s,{}]+", found["values"] or ""))
+    if values and found["extent"].count("[") > 1:
+        raise cannot_emulate(f"the values of an array of arrays: {quoted(text.strip())}")
+    count = prod(int(size or len(values)) for size in re.findall(r"\[(\d*)\]", found["extent"]))
+    alignment = int(found["align"] or 0) or item * lanes
+    variable = Variable(found["space"], kind, item * lanes * count, alignment, values, lanes)
     return {name.strip(): variable for name in found["names"].split(",")}

@@ -4,17 +4,32 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conformance.backends.cuda.ptx.operations import CARRY, DTYPES, junk
+from conformance.backends.cuda.ptx.spaces import Memory
 from conformance.backends.source import Extent, Grid, in_three_dimensions
 from conformance.ops.ir.types import Array
 
+if TYPE_CHECKING:
+    from conformance.backends.cuda.ptx.copies import Copies
+    from conformance.backends.cuda.ptx.watching.watch import Watch
+
 WARP_SIZE = 32
+UNSET = "?"  # after a register's name: the register that holds a one for each of its bits that is not set
+ALL_UNSET = np.array([2**64 - 1], np.uint64)
 
 SPECIAL_REGISTERS: dict[str, Callable[["Batch"], Array | list[int]]] = {
-    "%laneid": lambda batch: batch.local_ids % WARP_SIZE,
+    "%laneid": lambda batch: batch.seats,
+    "%warpid": lambda batch: batch.local_ids // WARP_SIZE,
+    "%lanemask_eq": lambda batch: 1 << batch.seats,
+    "%lanemask_lt": lambda batch: (1 << batch.seats) - 1,
+    "%lanemask_le": lambda batch: (2 << batch.seats) - 1,
+    "%lanemask_gt": lambda batch: ~((2 << batch.seats) - 1),
+    "%lanemask_ge": lambda batch: ~((1 << batch.seats) - 1),
+    "%dynamic_smem_size": lambda batch: [batch.memory.launch.dynamic],
     "WARP_SZ": lambda batch: [WARP_SIZE],
 }
 
@@ -51,14 +66,16 @@ def _numbering(size: int, group_size: int) -> list[Array]:
 class Batch:
     """A lane is a thread's number within the batch."""
 
-    memory: dict[str, Array]  # the bytes of each state space; shared has a row a group, local a row a lane
+    memory: Memory
     first_group: int
     size: int
     group_size: int
     grid: Grid  # of the whole launch
     launch_number: int
     architecture: int  # as 90 for sm_90
-    leaders: int | None = None  # 0 or 1: the even or the odd warps reach each barrier before the others start
+    watch: "Watch | None" = None
+    copies: "Copies | None" = None  # made by the first `cp.async`
+    has_polled: bool = False  # a thread has lately done what it would do to wait for another
 
     @cached_property
     def chance(self) -> np.random.Generator:
@@ -73,10 +90,28 @@ class Batch:
         self.lanes, self.groups, self.local_ids = _numbering(self.size, self.group_size)
 
     @cached_property
-    def is_leader(self) -> Array:
-        warps = self.groups * -(-self.group_size // WARP_SIZE) + self.local_ids // WARP_SIZE
-        leads: Array = warps % 2 == self.leaders
-        return leads
+    def seats(self) -> Array:
+        """Each lane's place in its warp."""
+        return self.local_ids % WARP_SIZE
+
+    @cached_property
+    def warps(self) -> Array:
+        """The number of each lane's warp within the batch."""
+        warps: Array = self.groups * -(-self.group_size // WARP_SIZE) + self.local_ids // WARP_SIZE
+        return warps
+
+    def ballot(self, lanes: Array) -> Array:
+        """Gives each warp a bit for each of these lanes that it holds."""
+        count = int(self.warps[-1]) + 1
+        return np.bincount(self.warps[lanes], 1 << self.seats[lanes], count).astype(np.uint32)
+
+    def spell_thread(self, number: int) -> str:
+        """Names a thread by its number in the whole launch."""
+        thread, block = (
+            ",".join(str(n // prod(extent[:axis]) % size) for axis, size in enumerate(extent))
+            for n, extent in ((number, self.grid.group), (number // self.group_size, self.grid.groups))
+        )
+        return f"thread {thread} of block {block}"
 
     @cached_property
     def alive(self) -> Array:
@@ -84,12 +119,13 @@ class Batch:
 
 
 class Registers:
-    """One call's registers, for every lane of the batch. One that is alike in all of them has length 1."""
+    """One function's registers, for every lane of the batch. One that is alike in all has length 1."""
 
     def __init__(self, batch: Batch, types: dict[str, str]) -> None:
         self.batch, self._types = batch, types
         self._values: dict[str, Array] = {}
         self._unshared: set[str] = set()  # arrays that nothing else refers to, and so can be changed in place
+        self.origins: dict[str, str] = {}  # where a register's unset bits came from
 
     def read(self, name: str, lanes: Array) -> Array:
         if name not in self._values:
@@ -114,14 +150,20 @@ class Registers:
         self._values[name][lanes] = value
 
     def _junk(self, name: str) -> Array:
+        if name.endswith(UNSET):
+            return ALL_UNSET
         return junk("pred" if name == CARRY else self._types[name])
 
 
 class Threads(dict[str, Array]):
     """The registers of just the lanes that are running, so that work is in proportion to their number."""
 
-    def __init__(self, registers: Registers, lanes: Array) -> None:
+    def __init__(self, registers: Registers, lanes: Array, caller: str = "") -> None:
         self.registers, self.batch = registers, registers.batch
+        self.caller = caller  # the user's line that led into this function
+        self.place = caller  # of the instruction that is watched
+        self.moves_masks = False  # an instruction is done again, on the marks of its operands' unset bits
+        self.origin = ""  # of the unset bits that it moves
         self.lanes = self.batch.lanes if len(lanes) == self.batch.size else lanes
         self.changed: set[str] = set()
 
@@ -137,8 +179,7 @@ class Threads(dict[str, Array]):
         return value if len(value) == len(self.lanes) else np.broadcast_to(value, self.lanes.shape)
 
     @cached_property
-    def rows(self) -> dict[str, Array]:
-        """Where each lane's own shared and local memory begin."""
-        memory, u64 = self.batch.memory, DTYPES["u64"]
-        owners = {"shared": self.batch.groups[self.lanes], "local": self.lanes}
-        return {space: owner.astype(u64) * memory[space].shape[1] for space, owner in owners.items()}
+    def owners(self) -> dict[str, Array]:
+        """Which row of shared and of local memory is each lane's own."""
+        u64 = DTYPES["u64"]
+        return {"shared": self.batch.groups[self.lanes].astype(u64), "local": self.lanes.astype(u64)}
