@@ -70,6 +70,10 @@ class DriverService:
             built.testimony = testimony
         return outputs
 
+    def findings(self) -> Any:
+        """Gives what an emulator's detectors have found since it was last asked."""
+        return self._driver.findings.take()  # type: ignore[attr-defined]
+
     def testimony(self, key: int) -> Testimony | None:
         return self._kernels[key].testimony
 

@@ -126,7 +126,8 @@ def _atomic(name: str, before: str, kind: str, after: str, t: str) -> Operation:
         assert threads.batch.watch
         threads.batch.watch.load(threads, reach, manner, [seen])
         threads.batch.watch.store(threads, reach, manner, [], [given])
-        return np.where(seen | elements[index], ~bits.type(0), bits.type(0)).view(DTYPES[held])
+        found: Array = np.where(seen | elements[index], ~bits.type(0), bits.type(0))
+        return found.view(DTYPES[held])
 
     def made(*, returns: bool) -> Operation:
         def compute(threads: Threads, address: Array, *values: Array) -> Array:

@@ -103,10 +103,10 @@ class Meetings:
         else:
             teams = np.unique(warps.astype(np.uint64) << 32 | masks, return_inverse=True)[1]
             here = np.bincount(teams, 1 << batch.seats[lanes]).astype(np.uint32)[teams]
-        complete = here == (
-            masks if ending == "warp" else batch.ballot(np.flatnonzero(batch.alive))[warps] & masks
-        )
-        return complete
+        if ending != "warp":
+            masks = masks & batch.ballot(np.flatnonzero(batch.alive))[warps]
+        is_whole: Array = here == masks
+        return is_whole
 
     def _met(self, all_of: list[Waiters]) -> None:
         """Tells the race detector. Shuffles and votes order no memory."""

@@ -11,7 +11,7 @@ from conformance.support.errors import DeviceError, quoted
 
 NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*")
 
-_COMMENT = re.compile(r'(?P<kept>"[^"\n]*")|//[^\n]*|/\*.*?\*/|\.pragma\s+"[^;]*;', re.DOTALL)
+_COMMENT = re.compile(r'(?P<kept>"(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|\.pragma\s+"[^;]*;', re.DOTALL)
 _SHARED_ARRAY = re.compile(r"^(?:\.\w+ )?\.shared\s[^;]*?([\w$]+)\[\d+\];", re.MULTILINE)
 _STATEMENT = re.compile(
     r"""\s*(?:

@@ -1,11 +1,16 @@
 """The source lines of instructions, from PTX's `.file` and `.loc` directives."""
 
+import codecs
+import os
 import re
 
-_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"([^"\n]*)"', re.MULTILINE)
-_OF_A_TOOLKIT = re.compile(
-    r"(site|dist)-packages/|^/usr/include/|/(cuda[-\d.]*|targets/[^/]+)/(bin/\.\./)?include/|(^|/)__nv_"
-)
+FILE = re.compile(r'^[ \t]*\.file\s+(\d+)\s+"((?:\\.|[^"\\\n])*)".*', re.MULTILINE)
+_OF_A_TOOLKIT = re.compile(r"^<|(site|dist)-packages/|^/usr/include/|/(bin/\.\.|targets/[^/]+)/include/")
+
+
+def files_in(ptx: str) -> dict[str, str]:
+    """Gives the name of each file by its number."""
+    return {n: os.fsdecode(codecs.escape_decode(os.fsencode(name))[0]) for n, name in FILE.findall(ptx)}
 
 
 class Places:
@@ -13,7 +18,7 @@ class Places:
 
     def __init__(self, text: str, path: str) -> None:
         """Without line information, places are the lines of the text itself, if it has a `path`."""
-        self._files = dict(_FILE.findall(text))
+        self._files = files_in(text)
         self._text, self._path = text, "" if self._files else path
         self._known: dict[tuple[str, ...], str] = {}
         self._current, self._line, self._position = "", 1, 0
