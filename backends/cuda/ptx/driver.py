@@ -8,7 +8,9 @@ from typing import Any
 from conformance.backends.cuda.nvrtc import compile_cuda, nvrtc_flags, nvrtc_version, require_architecture
 from conformance.backends.cuda.ptx.kernel import Kernel
 from conformance.backends.cuda.ptx.parse import parse
-from conformance.backends.cuda.sources import compile_plain, compile_source
+from conformance.backends.cuda.ptx.watching.builds import WatchedKernel
+from conformance.backends.cuda.ptx.watching.findings import Findings
+from conformance.backends.cuda.sources import CompiledSource, compile_plain, compile_source
 from conformance.backends.interface import ALL_FEATURES, Device
 from conformance.backends.source import Argument, Grid, Signature, Source, local_poison
 from conformance.ops.ir.types import Array
@@ -25,6 +27,7 @@ class EmulatorDriver:
         require_architecture(architecture)
         # The virtual architecture gives the same PTX, and skips the assembler.
         self._architecture, self._loosen = architecture.replace("sm", "compute"), loosen
+        self.findings = Findings()
         self.device = Device(
             name=f"PTX for {architecture}, emulated on the CPU",
             driver="NVRTC {}.{}".format(*nvrtc_version()),
@@ -37,8 +40,11 @@ class EmulatorDriver:
     def build(self, source: Source) -> tuple[Any, Signature]:
         """Compiles to PTX. A user's is read at its first launch, so that it is audited in any case."""
         if source.path:
-            ptx, _, entry, signature = compile_source(source, self._architecture, self._loosen)
-            return cache(lambda: Kernel(parse(ptx), entry, self._architecture)), signature
+            built = compile_source(source, self._architecture, self._loosen)
+            if source.watched:
+                return WatchedKernel(built, self._architecture, self.findings), built.signature
+            contracts = not {"fma", "fast-math"}.isdisjoint((*self._loosen, *source.loosen))
+            return cache(lambda: self._users_kernel(built, contracts=contracts)), built.signature
         if source.is_plain:
             ptx = compile_plain(source, self.device.flags).ptx
             with _as_the_emulators_gap():
@@ -47,12 +53,17 @@ class EmulatorDriver:
         ptx = compile_cuda(source.text, self.device.flags, may_cache=source.may_cache).ptx
         return (kernel := Kernel(parse(ptx), source.entry)), Signature(opcodes=kernel.opcodes)
 
+    def _users_kernel(self, built: CompiledSource, *, contracts: bool) -> Kernel:
+        module = parse(built.ptx)
+        return Kernel(module, built.entry, self._architecture)
+
     def launch(self, kernel: Any, memory: Array, arguments: Sequence[Argument], grid: Grid) -> None:
         if isinstance(kernel, Kernel):
             kernel.launch(memory, arguments, grid)
             return
         with _as_the_emulators_gap():
-            kernel().launch(memory, arguments, grid, local_poison(memory))
+            users = kernel if isinstance(kernel, WatchedKernel) else kernel()
+            users.launch(memory, arguments, grid, local_poison(memory))
 
 
 @contextmanager

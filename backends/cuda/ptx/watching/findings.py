@@ -1,8 +1,9 @@
 """What the detectors have found."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-_MAX_FAULTY_STEPS = 16  # in a launch. After a fault, the rest may be its consequences, or never end.
+_MAX_FAULTY_STEPS = 16  # after a fault, the rest of a launch may be its consequences, or never end
 
 
 class Finding(NamedTuple):
@@ -20,19 +21,25 @@ class Findings:
     """Keeps the first finding of each kind at each set of lines."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[str, tuple[str, ...], bool], Finding] = {}
+        self._found: dict[tuple[str, frozenset[str], bool], Finding] = {}
         self._faulty_steps = 0
 
+    @property
+    def has_fault(self) -> bool:
+        return any(found.is_fault for found in self._found.values())
+
     def add(self, kind: str, places: tuple[str, ...], message: str, *, is_fault: bool = True) -> None:
-        places = tuple(dict.fromkeys(filter(None, places)))
-        key = kind, tuple(sorted(places)), is_fault
-        self._found.setdefault(key, Finding(kind, places, message, is_fault))
+        self.extend([Finding(kind, tuple(dict.fromkeys(filter(None, places))), message, is_fault)])
         self._faulty_steps += is_fault
-        if self._faulty_steps >= _MAX_FAULTY_STEPS:
+        if is_fault and self._faulty_steps >= _MAX_FAULTY_STEPS:
             raise Enough
 
+    def extend(self, others: Iterable[Finding]) -> None:
+        for found in others:
+            self._found.setdefault((found.kind, frozenset(found.places), found.is_fault), found)
+
     def warns_of(self, kind: str, place: str) -> bool:
-        return any(key[0] == kind and place in key[1] and not key[2] for key in self._found)
+        return any(own == kind and place in places and not is_fault for own, places, is_fault in self._found)
 
     def take(self) -> list[Finding]:
         found, self._found, self._faulty_steps = list(self._found.values()), {}, 0
