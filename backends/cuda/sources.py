@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from contextlib import chdir, suppress
+from contextlib import chdir
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,7 @@ class CompiledSource(NamedTuple):
     cubin: bytes  # empty for a virtual architecture
     entry: str  # as mangled
     signature: Signature
+    debug: "CompiledSource | DeviceError | None" = None  # the unoptimised build, or why it failed
 
 
 class _Way(NamedTuple):
@@ -187,20 +188,24 @@ def _described(
         cause = f"{source.entry} reads a texture reference, which CUDA 12 removed; use a texture object"
         raise DeviceError("build-failed", f"the kernel did not build with {way.compiler}: {cause}")
     names: list[str] = []
-    with suppress(DeviceError):  # some inline PTX builds only when it is optimised
+    unoptimised: CompiledSource | DeviceError
+    try:
         flags = [*nvrtc_flags(architecture.replace("sm", "compute")), "-G"]
         debug = _compile(source, way, flags, folders, names=[source.entry])
         names, reached = (
             parameter_names(debug.ptx, debug.names[0]),
             kernel_of(debug.ptx, debug.names[0], rename),
         )
+        unoptimised = CompiledSource(reached, b"", debug.names[0], Signature())
+    except DeviceError as error:  # some inline PTX builds only when it is optimised
+        unoptimised = DeviceError(error.reason, first_complaint(error))
     notes = [f"it was built with {way.compiler}, since {cause}" for cause in passed_over[:1]]
     if way.removed:
         missed = ", ".join(dict(way.removed))
         notes.append(f"code that the kernel does not reach uses what {way.compiler} lacks: {missed}")
     warnings = (*warnings_in(compiled.log, reached, rename), *((source.path, note) for note in notes))
     signature = _signature(ptx, parameters_of(probe, names), way.compiler)._replace(warnings=warnings)
-    return CompiledSource(ptx, compiled.cubin, entry, signature)
+    return CompiledSource(ptx, compiled.cubin, entry, signature, unoptimised)
 
 
 def _signature(ptx: str, parameters: tuple[Parameter, ...], compiler: str) -> Signature:

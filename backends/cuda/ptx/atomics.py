@@ -125,7 +125,7 @@ def _atomic(name: str, before: str, kind: str, after: str, t: str) -> Operation:
         elements[index[given]] = np.iinfo(bits).max
         assert threads.batch.watch
         threads.batch.watch.load(threads, reach, manner, [seen])
-        threads.batch.watch.store(threads, reach, manner, [], [given])
+        threads.batch.watch.store(threads, reach, manner, [], [elements[index]])
         found: Array = np.where(seen | elements[index], ~bits.type(0), bits.type(0))
         return found.view(DTYPES[held])
 
