@@ -69,7 +69,9 @@ class CudaDriver:
 
     def build(self, source: Source) -> tuple[_Kernel, Signature]:
         if source.path:
-            _, cubin, entry, signature = compile_source(source, self._architecture, self._loosen, self._major)
+            _, cubin, entry, signature, _ = compile_source(
+                source, self._architecture, self._loosen, self._major
+            )
             return _Kernel(cubin, entry), signature
         if source.is_plain:
             ptx, cubin, *_ = compile_plain(source, self.device.flags)

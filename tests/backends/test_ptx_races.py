@@ -35,7 +35,11 @@ TWINS = {
     "a forgotten atomic": ("if (t == 0) @;", "*y += x[i]", "atomicAdd(y, x[i])"),
     "a count that all make alike": ("@;", "*y += 1", "atomicAdd(y, 1)"),
     "one store, many values": ("y[@] = x[i];", "i / 2", "i"),
-    "bytes of a word": ("z[i] = 1; __syncthreads(); ((char *)z)[4 * b * n + t] = t; @ y[i] = z[b * n];", "", SYNC),
+    "bytes of a word": (
+        "z[i] = 1; __syncthreads(); ((char *)z)[4 * b * n + t] = t; @ y[i] = z[b * n];",
+        "",
+        SYNC,
+    ),
     "wide and narrow": (
         "if (t < 16) ((uint4 *)z)[b * 16 + t] = ((const uint4 *)x)[t]; @ y[i] = ((short *)z)[2 * i];",
         WARP,
@@ -45,7 +49,11 @@ TWINS = {
     "atomic beside a store": (f"if (t == 0) s[0] = 0; @ atomicAdd(s, 1); {SYNC} y[i] = s[0];", "", SYNC),
     "the scope of an atomic": ("@(y, 1);", "atomicAdd_block", "atomicAdd"),
     "a block's atomics in its block": ("atomicAdd_block(y + @, 1);", "t", "b"),
-    "halves of a warp": ("s[t] = x[i]; __syncwarp(t & 16 ? 0xffff0000 : 0xffff); y[i] = s[t ^ @];", "16", "8"),
+    "halves of a warp": (
+        "s[t] = x[i]; __syncwarp(t & 16 ? 0xffff0000 : 0xffff); y[i] = s[t ^ @];",
+        "16",
+        "8",
+    ),
     "through a third lane": (
         "s[t] = x[i]; if (t < 2) __syncwarp(3); if (t == 1 || t == 2) { @ } if (t == 2) y[i] = s[0];",
         "",
@@ -64,7 +72,14 @@ TWINS = {
     "a volatile flag": (FLAGGED, "", FENCE),
     "the last block": (LAST, FENCE, FENCE + SYNC),
     "a fence by one for all": (LAST, SYNC, f"{SYNC} if (t == 0) {FENCE}"),
-    "a barrier for some": (NAMED.replace("s[t] = t;", "if (!@@) s[t] = t;").replace('"@"', '"bar.arrive 1, 64;"').replace("} else", "if (@@) s[t] = t; } else").replace("@@", "@"), "1", "0"),
+    "a barrier for some": (
+        NAMED.replace("s[t] = t;", "if (!@@) s[t] = t;")
+        .replace('"@"', '"bar.arrive 1, 64;"')
+        .replace("} else", "if (@@) s[t] = t; } else")
+        .replace("@@", "@"),
+        "1",
+        "0",
+    ),
     "release and acquire": (
         'if (i == 0) { y[0] = 7; asm volatile("st.@.gpu.u32 [%0], 1;" :: "l"(z) : "memory"); }'
         'if (i == 64) { T f; do asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(f) : "l"(z) : "memory");'
@@ -85,7 +100,9 @@ def test_a_race_is_found_and_its_twin_is_clean(name):
 def test_a_race_names_both_lines_its_threads_and_a_remedy_that_fits():
     (found, *_), _ = watched("\nz[i] = x[i];\n__syncthreads();\ny[i] = z[127 - i];")
     assert found.places == ("k.cu:2", "k.cu:4")
-    assert found.message.startswith("thread 63 of block 1 writes byte 508 of 'z', and thread 0 of block 0 reads")
+    assert found.message.startswith(
+        "thread 63 of block 1 writes byte 508 of 'z', and thread 0 of block 0 reads"
+    )
     assert "second kernel" in found.message
 
 
@@ -96,7 +113,8 @@ def test_a_race_in_a_function_or_a_toolkits_header_has_the_users_line():
 
 
 @pytest.mark.parametrize(
-    "body", ["*y = 1;", "if (t & 1) y[0] = 1; else z[i] = y[1], y[0] = 1;", "s[0] = 5; y[i] = *(volatile T *)s;"]
+    "body",
+    ["*y = 1;", "if (t & 1) y[0] = 1; else z[i] = y[1], y[0] = 1;", "s[0] = 5; y[i] = *(volatile T *)s;"],
 )
 def test_stores_of_one_value_only_warn(body):
     assert warnings(body) == {"same-value"}

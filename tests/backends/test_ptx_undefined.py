@@ -25,17 +25,42 @@ TWINS = [
     ("uninitialised", "y[i] = *(volatile T *)(s + t); __syncthreads(); @", "", "y[i] = 1;"),
     ("uninitialised", "if (t < 5) { T v = __shfl_down_sync(31, t, 1); if (t < @) y[i] = v; }", "5", "4"),
     ("uninitialised", "if (t >= 8) return; y[i] = __shfl_xor_sync(~0u, t, @);", "8", "4"),
-    ("uninitialised", "T v = *(volatile T *)(s + t); if (t == 3) v = 1; if (t < 32) y[i] = __shfl_sync(~0u, v, @);", "2", "3"),
-    ("uninitialised", "T v = *(volatile T *)(s + t); @ y[i] = __reduce_add_sync(~0u, t == 9 ? v : 1);", "", "v = 1;"),
+    (
+        "uninitialised",
+        "T v = *(volatile T *)(s + t); if (t == 3) v = 1; if (t < 32) y[i] = __shfl_sync(~0u, v, @);",
+        "2",
+        "3",
+    ),
+    (
+        "uninitialised",
+        "T v = *(volatile T *)(s + t); @ y[i] = __reduce_add_sync(~0u, t == 9 ? v : 1);",
+        "",
+        "v = 1;",
+    ),
     ("uninitialised", f"{TWO_COPIES} y[i] = s[t + @];", "64", "0"),
-    ("data-race", f"{COPY.replace('AT', 't')} @ y[i] = s[63 - t];", f"__syncthreads(); {WAIT}".replace("LEFT", "0"), f"{WAIT} __syncthreads();".replace("LEFT", "0")),
+    (
+        "data-race",
+        f"{COPY.replace('AT', 't')} @ y[i] = s[63 - t];",
+        f"__syncthreads(); {WAIT}".replace("LEFT", "0"),
+        f"{WAIT} __syncthreads();".replace("LEFT", "0"),
+    ),
     ("overrun", "y[i] = x[i + @] * (i < 127);", "1", "0"),
     ("overrun", "y[i] = x[(int)i - @];", "1", "0"),
     ("overrun", "y[i] = x[i + @];", "2048", "0"),
-    ("overrun", "__shared__ T a[8], c[8]; if (t < 8) a[t] = c[t] = t; __syncthreads(); y[i] = a[t % @] + c[1];", "9", "8"),
+    (
+        "overrun",
+        "__shared__ T a[8], c[8]; if (t < 8) a[t] = c[t] = t; __syncthreads(); y[i] = a[t % @] + c[1];",
+        "9",
+        "8",
+    ),
     ("overrun", "((T *)@)[i] = x[i];", "x", "y"),
     ("divergent-barrier", "y[i] = __shfl_sync(@, t, 0);", "0xffff", "~0u"),
-    ("divergent-barrier", "if (t % 32 < 16) y[i] = __ballot_sync(@, 1); __syncthreads(); z[i] = 1;", "~0u", "0xffff"),
+    (
+        "divergent-barrier",
+        "if (t % 32 < 16) y[i] = __ballot_sync(@, 1); __syncthreads(); z[i] = 1;",
+        "~0u",
+        "0xffff",
+    ),
     ("crash", "assert(x[i] < @);", "128", "129"),
 ]
 
@@ -54,7 +79,10 @@ def test_unset_data_is_named_where_it_is_read_and_where_it_is_stored():
 
 def test_an_overrun_names_its_line_its_thread_and_its_buffer():
     ((_, _, message, _),), _ = watched("\ny[i] = x[i + 1];")
-    assert message == "k.cu:2: thread 63 of block 1 accessed 4 bytes at offset 512, past the end of 'x', which has 512"
+    assert (
+        message
+        == "k.cu:2: thread 63 of block 1 accessed 4 bytes at offset 512, past the end of 'x', which has 512"
+    )
 
 
 def test_an_unoptimised_build_that_cannot_run_is_not_passed_over_in_silence():

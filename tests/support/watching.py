@@ -21,7 +21,9 @@ def watched(body, groups=2, size=64, before="", architecture="sm_90"):
     kernel, _ = driver.build(Source("cuda", "k.cu", text, "k", watched=True))
     buffers = [BufferArgument("x", "input", u32, count, np.arange(1, count + 1, dtype=np.uint32))]
     buffers += [BufferArgument(name, "accumulated", u32, count) for name in "yz"]
-    dispatch = Dispatch([*buffers, BufferArgument("out", "written", u32, count)], Grid((groups,), (size,)), 0xA5)
+    dispatch = Dispatch(
+        [*buffers, BufferArgument("out", "written", u32, count)], Grid((groups,), (size,)), 0xA5
+    )
     found, outputs = [], {}
     for _ in range(2):
         try:

@@ -23,12 +23,13 @@ _GRAVEST_FIRST = (*FAULTS_OF_A_KERNEL, "data-race", "uninitialised", "order")
 
 
 def emulated(subject: SourceSubject, request: CheckRequest, selector: str) -> Seen:
-    """Watches a run at each group size. A case is a thread. Raises Unsupported if the emulator cannot run it."""
+    """Watches a run at each group size. A case is a thread. Raises Unsupported if it cannot be emulated."""
     with open_backends([selector], replace(request.options, require=None)) as found:
         if not found.backends:
             raise Unsupported(found.missing[0].reason, f"there is no emulator: {found.missing[0].message}")
         try:
-            assert isinstance(backend := found.backends[0], WorkerBackend)
+            backend = found.backends[0]
+            assert isinstance(backend, WorkerBackend)
             return _watched(subject.build(backend, lambda source: source._replace(watched=True)), backend)
         except DeviceError as error:
             raise_if_interrupted()
