@@ -45,6 +45,12 @@ _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.O
 _PASSING_SETTING = re.compile(r"_|(OLD)?PWD|SHLVL|PYTEST_\w+|(SSH|XDG_SESSION|TMUX|TERM)\w*|COLUMNS|LINES")
 _MOST_COST_OF_A_BINARY = 0.25  # of the build's time
 _LONG = re.compile(r"\bu?long\d*\b|\b(0x[0-9a-f]+|\d+)u?l\b", re.IGNORECASE)
+# Each feature's extension, and how a compiler's error names it.
+_OPTIONAL = {
+    "f64": ("cl_khr_fp64", r"fp64|\bdouble\d*\b"),
+    "f16": ("cl_khr_fp16", r"fp16|['\"](\w+ )?(convert_|as_)?half\d*['\"]"),
+    "sub-groups": ("_subgroups", r"['\"]\w*sub_group\w*['\"]"),
+}
 _SOILER = """kernel void soil(volatile local uint *words, uint count, uint poison) {
     for (uint n = 0; n < count; n++) words[n] = poison;
 }"""
@@ -127,10 +133,18 @@ class OpenCLDriver:
             try:
                 return self._compile(text, [*flags, *(f"-I{link}" for link in (*found.links, *found.last))])
             except DeviceError as error:
-                if "f64" not in self.device.features and re.search(r"fp64|\bdouble", error.message):
-                    raise Unsupported("missing-capability", "the device has no f64") from None
+                self._require_what_is_missed_in(error.message)
                 self._require_long_for(f"{source.text}\n{error.message}")  # the log may quote a header
                 raise DeviceError(error.reason, found.as_named(error.message)) from None
+
+    def _require_what_is_missed_in(self, log: str) -> None:
+        """Refuses a file whose errors are about an optional feature that the device lacks."""
+        errors = "\n".join(
+            re.findall(r"(?i)\berror\b.*", log)
+        )  # and not the lines of the file that it quotes
+        for feature, (extension, complaint) in _OPTIONAL.items():
+            if not re.search(extension, self._device.extensions) and re.search(complaint, errors):
+                raise Unsupported("missing-capability", f"the device has no {feature}") from None
 
     def _require_long_for(self, source: str) -> None:
         """Refuses 64-bit integers on an embedded profile that lacks their extension."""

@@ -1,7 +1,7 @@
 """Makes the images and samplers that a user's kernel takes. Imported only in a worker."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 
@@ -37,7 +37,8 @@ def image_of(context: cl.Context, parameter: Parameter, span: Placed, memory: Ar
     if len(buffer.shape) != rank + 1 or buffer.shape[-1] not in _ORDERS or buffer.type.name not in _CHANNELS:
         wanted = f"{rank} size(s) and then 1, 2 or 4 channels, of one of {', '.join(_CHANNELS)}"
         raise UsageError(f"{parameter.spelled} {parameter.name} takes {wanted}")
-    sizes, described = buffer.shape[-2::-1], cl.ImageDescriptor()
+    sizes = buffer.shape[-2::-1]
+    described: Any = cl.ImageDescriptor()
     is_array = kind in (_KIND.IMAGE1D_ARRAY, _KIND.IMAGE2D_ARRAY)
     described.shape, described.pitches = in_three_dimensions(sizes[: rank - is_array]), (0, 0)
     described.image_type, described.array_size = kind, sizes[-1] * is_array  # setting the shape resets it
@@ -51,10 +52,10 @@ def image_of(context: cl.Context, parameter: Parameter, span: Placed, memory: Ar
                 context, cl.mem_flags.READ_WRITE, form, desc=described, _through_create_image=True
             )
         described.buffer = None
-        flags = copied | (cl.mem_flags.READ_ONLY if parameter.is_const else cl.mem_flags.READ_WRITE)
+        flags: Any = copied | (cl.mem_flags.READ_ONLY if parameter.is_const else cl.mem_flags.READ_WRITE)
         return cl.Image(context, flags, form, desc=described, hostbuf=contents, _through_create_image=True)
     except cl.Error as error:
-        if (status := cl.status_code.to_string(error.code)) not in _REFUSALS:
+        if (status := cl.status_code.to_string(cast(Any, error).code)) not in _REFUSALS:
             raise
         cause = f"the device has no {parameter.spelled} of {buffer.type.name}{list(buffer.shape)} ({status})"
         raise Unsupported("missing-capability", cause) from None

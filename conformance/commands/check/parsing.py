@@ -129,6 +129,8 @@ def _name_of(file: Any) -> bytes:
 
 def operator_of(cursor: Cursor) -> str:
     kind = _function("clang_getCursorBinaryOperatorKind", ctypes.c_int, cindex.Cursor)(cursor)
+    if not kind:  # it is no binary operator, and libclang would crash on spelling that
+        return ""
     return _string(
         _function("clang_getBinaryOperatorKindSpelling", cindex._CXString, ctypes.c_int)(kind)
     ).decode()

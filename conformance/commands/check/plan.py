@@ -22,7 +22,7 @@ from conformance.commands.check.request import CheckRequest
 from conformance.commands.check.runs import KernelCheck
 from conformance.commands.check.seen import Output, Seen
 from conformance.commands.check.subjects import SourceSubject, Subject
-from conformance.commands.check.witnesses import witnessed
+from conformance.commands.check.witnesses import Witnessed, witnessed
 from conformance.engine.plan import Plan, Progress, Runs
 from conformance.engine.task import Bundle, Task
 from conformance.report.outcomes import Outcome, no_answer, result_of
@@ -97,7 +97,7 @@ class CheckPlan(Plan):
         own = [self._result(backend, *outcome) for backend, seen in runs for outcome in seen.outcomes]
         _refuse_if_it_builds_nowhere(own if self._source else ())
         found, has_sum = [*own, *self._across_backends(runs), *self._against_baseline(runs)], True
-        if isinstance(self._subject, SourceSubject) and runs:
+        if isinstance(self._subject, SourceSubject) and any(_was_built(seen) for _, seen in runs):
             sources = dict.fromkeys(self._subject.sources)
             cautions += [each for source in sources for each in pointers_into(source, self._evidence)]
             (detection := Detection(executor, self._subject, self.request, runs)).run(own)
@@ -211,6 +211,11 @@ class CheckPlan(Plan):
                 self.request, races=None, baseline=None, backends=(result.backend.partition("#")[0],)
             )
         return with_fields(result, reproduce=request.command_line() or None)
+
+
+def _was_built(seen: Seen) -> bool:
+    """Says whether a compiler got through the file. Only then is it parsed here, with no time limit."""
+    return bool(seen.groups or seen.opcodes or (isinstance(seen, Witnessed) and seen.watch.threads))
 
 
 def _refuse_if_it_builds_nowhere(results: Sequence[Result]) -> None:

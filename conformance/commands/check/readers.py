@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 
 from conformance.backends.source import Source
@@ -129,11 +130,8 @@ class _Reader(ABC):
                 return macro, tuple(dict.fromkeys(token.at.place for token in tokens if token.at.file))
         return "", ()
 
-
-class CudaReader(_Reader):
-    """Finds calls among the tokens of each function: with no system headers, clang drops some statements."""
-
-    def _read_body(self, function: Cursor, nodes: Sequence[_Node], types: set[str]) -> set[str]:
+    def _read_tokens(self, function: Cursor, nodes: Sequence[_Node], types: set[str]) -> set[str]:
+        """Finds calls among a function's tokens and its macros', and gives the names that it uses."""
         own = {c.spelling: c for c, kind, _ in nodes if kind in ("VAR_DECL", "PARM_DECL")}
         variables, skipped = self._globals | own, self._parsed.skipped()
         whole, has_floats = self._parsed.stretch(function), bool(self._floats_of(" ".join(types)))
@@ -161,19 +159,27 @@ class CudaReader(_Reader):
         return {token.text for _, run in runs for token in run}
 
 
+class CudaReader(_Reader):
+    """Goes by tokens alone, since with no system headers clang drops some statements."""
+
+    def _read_body(self, function: Cursor, nodes: Sequence[_Node], types: set[str]) -> set[str]:
+        return self._read_tokens(function, nodes, types)
+
+
 class OpenCLReader(_Reader):
+    @cached_property
+    def _errors(self) -> list[Stretch]:
+        return [self._parsed.point(error.location) for error in self._parsed.unit.diagnostics]
+
     def read(self) -> Code:
         code = super().read()
         code.printed += map(printed, self._globals.values())
         for function in self._functions.get(self._entry, ()):
             if size := _SUB_GROUP_SIZE.search(printed(function)):
                 code.sub_group_size = int(size[1])
-        for error in self._parsed.unit.diagnostics:
-            at = self._parsed.point(error.location)
-            if not any(function.holds(at) for function in self._unreached):
-                code.is_whole = False
-                if name := re.search(r"(?:undeclared \w+|call to) '(\w+)'", error.spelling):  # a vendor's own
-                    code.calls.append(Call(name[1], at, "", is_of_floats=False, is_near_floats=True))
+        if not all(any(function.holds(at) for function in self._unreached) for at in self._errors):
+            code.is_whole = False
+        code.calls = list({(call.name, call.at[:2]): call for call in reversed(code.calls)}.values())[::-1]
         return code
 
     def _read_body(self, function: Cursor, nodes: Sequence[_Node], types: set[str]) -> set[str]:
@@ -192,7 +198,10 @@ class OpenCLReader(_Reader):
                 name = "u" * (target[1] == "unsigned ") + target[2]
                 if kind == "CSTYLE_CAST_EXPR" or (kind == "UNEXPOSED_EXPR" and len(children) == 1):
                     self._read_conversion(children[-1], name, "rtz")
-        return {cursor.spelling for cursor, kind, _ in nodes if kind == "DECL_REF_EXPR"}
+        names = {cursor.spelling for cursor, kind, _ in nodes if kind == "DECL_REF_EXPR"}
+        if any(map(self._parsed.stretch(function).holds, self._errors)):  # as at a vendor's own built-in
+            names |= self._read_tokens(function, nodes, types)
+        return names
 
     def _read_call(self, call: Cursor, children: Sequence[Cursor], caller: str, has_floats: bool) -> None:
         callee = next((each for each in _spine(call) if kind_of(each) == "DECL_REF_EXPR"), None)

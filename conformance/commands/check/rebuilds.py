@@ -25,6 +25,8 @@ from conformance.support.errors import DeviceError, Unsupported
 CONVERSION = "conversion"
 
 _MOST_SUSPECTS = 8  # that are tried one by one, to name the line
+_RUNS_TO_TELL_CHANCE = 5
+_UNSET = "with what its variables held before they were set"
 _MARKS = (85, 42)  # that stand in for a conversion's result where the language gives none
 _OUT_OF_RANGE = "to {0}, and each device gives what it likes for that; use convert_{0}_sat, or clamp it first"
 _LOOSENINGS = {"fma": "contraction", "ftz": "flushing of subnormals", "fast-math": "fast-math"}
@@ -53,8 +55,12 @@ class Rebuilds:
         self._sources = [source for source in sources if source.language == "opencl"]
 
     def disturb(self) -> None:
-        if is_steady(self._seen) and any(code_of(source).variables for source in self._sources):
-            self._run_with_variables_set()
+        if self._seen.outputs and any(code_of(source).variables for source in self._sources):
+            if is_steady(self._seen):
+                self._run_with_variables_set()
+            elif all(check == "written" for check, _, o in self._seen.outcomes if isinstance(o, Errored)):
+                with suppress(DeviceError):  # a fault is known, and only its cause is sought
+                    self._blame_unset_variables()
         if is_steady(self._seen):
             self._run_mirrored()
 
@@ -87,21 +93,42 @@ class Rebuilds:
 
     def _run_with_variables_set(self) -> None:
         """Holds such builds to each other, since a driver may pick another `sin` than for the plain one."""
-        how = "with what its variables held before they were set"
 
         def run(byte: int) -> _Outputs | None:
-            return self._disturbed(partial(with_variables_set, byte=byte), "uninitialised", how)
+            return self._disturbed(partial(with_variables_set, byte=byte), "uninitialised", _UNSET)
 
         byte, first = OTHER_POISON, run(POISON)
         other = first and run(byte)
         if first and other and not _differ(first, other) and _differ(first, self._plain):
             other = run(byte := 0)  # as a flag, each poison is true
         if first and other and _differ(first, other):
-            lines = "\n".join(self._unset_variables(first, byte))
-            for name, output in self._seen.outputs.items():
-                output.hold(first[name], other[name], "uninitialised", f"the bytes change {how}")
-                if "uninitialised" in output.findings and lines:
-                    output.advise("uninitialised", lines)
+            self._report_unset(first, other, byte)
+
+    def _blame_unset_variables(self) -> None:
+        """An unset variable may change from run to run, or make a compiler drop the store of it."""
+        assert isinstance(self._subject, SourceSubject)
+        found = []
+        for byte in (POISON, OTHER_POISON):
+            built = self._subject.build(self._backend, partial(with_variables_set, byte=byte))
+            runs = [built.run(self._seen.groups[0], POISON) for _ in range(_RUNS_TO_TELL_CHANCE)]
+            if any(_differ(runs[0], run) for run in runs):
+                return
+            found.append(runs[0])
+        first, other = found
+        for name, output in self._seen.outputs.items():
+            if (changed := differ(first[name], other[name])).any():
+                output.findings.pop("repeat", None)
+                if changed[~output.written].all():
+                    self._seen.outcomes[:] = [o for o in self._seen.outcomes if o[:2] != ("written", name)]
+        if _differ(first, other):
+            self._report_unset(first, other, OTHER_POISON)
+
+    def _report_unset(self, first: _Outputs, other: _Outputs, byte: int) -> None:
+        lines = "\n".join(self._unset_variables(first, byte))
+        for name, output in self._seen.outputs.items():
+            output.hold(first[name], other[name], "uninitialised", f"the bytes change {_UNSET}")
+            if lines and differ(first[name], other[name]).any():
+                output.advise("uninitialised", lines)
 
     def _unset_variables(self, first: _Outputs, byte: int) -> Iterator[str]:
         variables = dict.fromkeys(each for source in self._sources for each in code_of(source).variables)

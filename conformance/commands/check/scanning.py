@@ -1,6 +1,6 @@
-"""The code of a source file and its includes that a kernel can reach, with every line where it was.
+"""Lists a source's headers before any compiler can read them, and its functions for NVRTC's sake.
 
-This reads text and is no compiler, so it only ever points; bytes decide each verdict.
+This reads text and is no compiler, so no check rests on it. What a kernel does is read by `reading.py`.
 """
 
 import codecs
@@ -48,6 +48,8 @@ def _read(source: Source) -> tuple[list[Definition], dict[str, str]]:
     macros: dict[str, str] = {}
     seen = {os.path.realpath(source.path): source.path}
     given = list(_definitions("", "\n".join(source.define_lines), source, macros, seen, 0))
+    firsts = "\n".join(f'#include "{header}"' for header in source.pre_includes)
+    given += _definitions(source.path, firsts, source, macros, seen, 0)
     return [*given, *_definitions(source.path, source.text, source, macros, seen, 0)], seen
 
 

@@ -24,6 +24,7 @@ from conformance.ops.ir.types import Array, bits_of
 from conformance.report.outcomes import Failed, Outcome, Undecided
 from conformance.report.pictures.scales import numbers_of
 from conformance.report.results import Caution
+from conformance.report.views.builtins import listed
 from conformance.support.errors import DeviceError
 from conformance.support.interruption import Interrupted
 
@@ -144,11 +145,11 @@ def odd_one_out(backend: Described, output: Output, witnesses: Sequence[Witness]
     against = [witness for witness in witnesses if differ(output.values, witness.values).any()]
     if not against:
         return None
-    own, names = f"{backend.id} ({backend.device.driver})", " and ".join(witness.name for witness in against)
+    own, names = f"{backend.id} ({backend.device.driver})", [witness.name for witness in against]
     if len(against) > 1 and not any(differ(against[0].values, each.values).any() for each in against):
-        sentence = f"{own} is the odd one out: {names} agree, and it differs"
+        sentence = f"{own} is the odd one out: {listed(names)} agree, and it differs"
     else:
-        sentence = f"{own} differs from {names}"
+        sentence = f"{own} differs from {listed(names)}"
     right = output.typed._replace(values=against[0].values.reshape(output.shape))
     failure = compared(right, output.values, "miscompile", sentence, **output.known)
     assert isinstance(failure, Failed)
