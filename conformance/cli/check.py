@@ -215,6 +215,7 @@ def check(
     read = [
         file,
         *request.builtins,
+        *map(Path, request.pre_includes),
         *(each for source in subject.sources for each in files_of(source)),
         *(argument.file for argument in (*subject.arguments, *subject.expected.values()) if argument.file),
     ]

@@ -105,14 +105,14 @@ def pointed_at(text, language, folder=".", defines=()):
 
 
 def test_pointers_follow_includes_and_macros_but_not_comments_dead_branches_or_other_kernels(tmp_path):
-    (tmp_path / "h.h").write_text('#include "h.h"\nfloat used(float x) {\n return native_log(x); }\n')
+    (tmp_path / "h.h").write_text("#pragma once\nfloat used(float x) {\n return native_log(x); }\n")
     text = """#include "h.h"
         #define STEP(x) mad(x, x, 1)
-        float length(float x) { return x; }
+        __attribute__((overloadable)) float length(int x) { return x; }
         kernel void other(global float *x) { *x = tan(*x); }
         kernel __attribute__((reqd_work_group_size(1, 1, 1))) void k(global float *x, global int *n) {
             /* cos(x)
-            */ *x = STEP(used(length(*x))) + sqrt(*x);  // exp(x)
+            */ *x = STEP(used(length(*n))) + sqrt(*x);  // exp(x)
         #ifdef FAST
             *x = half_sin(*x);
         #else

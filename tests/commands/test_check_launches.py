@@ -102,7 +102,7 @@ def test_sizes_are_worked_out(spec, plain):
         ([], {"standard": "c++17"}, "such as CL1.2"),
         ([], {"language": "metal"}, "opencl"),
         ([], {"language": "ptx", "defines": ("A",)}, "compiled already"),
-        (["out:f32[8]"], {"batched": ("1",)}, "a place from 0 to 0"),
+        (["out:f32[8]"], {"batched": ("1",)}, "one of 1 places, from 0"),
         (["out:f32[8]"], {"batched": ("0",)}, "nothing tells the kernel"),
         (["in:f32[batch]", "out:f32[1]", "u32=batch"], {"max_batch": 8}, "no output is batched"),
         (["in:f32[4,batch]", "out:f32[batch]", "u32=batch"], {"max_batch": 8}, "starts with them"),
@@ -282,6 +282,15 @@ def test_only_the_padding_of_a_vector_of_three_is_left_out(check):
     assert gives(report, np.tile(np.int16([1, 2, 3, 0]), 64)) and report.warnings[0].kind == "padding"
     short = "kernel void k(global short3 *y) { vstore2((short2)1, 2 * get_global_id(0), (global short *)y); }"
     assert list(findings(check(short, ["out:i16[256]"]))) == ["unwritten"]
+
+
+def test_a_baseline_that_holds_the_padding_still_compares(check, tmp_path):
+    body = "{ global short *p = (global short *)y + 4 * get_global_id(0); p[0] = p[1] = p[2] = 1; }"
+    earlier = check(f"kernel void k(global short4 *y) {body}", ["inout:i16[256]=9"])
+    (saved := tmp_path / "saved").write_text(earlier.to_json())
+    source = f"kernel void k(global short3 *y) {body}"
+    assert check(source, ["inout:i16[256]=9"], baseline=saved)
+    assert "baseline" in findings(check(source.replace("= 1", "= 2"), ["inout:i16[256]=9"], baseline=saved))
 
 
 @pytest.mark.parametrize("spec", ["out:u8[512]", "out:u32[128]"])

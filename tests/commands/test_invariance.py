@@ -324,6 +324,6 @@ def test_the_manual_runs_and_prints_what_it_shows(capsys):
     assert set(shown.splitlines()) <= set(capsys.readouterr().out.splitlines())
 
 
-def test_a_kernel_has_no_batch():
-    with pytest.raises(UsageError, match="batched is not for a kernel"):
-        assert_reproducible("add.cl", batched=[0])
+def test_a_kernel_has_no_variations_to_choose():
+    with pytest.raises(UsageError, match="vary is not for a kernel"):
+        assert_reproducible("add.cl", vary="batch")

@@ -181,7 +181,7 @@ def batched_positions(fields: Mapping[str, Any]) -> list[int]:
         names = tuple(map(str, range(len(places))))
     for name in fields.get("batched", ()):
         if name not in names:
-            wanted = "a buffer's name" if fields.get("steps") else f"a place from 0 to {len(places) - 1}"
+            wanted = "a buffer's name" if fields.get("steps") else f"one of {len(places)} places, from 0"
             raise UsageError(f"--batched takes {wanted}, not {quoted(name)}{did_you_mean(name, names)}")
     return [places[names.index(name)] for name in fields.get("batched", ())]
 

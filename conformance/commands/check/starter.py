@@ -27,7 +27,7 @@ from conformance.support.errors import DeviceError, UsageError
 from conformance.support.files import check_writable, write_atomically
 from conformance.support.interruption import raise_if_interrupted
 
-_GROUPS = {1: [(64,), (256,)], 2: [(16, 16)], 3: [(4, 4, 4)]}
+_GROUPS: dict[int, list[Extent]] = {1: [(64,), (256,)], 2: [(16, 16)], 3: [(4, 4, 4)]}
 _IMAGE_SIDE = 16
 _AXIS = re.compile(r"\bget_\w+_id\s*\(\s*([12])\s*\)|%(?:tid|ctaid)\.([yz])")
 _STARTS_AT_ZERO = re.compile(r"offset|^off$|^start|^begin", re.IGNORECASE)
