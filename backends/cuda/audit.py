@@ -39,26 +39,17 @@ _ALLOWED = re.compile(
 # What the compiler makes of an atomic whose literal decides the result, such as `or` with all ones.
 _EXCHANGE = re.compile(rf"atom{_SCOPE}(\.(global|shared))?\.exch\.b(32|64)")
 
-# What people write and the renderer does not. A strict build fuses only where the source asks for it.
-_ALLOWED_IN_SOURCES = re.compile(
-    "|".join(
-        (
-            rf"(fma|add|sub|mul|div|sqrt|rcp)\.r[nzmp](\.sat)?\.{_FLOAT}|testp\.\w+\.{_FLOAT}",
-            rf"cvt(\.r[nzmp]i?)?(\.sat)?\.(b?f16|{_FLOAT}|{_INTEGER})\.(b?f16|{_FLOAT}|{_INTEGER})",
-            r"(ldu?|st|cvta|isspacep|prefetch|membar|fence|bar|barrier|shfl|vote|match|activemask)\..*|exit|trap",
-            rf"(atom|red|redux)(\.\w+)+\.{_INTEGER}",
-            rf"((add|sub|mad)c?|mul24|mad24|sad|dp[24]a|lop3|bmsk|szext|cnot|fns)(\.\w+)*\.{_INTEGER}",
-        )
-    )
-)
-
 # The first that matches explains a refusal, and names its kind.
 _CAUSES = (
     (r".*\.(approx|full)\b.*", "fast-math", "is an approximation"),
     (r".*\.ftz\b.*", "ftz", "flushes subnormals to zero"),
     (rf"(fma|mad)\..*{_FLOAT}", "fma", "fuses where the program does not ask for it"),
-    (rf"(add|sub|mul)\.{_FLOAT}", "fma", "lacks .rn, so the assembler may fuse it"),
-    (r"(atom|red)\..*f(16|32|64).*", "float-atomic", "adds floats in an order that timing decides"),
+    (r"(add|sub|mul)(\.sat)?\.b?f(16|32|64)(x2)?", "fma", "lacks .rn, so the assembler may fuse it"),
+    (
+        r"(atom|red|cp\.reduce|multimem\.red)\..*f(16|32|64).*",
+        "float-atomic",
+        "adds floats in an order that timing decides",
+    ),
     (r".*", "unknown", "is not on the allow-list"),
 )
 
@@ -72,17 +63,6 @@ def refused(opcodes: Iterable[str], program: ir.Program) -> list[str]:
     return [code for code in opcodes if code not in asked and not any(p.fullmatch(code) for p in patterns)]
 
 
-def refused_in_source(opcodes: Iterable[str], loosen: Iterable[str]) -> list[str]:
-    """Lists a user's refused opcodes. Where the build may contract, no `fma` is known to be theirs."""
-    contracts = not {"fma", "fast-math"}.isdisjoint(loosen)
-    return [
-        opcode
-        for opcode in opcodes
-        if (contracts and opcode.startswith("fma"))
-        or not (_ALLOWED.fullmatch(opcode) or _ALLOWED_IN_SOURCES.fullmatch(opcode))
-    ]
-
-
 def _ops_within(roots: list[ir.Expr], found: set[ir.Op]) -> set[ir.Op]:
     for node in ir.postorder(*roots):
         if isinstance(node, ir.Apply) and node.op not in found:
@@ -92,10 +72,15 @@ def _ops_within(roots: list[ir.Expr], found: set[ir.Op]) -> set[ir.Op]:
     return found
 
 
+def cause_of(opcode: str) -> tuple[int, str, str]:
+    """Gives a refused opcode's rank, where 0 is the gravest, its kind, and what it does wrong."""
+    return next((n, kind, why) for n, (form, kind, why) in enumerate(_CAUSES) if re.fullmatch(form, opcode))
+
+
 def explain(opcodes: Iterable[str], architecture: str) -> tuple[str, str]:
     """Gives the kind of the gravest of these refused opcodes, and a sentence about them all."""
-    causes = {opcode: next(c for c in _CAUSES if re.fullmatch(c[0], opcode)) for opcode in opcodes}
-    _, kind, _ = min(causes.values(), key=_CAUSES.index)
+    causes = {opcode: cause_of(opcode) for opcode in opcodes}
+    _, kind, _ = min(causes.values())
     return kind, f"for {architecture}, " + "; ".join(
         f"{opcode} {why}" for opcode, (*_, why) in causes.items()
     )

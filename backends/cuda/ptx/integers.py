@@ -1,4 +1,4 @@
-"""Integer, bitwise and predicate instructions, and comparisons.
+"""Integer, bitwise and predicate instructions.
 
 NumPy gives 0, or the sign, for a shift by the width or more. That is PTX's clamping, and unlike x86.
 """
@@ -49,11 +49,11 @@ def high_product(a: Array, b: Array) -> Array:
 
 
 def in_lanes(compute: Callable[..., Array], t: str) -> Callable[..., Array]:
-    """Applies a function to each part of type `t` in words of 32 bits."""
+    """Applies a function to each part of type `t` in unsigned words."""
 
     def of_words(*words: Array) -> Array:
         lanes = (np.ascontiguousarray(word).view(DTYPES[t]) for word in np.broadcast_arrays(*words))
-        return compute(*lanes).view(np.uint32)
+        return compute(*lanes).view(words[0].dtype)
 
     return of_words
 
@@ -72,8 +72,13 @@ def _unary(name: str, t: str) -> Operation:
     return alike(functions[name], t, 1)
 
 
-@opcodes(r"lop3\.b32")
-def _by_truth_table() -> Operation:
+@opcodes(r"cnot\.(b16|b32|b64)")
+def _is_zero(t: str) -> Operation:
+    return alike(lambda a: (a == 0).astype(DTYPES[t]), unsigned(t), 1)
+
+
+@opcodes(r"lop3(?:\.(and|or))?\.b32")
+def _by_truth_table(combine: str | None) -> Operation:
     def compute(a: Array, b: Array, c: Array, table: Array) -> Array:
         result: Array = np.zeros(1, np.uint32)
         for row in range(8):
@@ -81,6 +86,12 @@ def _by_truth_table() -> Operation:
             result = result | minterm * (table >> row & 1)
         return result
 
+    def with_predicate(a: Array, b: Array, c: Array, table: Array, other: Array) -> tuple[Array, Array]:
+        result = compute(a, b, c, table)
+        return result, COMBINE[str(combine)](result != 0, other)
+
+    if combine:
+        return Operation(with_predicate, ("b32", "pred"), (*["b32"] * 4, "pred"))
     return alike(compute, "b32", 4)
 
 
@@ -128,25 +139,47 @@ def _multiply(name: str, part: str, t: str) -> Operation:
     return Operation(lambda a, b, c: product(a, b) + c, (result,), (t, t, result))
 
 
-@opcodes(r"mul24\.lo\.([su]32)")
-def _multiply_24_bits(t: str) -> Operation:
-    return alike(lambda a, b: (a << 8 >> 8) * (b << 8 >> 8), t, 2)
+def _clamped(x: Array) -> Array:
+    return x.clip(-(2**31), 2**31 - 1).astype(np.int32)
 
 
-@opcodes(r"(add|sub|mad)(c)?(\.lo|\.hi)?(\.cc)?\.([su](?:32|64))")
-def _with_carry(name: str, reads: str | None, part: str | None, writes: str | None, t: str) -> Operation:
+@opcodes(r"(add|sub)\.sat\.s32")
+def _saturating(name: str) -> Operation:
+    return alike(lambda a, b: _clamped(COMBINE[name](a, b, dtype=np.int64)), "s32", 2)
+
+
+@opcodes(r"mad\.hi\.sat\.s32")
+def _saturating_high_product() -> Operation:
+    return alike(lambda a, b, c: _clamped(high_product(a, b).astype(np.int64) + c), "s32", 3)
+
+
+@opcodes(r"(mul|mad)24\.(lo|hi)()\.([su]32)")
+@opcodes(r"(mad)24\.(hi)(\.sat)\.(s32)")
+def _multiply_24_bits(name: str, part: str, sat: str, t: str) -> Operation:
+    def compute(a: Array, b: Array, *c: Array) -> Array:
+        product = np.multiply(a << 8 >> 8, b << 8 >> 8, dtype=np.int64)
+        total: Array = (product >> 16 * (part == "hi")) + sum(c)
+        return _clamped(total) if sat else total.astype(DTYPES[t])
+
+    return alike(compute, t, 2 if name == "mul" else 3)
+
+
+@opcodes(r"(add|sub)(c)?()(\.cc)?\.([su](?:32|64))")
+@opcodes(r"(mad)(c)?(\.lo|\.hi)(\.cc)?\.([su](?:32|64))")
+def _with_carry(name: str, reads: str | None, part: str, writes: str | None, t: str) -> Operation:
+    """Subtracts as the hardware does, by adding the complement, so the flag is set where nothing is borrowed.
+
+    The ISA speaks of a borrow instead. That differs only where an addition and a subtraction share a chain.
+    """
     bits = DTYPES[unsigned(t)]
 
     def compute(*sources: Array) -> Array | tuple[Array, Array]:
-        *terms, carry = sources if reads else (*sources, np.zeros(1, np.bool_))
+        *terms, carry = sources if reads else (*sources, np.array([name == "sub"]))
         if name == "mad":
             terms = [(high_product if part == ".hi" else np.multiply)(*terms[:2]), terms[2]]
         a, b = (term.view(bits) for term in terms)
-        total = a - b - carry if name == "sub" else a + b + carry
-        carry_out = (
-            np.where(carry, a <= b, a < b) if name == "sub" else np.where(carry, total <= a, total < a)
-        )
-        return (total, carry_out) if writes else total
+        total = a + (~b if name == "sub" else b) + carry
+        return (total, np.where(carry, total <= a, total < a)) if writes else total
 
     sources = (t,) * (3 if name == "mad" else 2) + ("pred",) * bool(reads)
     results = (t, "pred") if writes else (t,)
@@ -196,7 +229,7 @@ def _dot_of_halves_and_bytes(part: str, half_sign: str, byte_sign: str) -> Opera
     return alike(compute, "b32", 3)
 
 
-@opcodes(r"(shl|shr)\.([bsu](?:16|32|64))")
+@opcodes(r"(shl(?=\.b)|shr)\.([bsu](?:16|32|64))")
 def _shift(name: str, t: str) -> Operation:
     shift = np.left_shift if name == "shl" else np.right_shift
 
@@ -207,89 +240,6 @@ def _shift(name: str, t: str) -> Operation:
     return Operation(compute, (t,), (t, "u32"))
 
 
-def _joined(low: Array, high: Array) -> Array:
-    joined: Array = high.astype(np.uint64) << 32 | low
-    return joined
-
-
-@opcodes(r"shf\.([lr])\.(wrap|clamp)\.b32")
-def _funnel_shift(direction: str, mode: str) -> Operation:
-    def compute(low: Array, high: Array, count: Array) -> Array:
-        count = count & 31 if mode == "wrap" else np.minimum(count, 32)
-        return (_joined(low, high) >> (32 - count if direction == "l" else count)).astype(np.uint32)
-
-    return alike(compute, "b32", 3)
-
-
-@opcodes(r"(popc|clz)\.(b32|b64)")
-def _count_bits(name: str, t: str) -> Operation:
-    def compute(a: Array) -> Array:
-        count = np.bitwise_count(a) if name == "popc" else width_of(t) - bit_length(a.astype(np.uint64))
-        return count.astype(np.uint32)
-
-    return Operation(compute, ("u32",), (t,))
-
-
-@opcodes(r"bfind(\.shiftamt)?\.(u32|u64)")
-def _find_bit(as_shift: str | None, t: str) -> Operation:
-    def compute(a: Array) -> Array:
-        length = bit_length(a.astype(np.uint64))
-        return np.where(a == 0, -1, width_of(t) - length if as_shift else length - 1).astype(np.uint32)
-
-    return Operation(compute, ("u32",), (t,))
-
-
-@opcodes(r"brev\.(b32|b64)")
-def _reverse(t: str) -> Operation:
-    mirrored = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
-    return alike(lambda a: mirrored[a.byteswap().view(np.uint8)].view(a.dtype), t, 1)
-
-
-def _ones(count: Array, t: str) -> Array:
-    bits = DTYPES[unsigned(t)]
-    ones: Array = ~(~np.zeros(1, bits) << (count & 0xFF).astype(bits))
-    return ones.view(DTYPES[t])
-
-
-@opcodes(r"bfe\.([su](?:32|64))")
-def _extract_field(t: str) -> Operation:
-    def compute(a: Array, position: Array, length: Array) -> Array:
-        mask = _ones(length, t)
-        field: Array = a >> (position & 0xFF).astype(a.dtype) & mask
-        negative = field & ~_ones(np.maximum(length & 0xFF, 1) - 1, t) != 0
-        return np.where(negative, field | ~mask, field) if t[0] == "s" else field
-
-    return Operation(compute, (t,), (t, "u32", "u32"))
-
-
-@opcodes(r"bfi\.(b32|b64)")
-def _insert_field(t: str) -> Operation:
-    def compute(field: Array, base: Array, position: Array, length: Array) -> Array:
-        mask = _ones(length, t) << (position & 0xFF)
-        inserted: Array = base & ~mask | field << (position & 0xFF) & mask
-        return inserted
-
-    return Operation(compute, (t,), (t, t, "u32", "u32"))
-
-
-@opcodes(r"prmt\.b32")
-def _permute() -> Operation:
-    def compute(low: Array, high: Array, selectors: Array) -> Array:
-        result: Array = np.zeros(1, np.uint32)
-        for place in range(4):
-            selector = selectors >> 4 * place
-            byte = (_joined(low, high) >> 8 * (selector & 7)).astype(np.uint32) & 0xFF
-            result = result | np.where(selector & 8, (byte >> 7) * 0xFF, byte) << 8 * place
-        return result
-
-    return alike(compute, "b32", 3)
-
-
-@opcodes(r"prmt\.b32\.f4e")
-def _four_bytes_from() -> Operation:
-    return alike(lambda low, high, at: (_joined(low, high) >> 8 * (at & 3)).astype(np.uint32), "b32", 3)
-
-
 RELATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "eq": np.equal,
     "ne": np.not_equal,
@@ -298,20 +248,3 @@ RELATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_UNSIGNED_RELATIONS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
-
-
-@opcodes(r"setp\.(eq|ne)\.(b16|b32|b64)")
-@opcodes(rf"setp\.(eq|ne|lt|le|gt|ge)\.{_INTEGER}")
-@opcodes(r"setp\.(lo|ls|hi|hs)\.(u16|u32|u64)")
-def _compare(relation: str, t: str) -> Operation:
-    return Operation(RELATIONS[_UNSIGNED_RELATIONS.get(relation, relation)], ("pred",), (t, t))
-
-
-@opcodes(r"cvt(\.sat)?\.([su](?:8|16|32|64))\.([su](?:8|16|32|64))")
-def _convert(saturate: str | None, target: str, source: str) -> Operation:
-    ranges = np.iinfo(DTYPES[target]), np.iinfo(DTYPES[source])
-    low, high = max(r.min for r in ranges), min(r.max for r in ranges)
-    return Operation(
-        lambda a: (a.clip(low, high) if saturate else a).astype(DTYPES[target]), (target,), (source,)
-    )

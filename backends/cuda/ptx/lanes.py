@@ -1,4 +1,4 @@
-"""Integer instructions that treat a word as two or four lanes. Their operands take no lane selectors."""
+"""Video instructions, and others that treat a word as lanes of integers. Operands take no lane selectors."""
 
 from collections.abc import Callable
 
@@ -24,6 +24,11 @@ def _packed(name: str, t: str, relu: str) -> Operation:
         return np.maximum(value, 0) if relu else value
 
     return alike(in_lanes(compute, t), "b32", 2)
+
+
+@opcodes(r"(min|max)\.relu\.(s16(?=x2)|s32$)(?:x2)?")
+def _packed_with_relu_first(name: str, t: str) -> Operation:
+    return _packed(name, t, ".relu")
 
 
 def _video(
@@ -60,3 +65,24 @@ def _comparison(count: str, first: str, second: str, relation: str, adds: str | 
     return _video(
         lambda a, b: RELATIONS[relation](a, b).astype(np.int64), int(count), (first, second), bool(adds)
     )
+
+
+@opcodes(r"v(add|sub|absdiff|min|max)\.([su]32)\.([su]32)\.([su]32)(\.sat)?(\.add)?")
+def _whole_word(name: str, t: str, first: str, second: str, sat: str | None, adds: str | None) -> Operation:
+    limits = np.iinfo(DTYPES[t])
+
+    def compute(a: Array, b: Array, *c: Array) -> Array:
+        value = _VIDEO[name](a.astype(np.int64), b.astype(np.int64))
+        total: Array = (value.clip(limits.min, limits.max) if sat else value) + sum(c)
+        return total.astype(DTYPES[t])
+
+    return Operation(compute, (t,), (first, second, t) if adds else (first, second))
+
+
+@opcodes(r"vsh([lr])\.([su]32)\.([su]32)\.u32\.(clamp|wrap)(\.add)?")
+def _shift(direction: str, t: str, first: str, mode: str, adds: str | None) -> Operation:
+    def compute(a: Array, count: Array, *c: Array) -> Array:
+        wide, count = a.astype(np.int64), count & 31 if mode == "wrap" else np.minimum(count, 32)
+        return ((wide << count if direction == "l" else wide >> count) + sum(c)).astype(DTYPES[t])
+
+    return Operation(compute, (t,), (first, "u32", t) if adds else (first, "u32"))
