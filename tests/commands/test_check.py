@@ -289,7 +289,8 @@ def test_cuda_templates_and_dynamic_shared_memory_run_beside_a_kernel_that_canno
 
 @pytest.mark.parametrize(("value", "verdict"), [("x[0]", "incomplete"), ("__expf(x[0])", "fail")])
 def test_a_cuda_kernel_that_cannot_be_emulated_is_still_audited(check, value, verdict):
-    report = check(f'__global__ void k(float *x) {{ printf("%f", {value}); }}', ["inout:f32[1]"], (1,), ".cu")
+    source = f'__global__ void k(float *x) {{ x[0] = {value} + 1; asm volatile("pmevent 0;"); }}'
+    report = check(source, ["inout:f32[1]"], (1,), ".cu")
     audit, run = report.results
     assert (report.verdict, audit.check, run.status) == (verdict, "audit", "unsupported")
     assert "not run" in run.message

@@ -18,8 +18,8 @@ _SUSPECTS: dict[str, tuple[str, ...]] = dict.fromkeys(
     ("backend", "baseline", "rounding", "precision"), (*_PORTABILITY, "tensor-core")
 )
 _SUSPECTS |= {
-    "group-size": _PORTABILITY,
-    "fast-math": _PORTABILITY[:5],
+    "group-size": ("float-atomic", SUB_GROUP),
+    "fast-math": ("vendor-math", "fast-math", "float-atomic"),
     "repeat": ("float-atomic",),
     "order": ("float-atomic", "order"),
     "float-atomic": ("float-atomic",),
@@ -53,6 +53,8 @@ def with_causes(results: Sequence[Result], cautions: Sequence[Caution]) -> list[
 
 def explained(result: Result, cautions: Sequence[Caution], *, has_sum: bool) -> Result:
     kinds = _SUSPECTS.get(result.diagnosis or "", ())
+    if result.diagnosis == "group-size" and result.backend.startswith("opencl"):
+        kinds = _PORTABILITY  # a driver may pick a built-in's code by the group's size
     suspects = [c for c in cautions if c.kind in kinds and (c.place or c.kind == "tensor-core")]
     suspects.sort(key=lambda caution: caution.kind == KIND)  # most of those differ on few inputs
     lines = dict.fromkeys(": ".join(filter(None, [c.place, c.message])) for c in suspects)

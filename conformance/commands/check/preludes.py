@@ -11,7 +11,8 @@ _FLAGS = {
     "FP_ILOGB": "0 NAN",
     "__opencl_c_": "images read_write_images 3d_image_writes generic_address_space subgroups "
     "work_group_collective_functions atomic_order_acq_rel atomic_order_seq_cst atomic_scope_device "
-    "atomic_scope_all_devices named_address_space_builtins",
+    "atomic_scope_all_devices named_address_space_builtins "
+    "integer_dot_product_input_4x8bit integer_dot_product_input_4x8bit_packed",
     "cl_khr_subgroup_": "extended_types non_uniform_vote ballot non_uniform_arithmetic shuffle "
     "shuffle_relative clustered_reduce rotate",
 }
@@ -46,7 +47,7 @@ _OPENCL = [
     "int printf(constant const char *, ...);",
     *(f"#define {prefix}{name} 1" for prefix, names in _FLAGS.items() for name in names.split()),
     *(
-        f"typedef enum {{ {', '.join(f'{enum}_{name}' for name in names.split())} }} {enum};"
+        f"typedef enum {enum} {{ {', '.join(f'{enum}_{name}' for name in names.split())} }} {enum};"
         for enum, names in _ENUMS.items()
     ),
     *(f"typedef {t} {t}{n} __attribute__((ext_vector_type({n})));" for t in _SCALARS for n in _WIDTHS),

@@ -115,7 +115,7 @@ class Detector:
             for places in dict.fromkeys(c.places for c in stores if c.places not in harmful):
                 others = "".join(f" and at {place}" for place in places[1:])
                 message = f"threads race to store the same value here{others}, which cannot change the bytes"
-                seen.cautions.append(Caution("same-value-race", message, place=next(iter(places), None)))
+                seen.cautions.append(Caution("same-value", message, place=next(iter(places), None)))
         if any("sub_group_barrier" in code.called for code in self._codes):
             # That barrier orders its own lanes alone, so races within a sub-group take a run with fences.
             between = [c for c in run.complaints if not self._is_within_a_sub_group(c, group)]

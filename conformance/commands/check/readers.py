@@ -3,7 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import islice
 
 from conformance.backends.source import Source
@@ -60,9 +59,9 @@ class _Reader(ABC):
         self._unreached: list[Stretch] = []
         # A template's parameters are taken for floats, unless the kernel's name gives it none.
         self._given = _floats_in(source.entry) if "<" in source.entry else {"f32"}
+        self._index(parsed.unit.cursor)
 
     def read(self) -> Code:
-        self._index(self._parsed.unit.cursor)
         self._code.is_whole = self._entry in self._functions
         operators = [name for name in self._functions if re.match(r"operator\W", name)]
         reached = [self._entry, *operators] if self._code.is_whole else list(self._functions)
@@ -167,19 +166,19 @@ class CudaReader(_Reader):
 
 
 class OpenCLReader(_Reader):
-    @cached_property
-    def _errors(self) -> list[Stretch]:
-        return [self._parsed.point(error.location) for error in self._parsed.unit.diagnostics]
+    _has_errors = False
 
     def read(self) -> Code:
         code = super().read()
+        errors = [self._parsed.point(error.location) for error in self._parsed.unit.diagnostics]
+        if not all(any(function.holds(at) for function in self._unreached) for at in errors):
+            self._code, self._has_errors = Code(), True  # as at a vendor's own built-in
+            (code := super().read()).is_whole = False
+            code.calls = list({(call.name, call.at[:2]): call for call in code.calls[::-1]}.values())[::-1]
         code.printed += map(printed, self._globals.values())
         for function in self._functions.get(self._entry, ()):
             if size := _SUB_GROUP_SIZE.search(printed(function)):
                 code.sub_group_size = int(size[1])
-        if not all(any(function.holds(at) for function in self._unreached) for at in self._errors):
-            code.is_whole = False
-        code.calls = list({(call.name, call.at[:2]): call for call in reversed(code.calls)}.values())[::-1]
         return code
 
     def _read_body(self, function: Cursor, nodes: Sequence[_Node], types: set[str]) -> set[str]:
@@ -199,9 +198,7 @@ class OpenCLReader(_Reader):
                 if kind == "CSTYLE_CAST_EXPR" or (kind == "UNEXPOSED_EXPR" and len(children) == 1):
                     self._read_conversion(children[-1], name, "rtz")
         names = {cursor.spelling for cursor, kind, _ in nodes if kind == "DECL_REF_EXPR"}
-        if any(map(self._parsed.stretch(function).holds, self._errors)):  # as at a vendor's own built-in
-            names |= self._read_tokens(function, nodes, types)
-        return names
+        return names | self._read_tokens(function, nodes, types) if self._has_errors else names
 
     def _read_call(self, call: Cursor, children: Sequence[Cursor], caller: str, has_floats: bool) -> None:
         callee = next((each for each in _spine(call) if kind_of(each) == "DECL_REF_EXPR"), None)

@@ -155,7 +155,7 @@ def odd_one_out(backend: Described, output: Output, witnesses: Sequence[Witness]
     assert isinstance(failure, Failed)
     cause = (
         "The language fixes these bytes, so the driver miscompiles the kernel, unless the kernel's "
-        "behaviour is undefined, as with a race, a signed overflow, a division by zero or a misaligned pointer"
+        "behaviour is undefined, as with a race, a signed overflow, a division by zero or a misaligned load"
     )
     return replace(failure, message=f"{failure.message}\n{cause}", next_step=None)
 
