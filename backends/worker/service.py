@@ -6,6 +6,8 @@ import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from conformance.backends.interface import Device
 from conformance.backends.receipts import Provenance
 from conformance.backends.source import Driver, Signature, Source
@@ -36,6 +38,7 @@ def described_by(driver: object, device: Device) -> Provenance:
 class _Built:
     kernel: Any
     sha256: str
+    compiler: str  # if it is not the one that the device names
     testimony: Testimony | None = None  # of its first launch
 
 
@@ -53,7 +56,7 @@ class DriverService:
 
     def build(self, key: int, source: Source) -> Signature:
         kernel, signature = self._driver.build(source)
-        self._kernels[key] = _Built(kernel, source_hash(source.text))
+        self._kernels[key] = _Built(kernel, source_hash(source.text), signature.compiler)
         return signature
 
     def release(self, key: int) -> None:
@@ -81,4 +84,5 @@ class DriverService:
         if testify := getattr(self._driver, "testify", None):
             provenance, sha256 = testify(built.kernel)
             return provenance, sha256 or built.sha256
-        return described_by(self._driver, self._driver.device), built.sha256
+        provenance = described_by(self._driver, self._driver.device)
+        return replace(provenance, compiler=built.compiler or provenance.compiler), built.sha256

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from conformance.backends.cuda.ptx import atomics, copies, instructions, memory  # noqa: F401 - they fill the table
+from conformance.backends.cuda.ptx.forms import operation_with
 from conformance.backends.cuda.ptx.literals import literal
 from conformance.backends.cuda.ptx.operations import ADDRESS, CARRY, DTYPES, Operation, operation_of, unsigned
 from conformance.backends.cuda.ptx.parse import Function, Instruction, cannot_emulate
@@ -65,7 +66,7 @@ class Decoder:
                 opcode = re.sub(r"\.param(::\w+)?", ".local", opcode)
             elif symbol and opcode.startswith("ld") and len(operands) == 2:
                 return self._load_argument(opcode, operands[0], symbol, start)
-        operation = operation_of(opcode)
+        operation = operation_with(opcode, len(operands))
         if operation.if_unused and operands and (operands[0] in unread or operands[0] == "_"):
             operation, operands = operation.if_unused, operands[1:]
         if is_poll:

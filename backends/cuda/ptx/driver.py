@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from conformance.backends.cuda.nvrtc import compile_cuda, nvrtc_flags, nvrtc_version, require_architecture
+from conformance.backends.cuda.ptx.fusing import fused
 from conformance.backends.cuda.ptx.kernel import Kernel
 from conformance.backends.cuda.ptx.parse import parse
 from conformance.backends.cuda.ptx.watching.builds import WatchedKernel
@@ -55,6 +56,8 @@ class EmulatorDriver:
 
     def _users_kernel(self, built: CompiledSource, *, contracts: bool) -> Kernel:
         module = parse(built.ptx)
+        if contracts:  # the assembler fuses what the compiler has left apart
+            module.functions = {name: fused(function) for name, function in module.functions.items()}
         return Kernel(module, built.entry, self._architecture)
 
     def launch(self, kernel: Any, memory: Array, arguments: Sequence[Argument], grid: Grid) -> None:

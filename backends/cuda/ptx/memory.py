@@ -213,6 +213,11 @@ def _hint(sleeps: str) -> Operation:
     return Operation(lambda _: None, (), ("u32" if sleeps else ADDRESS,))
 
 
+@opcodes(r"griddepcontrol\.(?:launch_dependents|wait)")
+def _between_launches() -> Operation:
+    return Operation(lambda: None, (), ())  # here no launch starts before the last one has ended
+
+
 @opcodes(r"createpolicy\.fractional\.b64")
 def _cache_policy() -> Operation:
     return Operation(lambda _: np.zeros(1, np.uint64), ("b64",), ("f32",))

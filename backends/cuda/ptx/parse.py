@@ -92,17 +92,16 @@ class _Scope:
     labels: dict[str, int] = field(default_factory=dict)
 
 
-def parse(text: str, path: str = "") -> Module:
-    """Reads a module. If it has no line information, its instructions' places are their lines in `path`."""
+def parse(text: str) -> Module:
     module, function, text = Module(), Function([], []), _without_comments(text)
-    places = Places(text, path)
+    places = Places(text)
     scopes: list[_Scope] = []
     for found in _STATEMENT.finditer(text):
         if found["opcode"] and scopes:
             guard, operands = (found["guard"] or "@")[1:].strip(), found["operands"].strip()
             if names := scopes[-1].names:
                 guard, operands = _renamed(guard, names), _renamed(operands, names)
-            _append(function, Instruction(found["opcode"], operands, guard, places.at(found.start("opcode"))))
+            _append(function, Instruction(found["opcode"], operands, guard, places.current))
         elif found["location"]:
             places.follow(found["location"])
         elif found["targets"]:
@@ -116,7 +115,7 @@ def parse(text: str, path: str = "") -> Module:
         elif found["opening"] == "{":
             function = module.functions[found["function"]] = _function(found)
             scopes = [_Scope(0, {})]
-            places.start_function()
+            places.current = ""
         elif found["declaration"] and not scopes:
             module.variables |= _declared(found["declaration"])
         elif found["declaration"]:

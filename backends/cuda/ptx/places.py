@@ -16,15 +16,9 @@ def files_in(ptx: str) -> dict[str, str]:
 class Places:
     """Follows a module's text. Code from a toolkit's header counts as the user's line that called it."""
 
-    def __init__(self, text: str, path: str) -> None:
-        """Without line information, places are the lines of the text itself, if it has a `path`."""
-        self._files = files_in(text)
-        self._text, self._path = text, "" if self._files else path
+    def __init__(self, text: str) -> None:
+        self._files, self.current = files_in(text), ""
         self._known: dict[tuple[str, ...], str] = {}
-        self._current, self._line, self._position = "", 1, 0
-
-    def start_function(self) -> None:
-        self._current = ""
 
     def follow(self, directive: str) -> None:
         """Takes what follows `.loc`: a file, a line and a column, and perhaps where they were inlined."""
@@ -35,11 +29,4 @@ class Places:
             return
         file = self._files.get(own[0], "")
         is_users = file and not _OF_A_TOOLKIT.search(file)
-        self._current = self._known[own] = f"{file}:{own[1]}" if is_users else self._known.get(caller, "")
-
-    def at(self, position: int) -> str:
-        if not self._path:
-            return self._current
-        self._line += self._text.count("\n", self._position, position)
-        self._position = position
-        return f"{self._path}:{self._line}"
+        self.current = self._known[own] = f"{file}:{own[1]}" if is_users else self._known.get(caller, "")

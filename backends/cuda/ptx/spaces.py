@@ -30,6 +30,7 @@ _MAX_VARIABLE_BYTES = {
     "local": 1 << 19,
     "param": 1 << 15,
 }
+RESERVED = 0xFFF  # the number of the shared memory that NVIDIA keeps for itself
 _ALIGNMENT = 32  # of the widest access
 _POINTER = re.compile(
     r"(?:(?P<mask>0[xX]\w+)\()?(?P<generic>generic\()?(?P<name>[\w$]+)\)?(?:\+(?P<by>\d+))?\)?"
@@ -156,6 +157,8 @@ class Memory:
             name, size = "local memory", self.launch.layout.sizes["local"]
         elif space != "shared":
             return self.launch.make(space, number)
+        elif number == RESERVED:
+            raise cannot_emulate("the reserved shared memory that tiles of more than 32 threads use")
         elif found := self.launch.layout.variables.get(key):
             name, size = f"the shared {_as_in_source(found[0])}", found[1].size or self.launch.dynamic
         else:

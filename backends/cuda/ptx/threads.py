@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conformance.backends.cuda.ptx.operations import CARRY, DTYPES, junk
-from conformance.backends.cuda.ptx.spaces import Memory
+from conformance.backends.cuda.ptx.spaces import RESERVED, Memory, start_of
 from conformance.backends.source import Extent, Grid, in_three_dimensions
 from conformance.ops.ir.types import Array
 
@@ -30,6 +30,7 @@ SPECIAL_REGISTERS: dict[str, Callable[["Batch"], Array | list[int]]] = {
     "%lanemask_gt": lambda batch: ~((2 << batch.seats) - 1),
     "%lanemask_ge": lambda batch: ~((1 << batch.seats) - 1),
     "%dynamic_smem_size": lambda batch: [batch.memory.launch.dynamic],
+    "%reserved_smem_offset_1": lambda batch: [start_of("shared", RESERVED)],
     "WARP_SZ": lambda batch: [WARP_SIZE],
 }
 

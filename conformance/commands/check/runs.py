@@ -68,6 +68,9 @@ class KernelCheck(Seen):
         if launcher and isinstance(subject, SourceSubject) and self._warns:
             expected = by_output(subject.expected, launcher, launcher.laid(built.groups[0]).arguments)
         audit(self, built, self.backend)
+        self.cautions += [
+            Caution("compiler", text, place=place) for s in built.signatures for place, text in s.warnings
+        ]
         is_alive = True
         for group in built.groups:
             try:

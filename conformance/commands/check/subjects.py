@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from conformance.backends.interface import Backend
 from conformance.backends.source import (
@@ -164,6 +165,7 @@ def read_source(path: Path, kernel: str, request: CheckRequest) -> Source:
         (str(path.parent), *request.includes),
         standard=request.standard and _standard(request.standard, language),
         is_ptx=language == "ptx",
+        reading=uuid4().hex,
         # The compiler looks for any other as it does for an #include.
         pre_includes=tuple(
             str(Path(name).absolute()) if os.path.isfile(name) else name  # noqa: PTH113
