@@ -58,7 +58,7 @@ UNDOCUMENTED = re.compile(r"fma\.rp.*bf16|rcp\.r.\.ftz\.f64|(addc|subc|madc).*(1
 
 
 def width_of(t):
-    return 16 if t[0] == "e" else max(16, int(re.search(r"\d+", t)[0]) * (2 if "x2" in t else 1))
+    return 16 if t[0] == "e" else int(re.search(r"\d+", t)[0]) * (2 if "x2" in t else 1)
 
 
 def generated():
@@ -102,7 +102,7 @@ def test_every_form_runs_or_is_clearly_refused():
 def test_the_table_has_the_forms_that_the_assembler_takes(tmp_path):
     forms = list(generated())
     head = ".version 8.8 .target sm_100 .address_size 64 .visible .entry k() { .reg .pred rp;"
-    head += " .reg .b16 r16; .reg .b32 r32; .reg .b64 r64;"
+    head += " .reg .b8 r8; .reg .b16 r16; .reg .b32 r32; .reg .b64 r64;"
     lines = [
         f"{code} {re.sub(r'(p|[0-9]+)', lambda w: 'r' + w[0], w.replace(' ', ','))};" for code, w in forms
     ]

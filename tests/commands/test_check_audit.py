@@ -25,7 +25,8 @@ def refused_in(body, *, contracts=False, is_ptx=False):
 def check(tmp_path, ptx):
     def report(text, arguments, suffix=".cu"):
         (path := tmp_path / f"k{suffix}").write_text(text)
-        request = request_for_file(path, kernel="k", arguments=tuple(arguments), threads=(32,), races=False)
+        fields = {"kernel": "k", "arguments": tuple(arguments), "threads": (32,), "races": False}
+        request = request_for_file(path, backends=("ptx",), **fields)
         return run_plan(CheckPlan(request, SourceSubject(request)), opener=opener_of(ptx))
 
     return report
@@ -141,7 +142,7 @@ def test_a_ptx_file_with_a_pair_of_f32_passes_with_a_warning(check):
     assert report.verdict == "pass" and "fma" in [warning.kind for warning in report.warnings]
 
 
-def test_a_product_on_tensor_cores_is_a_warning_that_names_tf32(check):
+def test_a_product_on_tensor_cores_is_a_warning_that_names_tf32(check, ptx):
     source = """__global__ void k(float4 *out) {
         unsigned x = __float_as_uint(2049.5f), one = __float_as_uint(1); float4 d = {0, 0, 0, 0};
         asm("mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%4}, {%5}, {%0,%1,%2,%3};"
@@ -149,6 +150,10 @@ def test_a_product_on_tensor_cores_is_a_warning_that_names_tf32(check):
         out[threadIdx.x] = d; }"""
     report = check(source, ["out:f32[128]"])
     (warning,) = report.warnings
-    assert (report.verdict, warning.kind, warning.place[-6:]) == ("pass", "tensor-core", "k.cu:3")
+    assert (warning.kind, warning.place[-6:]) == ("tensor-core", "k.cu:3")
     assert "TF32" in warning.message and "11 bits" in warning.message
-    assert report.results[1].digest == conformance.digest(np.full(128, 4 * 2048, np.float32))
+    if ptx.architecture == "sm_120":  # of which there is no model
+        assert (report.verdict, report.results[1].reason) == ("incomplete", "left-to-hardware")
+    else:
+        expected = conformance.digest(np.full(128, 4 * 2048, np.float32))
+        assert (report.verdict, report.results[1].digest) == ("pass", expected)

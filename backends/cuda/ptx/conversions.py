@@ -67,7 +67,7 @@ def _between_floats(
     return on_floats(compute, ftz, target, source)
 
 
-@opcodes(rf"cvt\.(r[nzmp]){_FTZ}{_SAT}(?!\.bf16\..8){_FLOAT}{_INTEGER}")
+@opcodes(rf"cvt\.(r[nzmp]){_FTZ}{_SAT}{_FLOAT}{_INTEGER}")
 def _from_integer(mode: str, _: str | None, sat: str | None, target: str, source: str) -> Operation:
     def compute(a: Array) -> Array:
         a = a.clip(0, 1) if sat else a
@@ -77,7 +77,7 @@ def _from_integer(mode: str, _: str | None, sat: str | None, target: str, source
     return Operation(compute, (target,), (source,))
 
 
-@opcodes(rf"cvt\.(r[nzmp]i){_FTZ}{_SAT}(?!\..8\.bf16){_INTEGER}{_FLOAT}")
+@opcodes(rf"cvt\.(r[nzmp]i){_FTZ}{_SAT}{_INTEGER}{_FLOAT}")
 def _to_integer(mode: str, ftz: str | None, _: str | None, target: str, source: str) -> Operation:
     limits, dtype = np.iinfo(DTYPES[target]), DTYPES[target]
     top_bit = np.array([1 << limits.bits - 1], DTYPES[unsigned(target)]).view(dtype)
@@ -113,8 +113,10 @@ def _to_tf32(mode: str, finite: str | None, relu: str | None) -> Operation:
     """Rounds to the upper 19 bits of an f32."""
 
     def compute(a: Array) -> Array:
-        bits = (rectified(a) if relu else a).view(np.uint32)
-        bits = bits + (0xFFF + (bits >> 13 & 1) if mode == "rn" else 0x1000 * (mode == "rna")) >> 13
+        bits: Array = (rectified(a) if relu else a).view(np.uint32)
+        nudge: Array | int = 0xFFF + (bits >> 13 & 1) if mode == "rn" else 0x1000 * (mode == "rna")
+        bits = bits + nudge
+        bits >>= 13
         if finite:
             bits = bits - np.isinf((bits << 13).view(np.float32))
         return np.where(np.isnan(a), 0x3FFFF, bits) << 13
