@@ -55,7 +55,7 @@ def image_of(context: cl.Context, parameter: Parameter, span: Placed, memory: Ar
         flags: Any = copied | (cl.mem_flags.READ_ONLY if parameter.is_const else cl.mem_flags.READ_WRITE)
         return cl.Image(context, flags, form, desc=described, hostbuf=contents, _through_create_image=True)
     except cl.Error as error:
-        if (status := cl.status_code.to_string(cast(Any, error).code)) not in _REFUSALS:
+        if (status := cast(Any, cl.status_code).to_string(error.code)) not in _REFUSALS:
             raise
         cause = f"the device has no {parameter.spelled} of {buffer.type.name}{list(buffer.shape)} ({status})"
         raise Unsupported("missing-capability", cause) from None

@@ -44,6 +44,18 @@ def check(request_for, opencl):
     return report
 
 
+@pytest.fixture
+def lying(monkeypatch, opencl):
+    """Makes the driver's optimiser take LIE for 1."""
+    build = type(opencl)._build_source
+
+    def miscompile(self, source):
+        lie = int(self is opencl and "unoptimised" not in source.loosen)
+        return build(self, source._replace(text=source.text.replace("LIE", str(lie))))
+
+    monkeypatch.setattr(type(opencl), "_build_source", miscompile)
+
+
 def faults(report):
     return {r.diagnosis or r.reason: r.message for r in report.results if r.status != "pass"}
 
@@ -237,20 +249,17 @@ def test_a_driver_that_miscompiles_is_named(check, icd, driver, races):
         heavy("fmin(x[i], -x[i]) + mad(x[i], x[0], x[1])", set()),
     ],
 )
-def test_a_driver_is_accused_only_where_the_language_fixes_the_bits(
-    check, monkeypatch, opencl, value, causes
-):
-    build = type(opencl)._build_source
-
-    def lying(self, source):
-        lie = int(self is opencl and "unoptimised" not in source.loosen)
-        return build(self, source._replace(text=source.text.replace("LIE", str(lie))))
-
-    monkeypatch.setattr(type(opencl), "_build_source", lying)
+def test_a_driver_is_accused_only_where_the_language_fixes_the_bits(check, lying, value, causes):
     arguments = ("in:f32[64]=edges", "out:f32[64]")
     report = check("global float *x, global float *y", f"y[i] = {value};", arguments, defines=("LIE=0",))
     assert faults(report).keys() == causes
     assert bool(warned(report, "optimiser")) or "sin" not in value
+
+
+@pytest.mark.parametrize(("end", "causes"), [("64 - LIE", {"miscompile"}), heavy("63", {"unwritten"})])
+def test_a_store_that_the_driver_loses_is_not_blamed_on_the_kernel(check, lying, end, causes):
+    report = check("global uint *y", f"if (i < {end}) y[i] = i;", X_AND_Y[1:], defines=("LIE=0",))
+    assert faults(report).keys() == causes
 
 
 def test_an_image_that_is_read_as_another_type_is_no_pass(check):

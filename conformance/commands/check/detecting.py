@@ -63,7 +63,7 @@ class Detection:
 
     def run(self, results: Sequence[Result]) -> None:
         """Runs the detector. It explains a crash or an overrun best, but a hang would recur."""
-        request, ran = self._request, [result for result in results if result.status != "unsupported"]
+        request, ran = self._request, [r for r in results if r.status != "unsupported" and r.check != "audit"]
         is_wanted = request.races is not False and request.narrowing.takes("races")
         if is_wanted and ran and all(result.reason != "hang" for result in ran):
             if self._subject.source.language == "opencl":
@@ -77,7 +77,7 @@ class Detection:
             self.cautions += sub_group_cautions(free, words)
         if not any(map(is_finding, self.results)):
             for backend, seen in self._witnessed:
-                self.results += self._miscompiled(backend, seen) if is_steady(seen) else ()
+                self.results += self._miscompiled(backend, seen) if is_steady(seen, but_for="written") else ()
 
     def _ask(self, part: Any) -> Any:
         task = Task("races", self._subject.name, HOST, part)
@@ -150,6 +150,9 @@ class Detection:
 
     def _of_other_drivers(self, position: int, output: Output, has_floats: bool) -> Iterator[Witness]:
         for backend, seen in self._witnessed:
-            if is_steady(seen) and (other := list(seen.outputs.values())[position]).group == output.group:
+            if (
+                is_steady(seen, but_for="written")
+                and (other := list(seen.outputs.values())[position]).group == output.group
+            ):
                 name = f"{backend.id} ({backend.device.driver})"
                 yield Witness(name, beside(output, other.values, has_floats=has_floats))

@@ -36,10 +36,13 @@ def with_causes(results: Sequence[Result], cautions: Sequence[Caution]) -> list[
     """Puts down to a detector's finding whatever else that may have caused."""
     found = {r.diagnosis for r in results if r.check == "races" and is_finding(r)}
     takes_turns = any(caution.kind == "order" and caution.place for caution in cautions)
+    miscompiled = {(r.backend, r.op) for r in results if r.diagnosis == "miscompile"}
     kept = []
     for result in results:
         cause = next((c for c in _CONSEQUENCES if c in found and result.diagnosis in _CONSEQUENCES[c]), None)
         if "data-race" in found and (result.reason == "unwritten" or (cause and result.check == "races")):
+            continue
+        if result.reason == "unwritten" and (result.backend, result.op) in miscompiled:
             continue
         if cause and result.check != "races":
             symptom = (result.message or "").partition("\n")[0].partition("; it looks like")[0]

@@ -99,7 +99,8 @@ class Detector:
             if uses_collectives(source):
                 own = self._sub_groups(source)
                 source = with_sub_groups(source, own._replace(size=size or own.size), fenced=fenced)
-            return source._replace(loosen=loosen)
+            # Oclgrind cannot build OpenCL C 3.0, whose optional parts are those of 2.0.
+            return source._replace(loosen=loosen, standard=source.standard.replace("3.0", "2.0"))
 
         if any(map(uses_collectives, self._subject.sources)):
             settings["NUM_THREADS"] = 1  # the groups take turns at the memory by which lanes trade values

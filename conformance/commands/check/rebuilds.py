@@ -6,6 +6,7 @@ from functools import partial
 
 from conformance.backends.codegen.languages import LANGUAGES
 from conformance.backends.interface import Backend
+from conformance.backends.opencl.variants import UNOPTIMISED
 from conformance.backends.source import Source
 from conformance.commands.check.differences import differ, spell_distance
 from conformance.commands.check.reading import code_of
@@ -36,10 +37,13 @@ _Outputs = Mapping[str, Array]
 _Vary = Callable[[Source], Source]
 
 
-def is_steady(seen: Seen) -> bool:
-    """Says whether the bytes stay put. If they do not, another build would show nothing."""
+def is_steady(seen: Seen, *, but_for: str = "") -> bool:
+    """Says whether the bytes stay put and no check met an error. If not, another build would show nothing."""
     unsteady = any(output.findings.keys() - {"group-size"} for output in seen.outputs.values())
-    return bool(seen.outputs) and not unsteady and not any(isinstance(o, Errored) for *_, o in seen.outcomes)
+    errors = [
+        check for check, _, outcome in seen.outcomes if isinstance(outcome, Errored) and check != but_for
+    ]
+    return bool(seen.outputs) and not unsteady and not errors
 
 
 def _differ(first: _Outputs, other: _Outputs) -> bool:
@@ -101,7 +105,7 @@ class Rebuilds:
         other = first and run(byte)
         if first and other and not _differ(first, other) and _differ(first, self._plain):
             other = run(byte := 0)  # as a flag, each poison is true
-        if first and other and _differ(first, other):
+        if first and other and _differ(first, other) and self._shows_unoptimised(byte):
             self._report_unset(first, other, byte)
 
     def _blame_unset_variables(self) -> None:
@@ -115,13 +119,25 @@ class Rebuilds:
                 return
             found.append(runs[0])
         first, other = found
+        if not (_differ(first, other) and self._shows_unoptimised(OTHER_POISON)):
+            return
         for name, output in self._seen.outputs.items():
             if (changed := differ(first[name], other[name])).any():
                 output.findings.pop("repeat", None)
                 if changed[~output.written].all():
                     self._seen.outcomes[:] = [o for o in self._seen.outcomes if o[:2] != ("written", name)]
-        if _differ(first, other):
-            self._report_unset(first, other, OTHER_POISON)
+        self._report_unset(first, other, OTHER_POISON)
+
+    def _shows_unoptimised(self, byte: int) -> bool:
+        """Says whether unset variables matter with no optimiser too. If not, it is the optimiser's doing."""
+
+        def run(own: int) -> _Outputs:
+            return self._run(lambda source: with_variables_set(source, own)._replace(loosen=(UNOPTIMISED,)))
+
+        try:
+            return _differ(run(POISON), run(byte))
+        except DeviceError:
+            return True
 
     def _report_unset(self, first: _Outputs, other: _Outputs, byte: int) -> None:
         lines = "\n".join(self._unset_variables(first, byte))

@@ -82,7 +82,7 @@ def _witness(seen: Witnessed, subject: SourceSubject, backend: Backend) -> None:
     seen.structs = [
         name for name, each in taking.items() if any(not p.element and "void" not in p.spelled for p in each)
     ]
-    if is_steady(seen):
+    if is_steady(seen, but_for="written"):  # a lost store may be the compiler's doing
         plain = subject.build(backend, partial(Source._replace, loosen=(UNOPTIMISED,)))
         seen.unoptimised = plain.run(seen.groups[0], POISON)
 
@@ -126,7 +126,7 @@ def beside(output: Output, values: Array, *, has_floats: bool) -> Array:
     """Gives a witness's values, with the driver's own wherever the language lets them differ."""
     if len(values) != len(output.values):
         return values
-    is_open = ~output.written
+    is_open = np.zeros(len(values), np.bool_)
     if output.type.is_float:
         is_open = is_open | (
             np.isnan(numbers_of(values, output.type)) & np.isnan(numbers_of(output.values, output.type))
