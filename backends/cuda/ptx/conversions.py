@@ -113,10 +113,9 @@ def _to_tf32(mode: str, finite: str | None, relu: str | None) -> Operation:
     """Rounds to the upper 19 bits of an f32."""
 
     def compute(a: Array) -> Array:
-        bits: Array = (rectified(a) if relu else a).view(np.uint32)
-        nudge: Array | int = 0xFFF + (bits >> 13 & 1) if mode == "rn" else 0x1000 * (mode == "rna")
-        bits = bits + nudge
-        bits >>= 13
+        whole = (rectified(a) if relu else a).view(np.uint32)
+        nudge = 0xFFF + (whole >> 13 & 1) if mode == "rn" else 0x1000 * (mode == "rna")
+        bits = whole + nudge >> 13
         if finite:
             bits = bits - np.isinf((bits << 13).view(np.float32))
         return np.where(np.isnan(a), 0x3FFFF, bits) << 13
