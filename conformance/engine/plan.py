@@ -65,6 +65,10 @@ class Plan(ABC):
     ) -> Findings:
         """Has the bundles carried out, with any work that their answers call for, and sums them up."""
 
+    def not_begun(self) -> Findings:
+        """Gives the findings of a run that ended before `collect`."""
+        return Findings()
+
     def keys_of_task(self, task: Task) -> set[Hashable]:
         """Names a task for `--rerun`. It gives the results with which it shares a key."""
         return {(task.check, task.target, task.backend)}

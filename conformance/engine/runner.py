@@ -32,7 +32,7 @@ def run_plan(plan: Plan, progress: Progress | None = None, opener: Opener = open
     except BackendUnavailable as error:
         # Without the reference there are no expected values, so no backend can be judged.
         missing = Missing("reference", error.reason, error.message)
-        return report_of(plan, Selection(missing=[missing], named=True), Findings())
+        return report_of(plan, Selection(missing=[missing], named=True), plan.not_begun())
     with ExitStack() as cleanup:
         selection = Selection[Described]()
         with suppress(Interrupted), interruptible():
@@ -40,7 +40,7 @@ def run_plan(plan: Plan, progress: Progress | None = None, opener: Opener = open
             if plan.uses_backends:
                 selection = _worth_running(plan.open(executor))
         if interruption():
-            return report_of(plan, selection, Findings())
+            return report_of(plan, selection, plan.not_begun())
         # Work on the host must not stand in for a missing backend.
         every = plan.bundles(selection.backends) if selection.backends or not selection.missing else []
         bundles = not_passed(plan, plan.request.narrowing.shard_of(every))

@@ -48,7 +48,7 @@ class Baseline:
         backend = runs[0].backend
         self.digests = [result.digest for result in runs if result.backend == backend]
         self._outputs = [output_in(result, path) for result in runs if result.backend == backend]
-        device = report.backends.get(backend)
+        self.device = device = report.backends.get(backend)
         self._origin = f"{path}, from {f'{device.name} ({device.driver})' if device else backend}"
         self._changes = [key for key in _MAY_DIFFER if report.settings.get(key) != settings.get(key)]
 

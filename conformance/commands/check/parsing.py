@@ -102,6 +102,10 @@ class Parsed:
         ranges = find(self.unit.obj).contents
         return [self.point(r.start)._replace(end=r.end.offset) for r in ranges.items[: ranges.count]]
 
+    def headers(self) -> set[str]:
+        """Gives the real path of each file that was included."""
+        return {os.path.realpath(os.fsdecode(_name_of(each.include))) for each in self.unit.get_includes()}
+
     def files(self) -> Iterator[list[Token]]:
         """Gives the tokens of each of the user's files, before any preprocessing."""
         files = [self.unit.get_file(self._main), *(each.include for each in self.unit.get_includes())]

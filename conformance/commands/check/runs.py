@@ -1,7 +1,8 @@
 """One backend's runs of a kernel: repeats, another poison, each group size, and each loosening."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from math import prod
 
 import numpy as np
@@ -55,7 +56,7 @@ class KernelCheck(Seen):
                 if output.findings and name not in self._judged:
                     self._judge(name, output)
             self.outputs = {}  # they are not whole, so they are compared with no others
-        return Seen(self.outcomes, self.outputs, self.groups, self.cautions, self.opcodes)
+        return Seen(**{field.name: getattr(self, field.name) for field in fields(Seen)})
 
     def _run(self) -> None:
         try:
@@ -65,6 +66,12 @@ class KernelCheck(Seen):
             return
         self.opcodes = built.opcodes
         subject, launcher, expected = self._subject, built.launcher, {}
+        if launcher:
+            self.compiler = built.signatures[0].compiler
+            self.is_group_fixed = all(
+                signature.group or re.fullmatch(r"[\dx, ]+", step.group)
+                for signature, step in zip(built.signatures, launcher.layout.steps, strict=True)
+            )
         if launcher and isinstance(subject, SourceSubject) and self._warns:
             expected = by_output(subject.expected, launcher, launcher.laid(built.groups[0]).arguments)
         audit(self, built, self.backend)

@@ -63,3 +63,5 @@ class Seen:
     cautions: list[Caution] = field(default_factory=list)
     opcodes: Sequence[str] = ()
     refusal: UsageError | None = None
+    compiler: str = ""  # that built a CUDA kernel
+    is_group_fixed: bool = False  # by the kernels or their launches, so `--local` changes nothing
