@@ -93,7 +93,11 @@ def test_a_launch_beyond_cudas_limits_is_unsupported(numbering, threads, group):
         ("s[i] = i; __syncthreads(); out[i] = s[63 - i];", 0, None),
         ("s[i] = i; out[i] = s[63 - i];", 1, "data-race"),
         ("if (i < 32) s[i] = i; __syncthreads(); out[i] = s[63 - i];", 1, "uninitialised"),
-        ('s[i] = i; __syncthreads(); out[i] = s[63 - i]; asm("pmevent 0;");', 3, "unknown-instruction"),
+        (
+            's[i] = i; __syncthreads(); out[i] = s[63 - i]; asm("barrier.cluster.arrive;");',
+            3,
+            "unknown-instruction",
+        ),
     ],
 )
 def test_the_emulator_runs_beside_a_gpu(numbering, body, status, cause):
