@@ -1,4 +1,4 @@
-"""`check` of a tiled matrix product in CUDA on the emulator, detectors included, and of one ten times as tall."""
+"""`check` of a tiled matrix product in CUDA on the emulator, and of one with ten times the threads."""
 
 import tempfile
 from pathlib import Path

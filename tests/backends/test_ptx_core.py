@@ -13,7 +13,8 @@ T = np.arange(64, dtype=np.uint32)
 
 
 def run(body, before="", launches=1):
-    """Runs a group of 64 threads. %t is the thread, and %r is stored. %s points to 64 more words, 100 and on."""
+    """
+    ""Runs 64 threads. %t is the thread, and %r is stored. %s points to 64 more words, from 100 up."""
     head = ".entry k(.param .u64 start) { .reg .b32 %t, %r, %a, %b; .reg .b64 %at, %s, %w; .reg .pred %p, %q;"
     start = "ld.param.u64 %s, [start]; mov.u32 %t, %tid.x; mad.wide.u32 %at, %t, 4, %s; add.u64 %s, %s, 256;"
     kernel = Kernel(parse(f"{before} {head} {start} {body} st.global.u32 [%at], %r; }}"), "k")
@@ -23,9 +24,14 @@ def run(body, before="", launches=1):
         yield words
 
 
-SWAP = ".func (.reg .b32 %x, .reg .f32 %y) swap(.reg .f32 %f, .reg .b32 %i) { mov.b32 %x, %i; mov.f32 %y, %f; ret; }"
+SWAP = (
+    ".func (.reg .b32 %x, .reg .f32 %y) swap(.reg .f32 %f, .reg .b32 %i) { mov.b32 %x, %i; mov.f32 %y, %f; }"
+)
 MEET = ".func meet() { bar.sync 0; ret; } .func leave() { exit; } .shared .b32 tile[64];"
-COUNT = "{ .reg .b32 %n<2>; mov.b32 %n1, 3; AGAIN: add.u32 %r, %r, %t; sub.u32 %n1, %n1, 1; setp.ne.u32 %p, %n1, 0; @%p bra AGAIN; }"
+COUNT = (
+    "{ .reg .b32 %n<2>; mov.b32 %n1, 3; AGAIN: add.u32 %r, %r, %t; sub.u32 %n1, %n1, 1; "
+    "setp.ne.u32 %p, %n1, 0; @%p bra AGAIN; }"
+)
 OWN_TILE = "mov.u32 %a, tile; mad.lo.u32 %a, %t, 4, %a;"
 PRINT = "{ .param .b64 p0; .param .b64 p1; .param .b32 got; call.uni (got), vprintf, (p0, p1); }"
 
@@ -36,13 +42,15 @@ PRINT = "{ .param .b64 p0; .param .b64 p1; .param .b32 got; call.uni (got), vpri
         (SWAP, "call (%a, %b), swap, (0f00000007, %t); mad.lo.u32 %r, %a, 10, %b;", 10 * T + 7),
         (
             MEET,
-            f"{OWN_TILE} setp.gt.u32 %p, %t, 59; @%p call leave; st.shared.u32 [%a], %t; call meet; ld.shared.u32 %r, [tile+132];",
+            f"{OWN_TILE} setp.gt.u32 %p, %t, 59; @%p call leave; st.shared.u32 [%a], %t; "
+            "call meet; ld.shared.u32 %r, [tile+132];",
             np.where(T > 59, T, 33),
         ),
         ("", f"mov.b32 %r, 0; {COUNT} {COUNT}", 6 * T),
         (
             "",
-            ".reg .v4 .b32 v, u; ld.global.v4.b32 v, [%s]; mov.b32 v.y, %t; mov.v4.b32 u, v; add.u32 %r, u.g, u.w;",
+            ".reg .v4 .b32 v, u; ld.global.v4.b32 v, [%s]; mov.b32 v.y, %t; mov.v4.b32 u, v; "
+            "add.u32 %r, u.g, u.w;",
             T + 103,
         ),
         (
@@ -62,28 +70,33 @@ PRINT = "{ .param .b64 p0; .param .b64 p1; .param .b32 got; call.uni (got), vpri
         ("", "xor.b32 %r, %lanemask_lt, %lanemask_gt;", ~(np.uint32(1) << T % 32)),
         (
             "",
-            "createpolicy.fractional.L2::evict_last.b64 %w, 1.0; ld.global.nc.L1::no_allocate.L2::cache_hint.u32 %r, [%s+4], %w;",
+            "createpolicy.fractional.L2::evict_last.b64 %w, 1.0; "
+            "ld.global.nc.L1::no_allocate.L2::cache_hint.u32 %r, [%s+4], %w;",
             101,
         ),
         (
             MEET,
-            "mov.u64 %w, tile; cvta.shared.u64 %w, %w; isspacep.shared %p, %w; isspacep.global %q, %w; selp.u32 %r, 2, 0, %p; @%q mov.b32 %r, 1;",
+            "mov.u64 %w, tile; cvta.shared.u64 %w, %w; isspacep.shared %p, %w; "
+            "isspacep.global %q, %w; selp.u32 %r, 2, 0, %p; @%q mov.b32 %r, 1;",
             2,
         ),
         (
             MEET,
-            f"{OWN_TILE} mad.wide.u32 %w, %t, 4, %s; and.b32 %b, %t, 1; cp.async.ca.shared.global [%a], [%w], 4, %b;"
+            f"{OWN_TILE} mad.wide.u32 %w, %t, 4, %s; and.b32 %b, %t, 1; "
+            "cp.async.ca.shared.global [%a], [%w], 4, %b;"
             "cp.async.wait_all; ld.shared.u32 %r, [%a];",
             (T + 100) * (T % 2),
         ),
         (
             MEET,
-            f"{OWN_TILE} cp.async.ca.shared.global [%a], [%s], 4; cp.async.wait_group 0; ld.shared.u32 %r, [%a];",
+            f"{OWN_TILE} cp.async.ca.shared.global [%a], [%s], 4; cp.async.wait_group 0; "
+            "ld.shared.u32 %r, [%a];",
             0x11111111,
         ),
         (
             MEET,
-            f"{OWN_TILE} setp.lt.u32 %p, %t, 32; @%p bra GIVE; bar.sync 3, 64; ld.shared.u32 %r, [%a+-128]; bra END;"
+            f"{OWN_TILE} setp.lt.u32 %p, %t, 32; @%p bra GIVE; bar.sync 3, 64; "
+            "ld.shared.u32 %r, [%a+-128]; bra END;"
             "GIVE: st.shared.u32 [%a], %t; bar.arrive 3, 64; mov.b32 %r, 0; END:",
             np.where(T < 32, 0, T - 32),
         ),
@@ -147,7 +160,8 @@ def test_pairs_of_halves_are_added_atomically():
         (".global .b8 huge[9999999999];", "", "9,999,999,999 bytes"),
         (
             "",
-            "setp.lt.u32 %p, %laneid, 9; @%p vote.sync.any.pred %q, %p, -1; @!%p vote.sync.any.pred %q, %p, -1;",
+            "setp.lt.u32 %p, %laneid, 9; @%p vote.sync.any.pred %q, %p, -1; "
+            "@!%p vote.sync.any.pred %q, %p, -1;",
             "different path",
         ),
     ],

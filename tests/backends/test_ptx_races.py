@@ -9,13 +9,22 @@ from conformance.backends.cuda.ptx.watching import history
 
 SYNC, WARP, FENCE = "__syncthreads();", "__syncwarp();", "__threadfence();"
 LOCKED = "if (t % 16 == 0) { while (atomicCAS(z, 0, 1)); ACQUIRE *y += 1; RELEASE atomicExch(z, 0); }"
-PASSED = "if (i == 0) { y[0] = 7; @ atomicExch(z, 1); } if (i == WHO) { while (!atomicOr(z, 0)); __threadfence(); y[1] = y[0]; }"
-FLAGGED = "volatile T *f = z; if (i == 127) { y[0] = 7; @ *f = 1; } if (i == 0) { while (!*f); __threadfence(); y[1] = y[0]; *z = 0; }"
+PASSED = (
+    "if (i == 0) { y[0] = 7; @ atomicExch(z, 1); "
+    "} if (i == WHO) { while (!atomicOr(z, 0)); __threadfence(); y[1] = y[0]; }"
+)
+FLAGGED = (
+    "volatile T *f = z; if (i == 127) { y[0] = 7; @ *f = 1; } if (i == 0) { while (!*f); "
+    "__threadfence(); y[1] = y[0]; *z = 0; }"
+)
 LAST = (
     "y[i] = x[i]; @ if (t == 0) s[0] = atomicInc(z, 99) == gridDim.x - 1; __syncthreads();"
     "if (s[0]) { __threadfence(); out[t] = y[t] + y[n + t]; if (t == 0) *z = 0; }"
 )
-NAMED = 'if (t < 32) { s[t] = t; asm volatile("@" ::: "memory"); } else { asm volatile("bar.sync 1, 64;" ::: "memory"); y[i] = s[t - 32]; s[t] = 0; }'
+NAMED = (
+    'if (t < 32) { s[t] = t; asm volatile("@" ::: "memory"); '
+    '} else { asm volatile("bar.sync 1, 64;" ::: "memory"); y[i] = s[t - 32]; s[t] = 0; }'
+)
 
 # A body, what takes the place of its @ in the racy kernel, and what in the right one.
 TWINS = {
@@ -80,6 +89,7 @@ TWINS = {
         "1",
         "0",
     ),
+    "the read-only cache": (f"z[i] = x[i]; {SYNC} y[i] = @(z + (i ^ 63));", "__ldg", "*"),
     "release and acquire": (
         'if (i == 0) { y[0] = 7; asm volatile("st.@.gpu.u32 [%0], 1;" :: "l"(z) : "memory"); }'
         'if (i == 64) { T f; do asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(f) : "l"(z) : "memory");'

@@ -88,3 +88,11 @@ def test_an_overrun_names_its_line_its_thread_and_its_buffer():
 def test_an_unoptimised_build_that_cannot_run_is_not_passed_over_in_silence():
     before = "__device__ unsigned down(unsigned n, unsigned sum) { return n ? down(n - 1, sum + n) : sum; }"
     assert warnings("y[i] = down(t, 0);", before=before) == {"uninitialised"}
+
+
+@pytest.mark.parametrize("own", ["unsigned v[1]", "unsigned v[9]"])
+def test_what_an_earlier_call_left_is_not_set(own):
+    before = f"__device__ unsigned f(bool sets, int n) {{ {own}; if (sets) v[n] = 1; return v[n]; }}"
+    before = before.replace("v[1]", "v").replace("v[n]", "v") if "[1]" in own else before
+    assert faults("y[i] = f(true, *z) + f(t < 9, *z);", before=before) == {"uninitialised"}
+    assert faults("y[i] = f(true, *z) + f(t < 99, *z);", before=before) == set()

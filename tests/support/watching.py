@@ -15,7 +15,7 @@ HEAD = (
 
 
 def watched(body, groups=2, size=64, before="", architecture="sm_90"):
-    """Gives the findings at both paces, and the outputs. x counts from 1, y and z are zeros, and out is unset."""
+    """Gives the findings at both paces, and the outputs. x counts from 1, y and z are 0, and out is unset."""
     driver, count = EmulatorDriver(architecture, ()), groups * size
     text = f"{before}\n#line 1\n{HEAD}{body} }}"
     kernel, _ = driver.build(Source("cuda", "k.cu", text, "k", watched=True))

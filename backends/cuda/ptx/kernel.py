@@ -137,9 +137,8 @@ class Kernel:
         budget = _BYTES_IN_A_BATCH // (1 if self._findings is None else 4)
         return max(1, min(lanes // group_size, budget // of_a_group))
 
-    def _packed(self, arguments: Sequence[Span | bytes], addresses: list[int]) -> Array:
-        left = iter(addresses)
-        values = [a if isinstance(a, bytes) else next(left).to_bytes(8, "little") for a in arguments]
+    def _packed(self, arguments: Sequence[Span | bytes], addresses: dict[Span, int]) -> Array:
+        values = [a if isinstance(a, bytes) else addresses[a].to_bytes(8, "little") for a in arguments]
         given, wanted = [len(value) for value in values], [symbol.size for symbol in self._parameters]
         if given != wanted:
             raise DeviceError("bad-arguments", f"the kernel takes arguments of {wanted} bytes, not {given}")

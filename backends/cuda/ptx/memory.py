@@ -27,6 +27,7 @@ class Manner(NamedTuple):
     acquires: bool = False
     releases: bool = False
     is_cached: bool = True  # a load that its multiprocessor's own cache may answer
+    is_read_only: bool = False  # a load through a cache that no write of this launch reaches
 
 
 def manner_of(qualifiers: str, scope: str = "") -> Manner:
@@ -39,7 +40,8 @@ def manner_of(qualifiers: str, scope: str = "") -> Manner:
         scope = "volatile"
     space = next(iter(words & {"global", *WINDOWS}), None)
     acquires, releases = (not words.isdisjoint((word, "acq_rel")) for word in ("acquire", "release"))
-    return Manner(space, scope, acquires, releases, not scope and words.isdisjoint(("cg", "cv")))
+    is_cached = not scope and words.isdisjoint(("cg", "cv"))
+    return Manner(space, scope, acquires, releases, is_cached, "nc" in words)
 
 
 class Reach(NamedTuple):

@@ -119,9 +119,12 @@ class Routine:
         if found and (callee := self._routines.get(found["name"])):
             theirs = callee._function
             if (len(arguments), len(results)) == (len(theirs.parameters), len(theirs.results)):
+                passers = [
+                    self._passer(a, callee, p) for a, p in zip(arguments, theirs.parameters, strict=True)
+                ]
                 return Call(
                     callee,
-                    [self._passer(a, callee, p) for a, p in zip(arguments, theirs.parameters, strict=True)],
+                    [callee._unset_all, *passers] if self._mode == "watched" else passers,
                     [callee._passer(p, self, a) for a, p in zip(results, theirs.results, strict=True)],
                 )
         elif (
@@ -132,6 +135,14 @@ class Routine:
             steps.append((_fail_assertion, [], instruction.place))
             return None
         raise cannot_emulate(f"the call {quoted(' '.join(instruction.operands.split()))}")
+
+    def _unset_all(self, _: Threads, own: Threads) -> None:
+        """Keeps what an earlier call left in this function's registers and variables from counting as set."""
+        own.registers.forget(own.lanes)
+        local = own.batch.memory.region("local")
+        for space, start, size in map(self.decoder.symbols.__getitem__, self._function.variables):
+            if local and space == "local":
+                local.masks.reshape(-1, local.stride)[own.lanes, start : start + size] = 255
 
     def _passer(self, operand: str, receiver: "Routine", name: str) -> Passer:
         """Passes an operand of this function to a register or a parameter of another."""

@@ -120,8 +120,9 @@ class LaunchMemory:
 
     def __init__(self, layout: Layout, memory: Array, spans: Sequence[Span], dynamic: int, junk: int) -> None:
         self.layout, self.dynamic, self.junk = layout, dynamic, junk
-        self._memory, self._spans = memory, dict(enumerate(spans, layout.free["global"]))
-        self.addresses = [start_of("global", number) for number in self._spans]
+        # A buffer that is passed twice is one region.
+        self._memory, self._spans = memory, dict(enumerate(dict.fromkeys(spans), layout.free["global"]))
+        self.addresses = {span: start_of("global", number) for number, span in self._spans.items()}
         self.regions: dict[tuple[str, int], Region] = {}
 
     def set_parameters(self, packed: Array) -> None:

@@ -150,6 +150,15 @@ class Registers:
             self._unshared.add(name)
         self._values[name][lanes] = value
 
+    def forget(self, lanes: Array) -> None:
+        """Marks all that these lanes hold as unset, as it is when a function is called again."""
+        for name in [name for name in self._values if name.endswith(UNSET)]:
+            if len(lanes) == self.batch.size:
+                del self._values[name]
+                self._unshared.discard(name)
+            else:
+                self.write(name, lanes, ALL_UNSET, others_matter=True)
+
     def _junk(self, name: str) -> Array:
         if name.endswith(UNSET):
             return ALL_UNSET

@@ -62,7 +62,18 @@ class Watch:
                     shadow.released, offsets, lanes, manner, True, np.zeros(len(lanes), bool)
                 )
             size = len(values) * values[0].itemsize
-            self._add(threads, shadow, Kind(False, manner.scope), offsets, lanes, size, manner.is_cached)
+            cells = self._add(
+                threads, shadow, Kind(False, manner.scope), offsets, lanes, size, manner.is_cached
+            )
+            for kind, history in shadow.histories.items() if manner.is_read_only else ():
+                if kind.writes and (time := history.last[cells].max()):
+                    cause = (
+                        f"{region.name} is written, and then read through the read-only cache, which may be"
+                    )
+                    cause += " stale; load it without __ldg, and through no const __restrict__ pointer"
+                    self.launch.findings.add(
+                        "data-race", (self.launch.timeline.places[time], threads.place), cause
+                    )
 
     def store(
         self, threads: Threads, reach: Reach, manner: Manner, old: list[Array], new: list[Array]
