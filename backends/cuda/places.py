@@ -1,16 +1,14 @@
 """Names the source lines in PTX and in a compiler's log as the user would name them."""
 
-import codecs
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from conformance.backends.cuda.ptx.parse import code_of
+from conformance.backends.cuda.ptx.places import FILE, files_in
 from conformance.backends.includes import IncludeFolders
 from conformance.backends.source import Source
 
-_FILE = re.compile(r'^[ \t]*\.file\s+(\d+)\s+"((?:\\.|[^"\\\n])*)".*\n?', re.MULTILINE)
 _LINE = re.compile(r"\.loc\s+(\d+)\s+(\d+)")
 _WARNING = re.compile(r"^(.+)\((\d+)\): warning #(\d+)-D: (.*)", re.MULTILINE)
 _OF_THE_TOOLKIT = re.compile(
@@ -21,13 +19,6 @@ _OF_THE_TOOLKIT = re.compile(
 _OF_UNDEFINED_BEHAVIOUR = {39, 62, 63, 117, 175, 179, 549, 940, 1056}
 
 
-def files_in(ptx: str) -> dict[str, str]:
-    """Gives the name of each file by its number."""
-    return {
-        number: os.fsdecode(codecs.escape_decode(os.fsencode(name))[0]) for number, name in _FILE.findall(ptx)
-    }
-
-
 def file_line(number: str, name: str) -> str:
     """Spells a `.file` directive. Only a quote, a backslash and a control character are escaped."""
     escaped = re.sub(r'["\\\x00-\x1f]', lambda found: f"\\{ord(found[0]):03o}", name)
@@ -36,7 +27,7 @@ def file_line(number: str, name: str) -> str:
 
 def kernel_of(ptx: str, entry: str, rename: Callable[[str], str] = str) -> str:
     """Gives the code that a kernel reaches, and behind it the `.file` directives of that code."""
-    code = code_of(_FILE.sub("", ptx), entry)
+    code = code_of(FILE.sub("", ptx), entry)
     used = set(re.findall(r"(?:\.loc|inlined_at)\s+(\d+)", code))
     files = [file_line(number, rename(name)) for number, name in files_in(ptx).items() if number in used]
     return "".join([code, "\n", *files])

@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 
 from conformance.backends.cuda.nvcc import Nvcc
 from conformance.backends.cuda.nvrtc import nvrtc_flags
-from conformance.backends.cuda.places import file_line, files_in
+from conformance.backends.cuda.places import file_line
+from conformance.backends.cuda.ptx.places import files_in
 from conformance.backends.source import Extent, Parameter, Source, in_three_dimensions
 from conformance.support.errors import DeviceError, Unsupported, UsageError, quoted
 

@@ -89,6 +89,13 @@ TWINS = {
         "1",
         "0",
     ),
+    "a matrix is its whole warp's": (
+        "s[t] = x[i]; __syncthreads(); T v, at = __cvta_generic_to_shared(s + (t & 32) + t % 8 * 4);"
+        'asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(v) : "r"(at) : "memory");'
+        "s[t ^ @] = 0; __syncthreads(); y[i] = v + s[t];",
+        "32",
+        "1",
+    ),
     "the read-only cache": (f"z[i] = x[i]; {SYNC} y[i] = @(z + (i ^ 63));", "__ldg", "*"),
     "release and acquire": (
         'if (i == 0) { y[0] = 7; asm volatile("st.@.gpu.u32 [%0], 1;" :: "l"(z) : "memory"); }'

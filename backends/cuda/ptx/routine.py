@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from conformance.backends.cuda.ptx.decode import Decoder, Reader, Step
 from conformance.backends.cuda.ptx.flow import Block, blocks_of, polls_in
-from conformance.backends.cuda.ptx.operations import require_fixed_result
+from conformance.backends.cuda.ptx.operations import ADDRESS, require_fixed_result
 from conformance.backends.cuda.ptx.parse import NAME, Function, Instruction, cannot_emulate
 from conformance.backends.cuda.ptx.spaces import Symbol
 from conformance.backends.cuda.ptx.threads import UNSET, Threads
@@ -84,6 +84,8 @@ class Routine:
                 n for n in decoded.results if n != "_" and (self._blocks_naming[n] != 1 or n in carried)
             )
             step = unset.tracked(decoded, self.decoder, instruction.place) if is_watched else decoded.step
+            if is_watched and decoded.operation.waits_for == "warp" and ADDRESS in decoded.operation.sources:
+                step = partial(_as_one_warp, step)
             steps.append((step, dead + [name + UNSET for name in dead if is_watched], instruction.place))
             needed_later |= names
         outputs |= {name + UNSET for name in outputs if is_watched}
@@ -175,6 +177,15 @@ class Routine:
                 unset.pass_on(giver, register, taker, name)
 
         return move
+
+
+def _as_one_warp(step: Step, threads: Threads) -> None:
+    """Loads or stores a matrix. That is the whole warp's doing, and so in program order for each lane."""
+    assert threads.batch.watch
+    clocks, everyone = threads.batch.watch.clocks, np.full(len(threads.lanes), 2**32 - 1, np.uint32)
+    clocks.synchronise_warps(threads.lanes, everyone)
+    step(threads)
+    clocks.synchronise_warps(threads.lanes, everyone)
 
 
 def _fail_assertion(_: Threads) -> None:

@@ -62,6 +62,7 @@ class Scheduler:
             for waiters in self._meetings.release():
                 self._start(waiters.onward, waiters.lanes, is_staggered=waiters.is_barrier)
         self._meetings.require_empty()
+        self._batch.watch = None  # it refers to the batch, and the collector would be slow to free the two
 
     def _start(self, at: Position, lanes: Array, *, is_staggered: bool) -> None:
         """Queues lanes. Warps in step would hide a missing barrier from the bytes."""

@@ -30,7 +30,6 @@ _RULES = {
     "cuda": (
         (rf"__(?:{_MATH})f|__fdividef|fdividef", "approximation"),
         (rf"(?:{_MATH})f?", "vendor-math"),
-        (r"(?:fmod|remainder|remquo)f?", "unaudited"),
         (r"atomicCAS\w*", "swap"),
         (r"atomicAdd\w*", "atomic"),
     ),
@@ -50,11 +49,6 @@ _ADVICE = {
         "vendor-math",
         "adds floats in an order that the driver chooses",
         "write out a fixed tree",
-    ),
-    "unaudited": (
-        "fast-math",
-        "is built on approximations, which the audit cannot vouch for",
-        "write out x - y * trunc(x / y), if that is close enough",
     ),
     "swap": _ATOMIC,
     "atomic": _ATOMIC,
