@@ -8,6 +8,7 @@ import msgspec
 
 from conformance.backends.interface import Device, Missing
 from conformance.backends.receipts import Receipt
+from conformance.report.kernel_summary import Answer, Excerpt
 from conformance.report.pictures.stored import KeptOutput, Picture
 from conformance.report.soak_summary import SoakSummary
 from conformance.support.errors import UsageError
@@ -138,6 +139,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     warnings: tuple[Caution, ...] = ()
     results: tuple[Result, ...]
     receipts: tuple[Receipt, ...] = ()
+    answers: tuple[Answer, ...] | msgspec.UnsetType = msgspec.UNSET
+    excerpts: tuple[Excerpt, ...] | msgspec.UnsetType = msgspec.UNSET
     soak: SoakSummary | msgspec.UnsetType = msgspec.UNSET
     known: Gate | msgspec.UnsetType = msgspec.UNSET
     measures: dict[str, Any] = {}  # figures about the run that bear on no verdict

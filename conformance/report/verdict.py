@@ -10,6 +10,7 @@ from conformance import __version__
 from conformance.backends.interface import Device, Missing
 from conformance.backends.receipts import Receipt
 from conformance.report.gallery import with_few_pictures
+from conformance.report.kernel_summary import Answer, Excerpt
 from conformance.report.results import (
     FORMAT,
     Caution,
@@ -31,6 +32,8 @@ class Findings:
     unchecked: list[str] = field(default_factory=list)  # why there can be no pass, beyond the results
     warnings: list[Caution] = field(default_factory=list)
     measures: dict[str, Any] = field(default_factory=dict)
+    answers: tuple[Answer, ...] = ()
+    excerpts: tuple[Excerpt, ...] = ()
     soak: SoakSummary | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -70,6 +73,8 @@ def build_report(
         warnings=tuple(findings.warnings),
         results=with_few_pictures(findings.results),
         receipts=tuple(receipts),
+        answers=findings.answers or msgspec.UNSET,
+        excerpts=findings.excerpts or msgspec.UNSET,
         soak=findings.soak,
         measures=findings.measures,
     )

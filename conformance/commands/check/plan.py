@@ -4,6 +4,8 @@ import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace as with_fields
@@ -11,12 +13,19 @@ from msgspec.structs import replace as with_fields
 from conformance.backends.interface import Backend, Described
 from conformance.backends.selection import Defaults, Selection
 from conformance.backends.source import spell_extent
+from conformance.commands.check.answering import Answering, unanswered
 from conformance.commands.check.baseline import Baseline
 from conformance.commands.check.detecting import BackendRuns, Detection, detect
 from conformance.commands.check.differences import compared
 from conformance.commands.check.evidence import read_evidence
-from conformance.commands.check.explaining import explained, with_causes
+from conformance.commands.check.explaining import (
+    explained,
+    why_tensor_cores_differ,
+    with_causes,
+    worth_telling,
+)
 from conformance.commands.check.lint import pointers_into
+from conformance.commands.check.quoting import Quoter, tidy
 from conformance.commands.check.reading import code_of
 from conformance.commands.check.request import CheckRequest
 from conformance.commands.check.runs import KernelCheck
@@ -29,6 +38,7 @@ from conformance.report.outcomes import Outcome, no_answer, result_of
 from conformance.report.pictures.stored import MAX_KEPT_BYTES
 from conformance.report.results import Caution, Result, is_finding
 from conformance.report.verdict import Findings
+from conformance.report.views.checking import COMPILERS, with_compiler
 from conformance.support.errors import UsageError
 
 _ORACLES = {"determinism": "first-run", "written": "poison", "audit": "allow-list"}
@@ -104,19 +114,43 @@ class CheckPlan(Plan):
             found, cautions = found + detection.results, cautions + detection.cautions
             has_sum = any(code.has_sum for code in map(code_of, sources))
         cautions = list(dict.fromkeys([*cautions, *(each for _, seen in runs for each in seen.cautions)]))
-        findings = self._narrowed(
-            [
-                self._reproducible(explained(r, cautions, has_sum=has_sum)) if is_finding(r) else r
-                for r in with_causes(found, cautions)
-            ]
-        )
+        found = with_causes(found, cautions)
+        watched = [result for result in found if result.check == "races"]
+        is_race_free = bool(watched) and all(r.status == "pass" or r.diagnosis == "order" for r in watched)
+        explain = partial(explained, cautions=cautions, has_sum=has_sum, is_race_free=is_race_free)
+        findings = self._narrowed([self._reproducible(explain(r)) if is_finding(r) else r for r in found])
         if (earlier := self.request.narrowing.earlier) is not None:  # no setting tells if the detector ran
             races = [r for r in earlier.results if r.check == "races" and r.status != "pass"]
             if races and all(result.check != "races" for result in found):
                 findings.unchecked.append(self.request.narrowing.left_out(races[0]))
-        findings.warnings = cautions
+        findings.warnings = worth_telling(cautions, found)
         findings.measures = {"group_sizes": {b.id: list(map(spell_extent, seen.groups)) for b, seen in runs}}
+        if compilers := {backend.id: seen.compiler for backend, seen in runs if seen.compiler}:
+            findings.measures[COMPILERS] = compilers
+        self._sum_up(findings, runs)
         return findings
+
+    def not_begun(self) -> Findings:
+        return Findings(answers=unanswered("the kernel did not run"))
+
+    def _sum_up(self, findings: Findings, runs: BackendRuns) -> None:
+        """Spells each place in one way, quotes its lines, and gives the three answers."""
+        quoter = Quoter(self._subject.sources if isinstance(self._subject, SourceSubject) else ())
+        findings.results = [
+            with_fields(result, message=result.message and quoter.tidied(result.message))
+            for result in findings.results
+        ]
+        findings.warnings = [
+            with_fields(
+                each, message=quoter.tidied(each.message), place=each.place and quoter.tidied(each.place)
+            )
+            for each in findings.warnings
+        ]
+        findings.excerpts = quoter.excerpts(findings.results, findings.warnings)
+        other = self._baseline.device if self._baseline else None
+        findings.answers = Answering(
+            self.request, runs, findings.results, findings.warnings, quoter, other
+        ).answers()
 
     def _runs(self, executor: Runs, backends: Sequence[Described], bundles: list[Bundle]) -> BackendRuns:
         answers = {task.backend: answer for task, answer in executor.run(bundles).items()}
@@ -176,6 +210,7 @@ class CheckPlan(Plan):
     def _across_backends(self, runs: BackendRuns) -> Iterator[Result]:
         """Holds each backend to the first. An output that changes from run to run has no bytes to compare."""
         firsts: dict[Hashable, tuple[Described, Output]] = {}
+        drivers = {backend.id: with_compiler(backend.device, seen.compiler) for backend, seen in runs}
         for backend, seen in runs:
             for position, (name, output) in enumerate(seen.outputs.items()):
                 if "repeat" in output.findings:
@@ -186,9 +221,15 @@ class CheckPlan(Plan):
                 is_aside = bool(seen.opcodes) and not (self.request.backends or backend.device.is_real)
                 first, expected = firsts.setdefault((key, is_aside and bool(self._source)), (backend, output))
                 if first is not backend:
-                    pair = " and ".join(f"{each.id} ({each.device.driver})" for each in (first, backend))
+                    is_alike = drivers[first.id] == drivers[backend.id]
+                    pair = " and ".join(
+                        b.id + f" ({drivers[b.id]})" * (not is_alike) for b in (first, backend)
+                    )
                     sentence = f"the bytes change with the backend: {pair} differ"
                     outcome = compared(expected.typed, output.values, "backend", sentence, **output.known)
+                    if outcome.mismatches and any(map(_FLOAT_MMA.match, seen.opcodes)):
+                        why = why_tensor_cores_differ(first.device, backend.device)
+                        outcome = replace(outcome, message=f"{outcome.message}\n{why}".rstrip())
                     yield self._result(backend, "parity", name, replace(outcome, subject=first.id))
 
     def _against_baseline(self, runs: BackendRuns) -> Iterator[Result]:
@@ -205,10 +246,15 @@ class CheckPlan(Plan):
 
     def _reproducible(self, result: Result) -> Result:
         """Adds the command that shows a failure again."""
-        request = self.request
+        request = replace(
+            self.request,
+            paths=tuple(Path(tidy(str(path))) for path in self.request.paths),
+            includes=tuple(map(tidy, self.request.includes)),
+            pre_includes=tuple(map(tidy, self.request.pre_includes)),
+        )
         if result.check in ("determinism", "written", "audit"):
             request = replace(
-                self.request, races=None, baseline=None, backends=(result.backend.partition("#")[0],)
+                request, races=None, baseline=None, backends=(result.backend.partition("#")[0],)
             )
         return with_fields(result, reproduce=request.command_line() or None)
 

@@ -68,7 +68,9 @@ def underflow(o: Output) -> str | None:
     # Just above what vanishes lie values that keep only some bits: their errors are as tiny.
     slight = np.abs(o.error) <= np.maximum(4 * edge, _FEW_BITS * sizes)
     if mostly(slight[o.wrong]) and mostly(vanished[(sizes > 0) & (sizes <= edge / 4) | vanished]):
-        return f"{np.count_nonzero(vanished):,} elements became zero, all of them {edge:.3g} or less in size"
+        if (count := np.count_nonzero(vanished)) == 1:
+            return f"1 element of {edge:.3g} in size became zero"
+        return f"{count:,} elements became zero, all of them {edge:.3g} or less in size"
     return None
 
 
@@ -102,6 +104,9 @@ def precision(o: Output) -> str | None:
     if within_rounding or (
         unbiased and not one_factor and largest < 8 * _FEW_BITS and o.differs.mean() > 0.5
     ):
-        kept = f"agree with the expected in about {-np.log2(np.median(np.abs(shares))):.0f} leading bits"
-        return f"the {len(shares):,} wrong elements {kept}, and the worst is off by {largest:.1e} of its size"
+        kept = f"with the expected in about {-np.log2(np.median(np.abs(shares))):.0f} leading bits"
+        if len(shares) == 1:
+            return f"the wrong element agrees {kept}, and is off by {largest:.1e} of its size"
+        worst = f"the worst is off by {largest:.1e} of its size"
+        return f"the {len(shares):,} wrong elements agree {kept}, and {worst}"
     return None

@@ -68,7 +68,10 @@ def race(o: Output) -> str | None:
     moved = np.ptp(runs, axis=0) > 4 * o.noise
     # A fault that differs only by rounding is reordering, and a few flipped bits are outliers.
     if moved.any() and not (_flipped(o).all() and outliers(o)):
-        return f"{np.count_nonzero(moved):,} elements change, by more than rounding, between identical runs"
+        some = (
+            "1 element changes" if (count := np.count_nonzero(moved)) == 1 else f"{count:,} elements change"
+        )
+        return f"{some}, by more than rounding, between identical runs"
     return None
 
 

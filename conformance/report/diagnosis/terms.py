@@ -199,5 +199,7 @@ def ended_early(o: Output) -> str | None:
     filler = tail[:1].view(np.uint8)
     untouched = (tail == tail[0]).all() and (filler == filler[0]).all()  # zeros, or a poison byte
     if untouched and o.wrong[0] >= max(8, len(tail)) and mostly(o.differs[o.wrong[0] :]):
+        if len(tail) == 1:
+            return "the last element holds only filler, and all before it are right"
         return f"the last {len(tail):,} elements hold only filler, and all before them are right"
     return None

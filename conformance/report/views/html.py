@@ -1,4 +1,4 @@
-"""A report or a certificate as one page that loads nothing. page.html lays it out."""
+"""A report or a certificate as one page that loads nothing. page.html and parts.html lay it out."""
 
 import base64
 import hashlib
@@ -17,12 +17,14 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from conformance.report.gallery import varied_first, with_few_pictures
+from conformance.report.kernel_summary import QUESTIONS
 from conformance.report.pictures.stored import Picture
 from conformance.report.results import Report, Result, is_finding
 from conformance.report.safety import CHECK, MEASURE, STANDINGS, Matrix
 from conformance.report.soak_summary import SoakSummary
 from conformance.report.verdict import gated_verdict_of, verdict_of
 from conformance.report.views import builtins, png
+from conformance.report.views.checking import drivers_in, told_once, warnings_told_once
 from conformance.report.views.fuzzing import FuzzMeasures, fuzz_measures
 from conformance.report.views.known import expected_places, explanation, listings
 from conformance.report.views.soak import soak_lines
@@ -39,10 +41,11 @@ from conformance.report.views.text import (
 MAX_PAGE_BYTES = 4_900_000
 _MOST_ITEMS = 2048  # of any one list; halved until the page fits
 _MOST_CHARACTERS = 4000  # of any one text
+_MOST_QUOTED = 8  # places of one excerpt
 _VERDICTS = ("fail", "incomplete", "as-expected", "pass")
 _STATUSES = ("fail", "error", "unsupported", "pass")
 _LAID_OUT = {"format", "command", "verdict", "version", "backends", "unavailable", "unchecked", "results"}
-_LAID_OUT |= {"settings", "receipts", "warnings", "soak", "known"}
+_LAID_OUT |= {"settings", "receipts", "warnings", "soak", "known", "answers", "excerpts"}
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,7 @@ def _template() -> Template:
     environment = Environment(
         autoescape=True, finalize=_as_text, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    return environment.from_string(_resource("page.html"))
+    return environment.from_string(_resource("parts.html") + _resource("page.html"))
 
 
 def _findings(report: Report) -> list[Result]:
@@ -127,7 +130,7 @@ def _findings(report: Report) -> list[Result]:
     places, expected = [at for at, r in enumerate(report.results) if is_finding(r)], expected_places(report)
     findings = with_few_pictures([report.results[at] for at in places])
     order = sorted(varied_first(findings), key=lambda n: (places[n] in expected, findings[n].picture is None))
-    return [findings[n] for n in order]
+    return told_once([findings[n] for n in order])
 
 
 def _listed(value: object, prefix: str = "", depth: int = 2) -> dict[str, str]:
@@ -184,6 +187,12 @@ def _contents(report: Report, matrix: Matrix | None) -> dict[str, Any]:
     tried = [r for r in results if r.outcome]
     findings = _findings(report)
     by_backend, fuzzed = grouped(laws, lambda r: r.backend), fuzz_measures(report)
+    quoted = "\n".join(
+        f"{place}: {remark.message}"
+        for excerpt in report.excerpts or ()
+        for place in excerpt.places[:_MOST_QUOTED]
+        for remark in excerpt.remarks
+    )
     rest = msgspec.to_builtins(replace(report, results=(), receipts=()))
     unplaced = {name: value for name, value in rest.items() if name not in _LAID_OUT}
     if fuzzed:
@@ -205,6 +214,8 @@ def _contents(report: Report, matrix: Matrix | None) -> dict[str, Any]:
         "checks": _crossed(grouped(checked, lambda r: r.check), backends),
         "matrix": _worst_first(_crossed(grouped(of_ops, lambda r: r.op), backends)),
         "findings": findings,
+        "drivers": drivers_in(report),
+        "warnings": warnings_told_once(report, quoted),
         "known": listings(report, with_expected=True),
         "kinds": sorted(grouped(findings, kind_of_finding).items(), key=lambda kind: -len(kind[1])),
         "remarks": [r for r in of_ops if r.message and not is_finding(r)],
@@ -241,6 +252,7 @@ def to_html(
         "style": Markup(_resource("page.css")),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "questions": QUESTIONS,
         "stops": png.STOPS,
         "panels": _panels,
         "title": title,

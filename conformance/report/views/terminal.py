@@ -8,8 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from conformance.ops.digest import digest_of_digests
+from conformance.report.kernel_summary import QUESTIONS
 from conformance.report.results import Report, Result, is_finding
 from conformance.report.views.builtins import builtin_notes
+from conformance.report.views.checking import drivers_in, told_once, warnings_told_once
 from conformance.report.views.fuzzing import fuzz_notes
 from conformance.report.views.known import expected_places, explanation, listings
 from conformance.report.views.laws import catch_rates, is_unsettled, law_notes, outcome_counts
@@ -34,6 +36,7 @@ _LINES_OF_A_MESSAGE = 6
 _OPS_ALWAYS_LISTED = 12
 _WIDTH_OF_A_LIST = 100
 _STYLES = {"pass": "green", "as-expected": "cyan", "fail": "red", "incomplete": "yellow"}
+_STYLES |= {"yes": "green", "no": "red", "not-shown": "yellow"}
 
 Cell = str | tuple[str, str]  # text, or text and its style
 
@@ -66,28 +69,30 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     elif by_op and report.command != "fuzz" and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
     expected = expected_places(report)
-    print_findings(console, [r for at, r in enumerate(report.results) if at not in expected], verbose)
+    unexpected = [r for at, r in enumerate(report.results) if at not in expected]
+    told = print_findings(console, told_once(unexpected), verbose)
     _print_known(console, report, verbose)
-    for caution in report.warnings:
-        where = "".join(f"{place}: " for place in (caution.place, caution.backend) if place)
+    for caution, places in warnings_told_once(report, told):
+        where = "".join(f"{place}: " for place in places)
         say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
     for note in (
-        *_check_notes(report),
         *builtin_notes(report, verbose),
         *law_notes(report, verbose),
         *soak_notes(report),
         *fuzz_notes(report, verbose),
     ):
         say(console, note)
+    drivers = drivers_in(report)
     for name, device in report.backends.items():
         flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""
-        say(console, f"{name}: {device.name} ({device.kind}), {device.driver}{flags}")
+        say(console, f"{name}: {device.name} ({device.kind}), {drivers[name]}{flags}")
     for missing in report.unavailable:
         say(console, f"{missing.backend}: unavailable: {missing.summary}", "yellow")
     if report.results:
         say(console)
         _print_summary(console, report)
     say(console)
+    _print_answers(console, report)
     say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
 
 
@@ -107,13 +112,18 @@ def _print_known(console: Console, report: Report, verbose: bool) -> None:
         say(console)
 
 
-def _check_notes(report: Report) -> Iterator[str]:
-    """Says what was varied, so that a pass is not taken for more than it is."""
-    ran = report.measures.get("group_sizes", {}) if report and report.command == "check" else {}
-    for name, sizes in ran.items():
-        yield f"{name} ran it in groups of {' and '.join(sizes)}{' only' * (len(sizes) == 1)}"
-    if len(ran) == 1 and not report.settings.get("baseline"):
-        yield "one backend ran it, so no devices were compared; --baseline does that across machines"
+def _print_answers(console: Console, report: Report) -> None:
+    """Says the three things apart, so that a pass is not taken for more than it is."""
+    width = max(map(len, QUESTIONS.values())) + 2
+    for answer in report.answers or ():
+        words = answer.message + f", at {', '.join(answer.places)}" * bool(answer.places)
+        label = (answer.answer.replace("-", " "), f"bold {_STYLES[answer.answer]}")
+        line = Text.assemble(f"{QUESTIONS[answer.question]}?".ljust(width + 1), label, f": {one_line(words)}")
+        console.print(line, soft_wrap=True)
+        if answer.next_step:
+            say(console, f"{'':{width + 1}}next: {one_line(answer.next_step)}")
+    if report.answers:
+        say(console)
 
 
 def _style_of(results: Sequence[Result]) -> str:
@@ -158,9 +168,9 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
     say(console)
 
 
-def print_findings(console: Console, results: Sequence[Result], verbose: bool = False) -> None:
-    """Prints each cause once: its first finding in full, and which others share it."""
-    findings = [result for result in results if is_finding(result)]
+def print_findings(console: Console, results: Sequence[Result], verbose: bool = False) -> str:
+    """Prints each cause once: its first finding in full, and which others share it. Gives their details."""
+    findings, told = [result for result in results if is_finding(result)], []
     causes = by_cause(findings)
     kinds = grouped(findings, lambda r: f"{r.backend}, {kind_of_finding(r)}")
     if not verbose:
@@ -180,6 +190,7 @@ def print_findings(console: Console, results: Sequence[Result], verbose: bool = 
         for label, text in (*details(first), *_sharers(others if verbose else [])):
             lines = text.splitlines()[: None if in_full or label == "trees" else _LINES_OF_A_MESSAGE]
             say(console, f"  {label:<10} " + f"\n{'':11}".join(lines))
+            told += lines
         say(console)
     if not verbose and len(findings) > len(causes):
         say(
@@ -190,6 +201,7 @@ def print_findings(console: Console, results: Sequence[Result], verbose: bool = 
             more = f" and {len(ops) - 4} more ops" if len(ops) > 4 else ""
             say(console, f"  {len(group):>5,} {label}: {', '.join(ops[:4])}{more}")
         say(console)
+    return "\n".join(told)
 
 
 def _sharers(others: Sequence[Result]) -> Iterator[tuple[str, str]]:

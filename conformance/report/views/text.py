@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from conformance.report.results import Number, Report, Result
+from conformance.report.views.checking import message_of, told_once
 from conformance.report.views.known import known_caveats
 from conformance.report.views.soak import soak_flags
 from conformance.report.views.trees import side_by_side
@@ -102,6 +103,15 @@ def caveats(report: Report) -> list[str]:
     return notes
 
 
+DETECTED = {
+    "data-race": "threads race",
+    "overrun": "it goes outside a buffer",
+    "divergent-barrier": "threads do not all reach a barrier",
+    "uninitialised": "it uses data that was never set",
+    "order": "the bytes change with the order of the threads",
+}
+
+
 def title(result: Result) -> str:
     detail = result.defendant or result.law or result.subject
     width = f" at width {result.vector_width}" if result.check == "builtin" and result.vector_width else ""
@@ -110,20 +120,22 @@ def title(result: Result) -> str:
 
 def headline(result: Result) -> str:
     if result.status == "fail" and result.check == "audit":
-        return f"{result.mismatches:,} kind(s) of instruction are not allowed"
+        kinds = "kind of instruction is" if result.mismatches == 1 else "kinds of instruction are"
+        return f"{result.mismatches:,} {kinds} not allowed"
     if result.status == "fail" and result.check == "fuzz":
         return f"{result.mismatches:,} of {result.cases:,} programs differ in this way"
     if result.status == "fail" and result.check == "races":
-        return "its accesses are not safe"
+        return DETECTED.get(result.diagnosis or "", "its accesses are not safe")
     if result.status == "fail" and result.check in ("baseline", "compare") and result.cases == 1:
         return "the digest differs"
     if result.status == "fail" and result.batch_size:
         return f"a row's bytes change in a batch of {result.batch_size}"
     if result.status == "fail" and result.mismatches:
         verb = "break the law" if result.check == "law" else "differ"
-        return (
-            f"{result.mismatches:,} of {result.cases:,} {'elements' if ':' in result.op else 'inputs'} {verb}"
-        )
+        noun = "element" if ":" in result.op else "input"
+        if result.mismatches == 1:
+            verb = "breaks the law" if result.check == "law" else "differs"
+        return f"{result.mismatches:,} of {result.cases:,} {noun}{'s' * (result.cases != 1)} {verb}"
     return result.reason or result.status
 
 
@@ -140,14 +152,15 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
             yield "input", ", ".join(map(_spelled, example.operands))
         yield "expected", _spelled(example.expected)
         yield "actual", _spelled(example.actual)
-    if result.status == "fail" and result.check == "parity" and result.cases:
+    is_of_a_kernel = result.oracle in ("first-backend", "unoptimised", "oclgrind")  # whose cases are elements
+    if result.status == "fail" and result.check == "parity" and result.cases and not is_of_a_kernel:
         yield "share", f"{100 * result.mismatches / result.cases:.3g}% of the inputs are wrong"
     if worst := result.worst:
         at = ", ".join(map(_spelled, worst.example.operands)) or worst.example.where
         numbers = f"{worst.example.actual.decimal} for {worst.example.expected.decimal}"
         yield "worst", f"{worst.ulps:,} ulp" + (f" at {at}" if at else "") + f": {numbers}"
     if result.diagnosis:
-        yield "diagnosis", ": ".join(filter(None, [result.diagnosis, result.message]))
+        yield "diagnosis", ": ".join(filter(None, [result.diagnosis, message_of(result)]))
     elif result.message:
         yield "cause", result.message
     if orders := result.orders:
@@ -168,7 +181,7 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
 def complaints(report: Report, name: str, failing: str) -> str:
     """Words a report that is no pass as the message of an assertion."""
     lines = [f"{name} {failing if report.verdict == 'fail' else 'could not be fully checked'}"]
-    for result in report.results:
+    for result in told_once(report.results):
         if result.status != "pass":
             lines.append(f"{title(result)} on {result.backend}: {headline(result)}")
             lines += [
