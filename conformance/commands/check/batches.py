@@ -30,7 +30,7 @@ class BatchCheck:
     def __init__(self, launcher: Launcher, outputs: dict[str, Output], is_real: bool) -> None:
         layout = launcher.layout
         self._launcher, self._whole = launcher, layout.request.max_batch or 0
-        self._outputs = {name: outputs[name] for name, n in launcher.outputs.items() if n in layout.batched}
+        self._outputs = outputs  # those that have rows
         self._group: Extent = next(iter(outputs.values())).group
         self._rows = {name: self._by_row(output).copy() for name, output in self._outputs.items()}
         self._first_size = np.zeros(self._whole, np.int64)  # of the batch in which each row first ran

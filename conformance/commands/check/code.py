@@ -26,6 +26,8 @@ class Variable(NamedTuple):
     is_local: bool
     declaration: Stretch
     ahead_of_returns: int | None  # where its function's body begins, if a thread may leave before it
+    is_inline: bool = False  # no statement can follow it, so `declaration` is the end of its declarator
+    result_type: str = ""  # if it is the result of a function that may not return; `declaration` is its end
 
 
 class Conversion(NamedTuple):
@@ -48,6 +50,7 @@ class Code:
     sub_group_size: int = 0  # that the kernel requires
     is_whole: bool = True  # clang understood all of it
     follows_the_driver: bool = False  # a macro that drivers define changes it
+    driver_macros: tuple[str, ...] = ()  # that its conditions test
     printed: list[object] = field(default_factory=list)  # its functions and types, with macros expanded
 
     @property

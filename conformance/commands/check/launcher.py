@@ -24,6 +24,7 @@ class Launcher:
     ) -> None:
         self.layout, self._backend, self._bound = layout, backend, bound
         self._required = [signature.group for signature in signatures]
+        self.is_group_required = any(self._required)
         self._last: tuple[Extent, Laid] | None = None
         self.parameters: dict[int, list[Parameter]] = {}  # that take each slot
         for slots, parameters in zip(layout.slots, bound, strict=True):

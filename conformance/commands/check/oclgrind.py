@@ -21,9 +21,12 @@ from conformance.commands.check.subjects import SourceSubject
 from conformance.ops.ir.types import Array
 from conformance.support.errors import BackendUnavailable, DeviceError, Unsupported, UsageError
 
+MISALIGNED = "misaligned"
+
 _MAX_COMPLAINTS = 20_000
 _KINDS = {"data race": "data-race", "Invalid read": "overrun", "Invalid write": "overrun"}
 _KINDS |= {"Index": "overrun", "divergence": "divergent-barrier"}
+_KINDS |= {"without waiting for events": "data-race", "not aligned": MISALIGNED}
 
 
 class Complaint(NamedTuple):
@@ -38,6 +41,7 @@ class Run(NamedTuple):
     complaints: list[Complaint]
     outputs: Mapping[str, Array]  # none if it stopped at a fault
     is_cut_short: bool  # it had more complaints than it lists
+    misaligned: Sequence[str] = ()  # the places of such accesses
 
 
 def _library() -> str:
@@ -71,13 +75,15 @@ def run_on_oclgrind(
         except (DeviceError, BackendUnavailable, UsageError) as error:
             failure = error
         text = log.read_text(errors="replace") if log.exists() else ""
-    complaints = list(dict.fromkeys(_complaints(text, subject.sources)))
+    every = dict.fromkeys(_complaints(text, subject.sources))
+    complaints = [each for each in every if each.kind != MISALIGNED]
+    misaligned = [place for each in every if each.kind == MISALIGNED for place in each.places]
     if fatal := re.search(r"OCLGRIND FATAL ERROR.*\n(.*)", text):  # it stops there, and its launch succeeds
         failure, outputs = DeviceError("missing-capability", fatal[1].strip()), {}
     if failure and not complaints:
         reason = "build-failed" if isinstance(failure, UsageError) else failure.reason
         raise Unsupported(reason, f"Oclgrind could not run the kernel: {failure}")
-    return Run(group, complaints, outputs, "suppressing further" in text)
+    return Run(group, complaints, outputs, "suppressing further" in text, misaligned)
 
 
 def _complaints(log: str, sources: Sequence[Source]) -> Iterator[Complaint]:

@@ -22,7 +22,11 @@ def left_alone(launcher: Launcher, group: Extent, name: str) -> Array:
 
 
 def has_one_for_each_group(launcher: Launcher, group: Extent, name: str, written: Array) -> bool:
-    """Says whether each group writes one element. Then a launch with fewer groups writes so many fewer."""
+    """Says whether each group writes one element, or the launch strides over as many as it has groups.
+
+    With fewer groups, the first writes so many fewer. The second writes them all with hardly a thread,
+    which a kernel whose other threads return early cannot do.
+    """
     laid = launcher.laid(group)
     (counts, _), *later = laid.grids
     count = prod(counts)
@@ -30,13 +34,24 @@ def has_one_for_each_group(launcher: Launcher, group: Extent, name: str, written
         return False
     if count == 1:
         return True
-    axis = counts.index(max(counts))
-    fewer = laid._replace(grids=[Grid((*counts[:axis], counts[axis] - 1, *counts[axis + 1 :]), group)])
-    try:
-        unwritten = [is_poison(launcher.launch(fewer, byte)[name], byte) for byte in (POISON, OTHER_POISON)]
-    except DeviceError:  # the launch was not the user's, so its fault is not reported
-        return False
-    return bool(np.count_nonzero(~(unwritten[0] & unwritten[1])) == prod(fewer.grids[0].groups))
+
+    def writes(grid: Grid, elements: int) -> bool:
+        other = laid._replace(grids=[grid])
+        left = [is_poison(launcher.launch(other, byte)[name], byte) for byte in (POISON, OTHER_POISON)]
+        return bool(np.count_nonzero(~(left[0] & left[1])) == elements)
+
+    axis, ones = counts.index(max(counts)), (1,) * len(group)
+    fewer = [(*counts[:axis], n, *counts[axis + 1 :]) for n in (counts[axis] - 1, counts[axis] // 2)]
+    trials = [(Grid(groups, group), prod(groups)) for groups in dict.fromkeys(fewer)]
+    least = group if prod(group) < count and launcher.is_group_required else ones
+    for grid, elements in [*trials, (Grid(ones, least), count)]:
+        try:
+            if (grid.group == group or not launcher.is_group_required) and writes(grid, elements):
+                return True
+        except DeviceError as error:  # the launch was not the user's, so its fault is not reported
+            if error.reason != "overrun":
+                break
+    return False
 
 
 def why_unset(launcher: Launcher, group: Extent, name: str, first: Array, other: Array) -> str:

@@ -1,6 +1,7 @@
 """OpenCL's detector: what Oclgrind's runs of a kernel come to."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
@@ -8,7 +9,8 @@ from typing import NamedTuple
 from conformance.backends.opencl.variants import UNOPTIMISED, SubGroups
 from conformance.backends.source import Extent, Source, in_three_dimensions, spell_extent
 from conformance.commands.check.differences import differ
-from conformance.commands.check.oclgrind import Complaint, Run, run_on_oclgrind
+from conformance.commands.check.macros import with_macros
+from conformance.commands.check.oclgrind import MISALIGNED, Complaint, Run, run_on_oclgrind
 from conformance.commands.check.reading import code_of
 from conformance.commands.check.request import CheckRequest
 from conformance.commands.check.seen import Seen
@@ -19,10 +21,11 @@ from conformance.report.outcomes import Failed, Passed
 from conformance.report.results import Caution
 from conformance.support.errors import Unsupported
 
-MAX_THREADS_WATCHED = 1 << 16  # beyond this, only the first and the last group of a lone kernel run
+MAX_THREADS_WATCHED = 1 << 16  # beyond this, a lone kernel that takes too long runs only in two groups
 SUB_GROUP = "sub-group"
 
 _COMPLAINTS_SHOWN = 4
+_SECONDS_FOR_A_LARGE_LAUNCH = 20.0  # unless the detector is required
 _USUAL_SUB_GROUP, _OTHER_SUB_GROUP = 32, 16
 
 
@@ -31,6 +34,7 @@ class Watch(NamedTuple):
 
     threads: Mapping[Extent, int]  # at each group size
     sub_groups: Mapping[str, SubGroups]  # of each kernel that uses them
+    macros: Mapping[str, int] = {}  # that select code, as the driver defines them
 
 
 @dataclass
@@ -53,34 +57,61 @@ class Detector:
     def __init__(self, subject: SourceSubject, request: CheckRequest, watch: Watch) -> None:
         self._subject, self._timeout, self._watch = subject, request.options.timeout, watch
         self._codes = [code_of(source) for source in subject.sources]
+        self._is_required, self._partial = bool(request.races), set[Extent]()
 
     def watched(self) -> Watched:
         """Runs the kernel at each group size. A case is a thread. Raises Unsupported if it cannot tell."""
-        seen, cases, is_partial = Watched(), 0, False
+        try:
+            return self._at_each_group_size()
+        except Unsupported as error:
+            if not self._watch.macros or error.reason == "hang":
+                raise
+            cause = str(error).partition("\n")[0]
+        self._watch, self._partial = self._watch._replace(macros={}), set()
+        seen = self._at_each_group_size()
+        message = f"the branches that the driver's macros select were not watched, only Oclgrind's: {cause}"
+        seen.cautions.append(Caution("races", message))
+        return seen
+
+    def _at_each_group_size(self) -> Watched:
+        seen, cases = Watched(), 0
         for group, threads in self._watch.threads.items():
-            run = self._looked_at(group, seen)
+            run = self._as_much_as_can_run(group, seen)
             if run.complaints:
                 return Watched(
                     [("races", "", fault) for fault in _faults(run, threads)], cautions=seen.cautions
                 )
             if run.is_cut_short or not run.outputs:
                 raise Unsupported("missing-capability", "Oclgrind stopped before it had seen the whole run")
-            if self._is_partial(group):
-                is_partial, threads = True, 2 * prod(group)
+            if group in self._partial:
+                threads = 2 * prod(group)
             elif not seen.groups:
                 seen.values = run.outputs
             cases += threads
             seen.groups.append(group)
         seen.cautions += self._at_another_sub_group_size(seen)
-        passed = Passed(cases=cases, subject="the first and last group" if is_partial else None)
+        passed = Passed(cases=cases, subject="the first and last group" if self._partial else None)
+        if self._partial:
+            remedy = "check a smaller launch, or give --races and a longer --timeout"
+            message = f"only the first and last group were watched, as Oclgrind did not finish; {remedy}"
+            seen.cautions.append(Caution("races", message))
         seen.outcomes.append(("races", "", passed))
         return seen
 
     def unoptimised(self, group: Extent) -> Watched:
         return Watched(groups=[group], values=self._run(group, loosen=(UNOPTIMISED,)).outputs)
 
-    def _is_partial(self, group: Extent) -> bool:
-        return self._watch.threads[group] > MAX_THREADS_WATCHED and len(self._subject.sources) == 1
+    def _as_much_as_can_run(self, group: Extent, seen: Seen) -> Run:
+        """Watches every group, or else the first and the last if a large launch does not finish."""
+        if self._watch.threads[group] > MAX_THREADS_WATCHED and len(self._subject.sources) == 1:
+            hurried = self._timeout if self._is_required else min(self._timeout, _SECONDS_FOR_A_LARGE_LAUNCH)
+            if not self._partial:
+                with suppress(Unsupported):
+                    run = self._looked_at(group, seen, hurried)
+                    if run.complaints or (run.outputs and not run.is_cut_short):
+                        return run
+            self._partial.add(group)
+        return self._looked_at(group, seen, self._timeout)
 
     def _sub_groups(self, source: Source) -> SubGroups:
         told = self._watch.sub_groups.get(source.entry, SubGroups())
@@ -93,9 +124,11 @@ class Detector:
         loosen: tuple[str, ...] = (),
         size: int = 0,
         fenced: bool = False,
+        timeout: float = 0,
         **settings: int,
     ) -> Run:
         def vary(source: Source) -> Source:
+            source = with_macros(source, self._watch.macros)
             if uses_collectives(source):
                 own = self._sub_groups(source)
                 source = with_sub_groups(source, own._replace(size=size or own.size), fenced=fenced)
@@ -104,14 +137,16 @@ class Detector:
 
         if any(map(uses_collectives, self._subject.sources)):
             settings["NUM_THREADS"] = 1  # the groups take turns at the memory by which lanes trade values
-        settings["QUICK"] = int(self._is_partial(group))
-        return run_on_oclgrind(self._subject, group, vary, self._timeout, **settings)
+        settings["QUICK"] = int(group in self._partial)
+        return run_on_oclgrind(self._subject, group, vary, timeout or self._timeout, **settings)
 
-    def _looked_at(self, group: Extent, seen: Seen) -> Run:
+    def _looked_at(self, group: Extent, seen: Seen, timeout: float) -> Run:
         """Gives a run whose complaints are all faults. Races that store one value become warnings."""
-        run = self._run(group, DATA_RACES=1, UNIFORM_WRITES=1)
+        run = self._run(group, timeout=timeout, DATA_RACES=1, UNIFORM_WRITES=1)
+        message = "the address is not aligned for its type, which is undefined; use vload or vstore"
+        seen.cautions += [Caution(MISALIGNED, message, place=place) for place in run.misaligned]
         if stores := [c for c in run.complaints if c.title.startswith("Write-write")]:
-            run = self._run(group, DATA_RACES=1)
+            run = self._run(group, timeout=timeout, DATA_RACES=1)
             harmful = {complaint.places for complaint in run.complaints}
             for places in dict.fromkeys(c.places for c in stores if c.places not in harmful):
                 others = "".join(f" and at {place}" for place in places[1:])
@@ -121,7 +156,7 @@ class Detector:
             # That barrier orders its own lanes alone, so races within a sub-group take a run with fences.
             between = [c for c in run.complaints if not self._is_within_a_sub_group(c, group)]
             if run.complaints and not between:
-                fenced = self._run(group, fenced=True, DATA_RACES=1)
+                fenced = self._run(group, fenced=True, timeout=timeout, DATA_RACES=1)
                 return fenced._replace(is_cut_short=run.is_cut_short or fenced.is_cut_short)
             return run._replace(complaints=between)
         return run
@@ -168,7 +203,7 @@ def _faults(run: Run, threads: int) -> Iterator[Failed]:
             for place in places:
                 others = [other for other in places if other != place] or ["this line in another thread"]
                 lines.append(
-                    f"{place}: {title}" + f", with {others[0]}" * (kind == "data-race" or len(places) > 1)
+                    f"{place}: {title}" + f", with {others[0]}" * ("race" in title or len(places) > 1)
                 )
             lines += [title] * (not places)
         yield Failed(cases=threads, mismatches=len(found), diagnosis=kind, message="\n".join(lines))

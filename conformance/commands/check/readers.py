@@ -191,12 +191,16 @@ class OpenCLReader(_Reader):
                 self._read_call(cursor, children, function.spelling, has_floats)
             elif kind == "COMPOUND_STMT":
                 self._read_block(cursor, children)
+            elif kind == "FOR_STMT" and kind_of(children[0]) == "DECL_STMT":
+                for variable in _unset_in(children[0]):
+                    self._read_inline(variable, children[0])
             elif kind == "ASM_STMT":
                 self._code.is_whole = False
             elif children and has_floats and (target := _INTEGER.fullmatch(_type_of(cursor))):
                 name = "u" * (target[1] == "unsigned ") + target[2]
                 if kind == "CSTYLE_CAST_EXPR" or (kind == "UNEXPOSED_EXPR" and len(children) == 1):
                     self._read_conversion(children[-1], name, "rtz")
+        self._read_end(function)
         names = {cursor.spelling for cursor, kind, _ in nodes if kind == "DECL_REF_EXPR"}
         return names | self._read_tokens(function, nodes, types) if self._has_errors else names
 
@@ -230,15 +234,66 @@ class OpenCLReader(_Reader):
         for n, (statement, at) in enumerate(zip(statements, places, strict=True)):
             # Nothing can be put behind a declaration that one macro wrote together with other statements.
             is_apart = at.file == whole.file and whole.start < at.start < at.end <= starts[n + 1]
-            if kind_of(statement) != "DECL_STMT" or not is_apart:
+            if kind_of(statement) != "DECL_STMT":
                 continue
             used = {c.spelling for c, kind, _ in walk(statement) if kind == "DECL_REF_EXPR"}
-            for variable in statement.get_children():
-                if kind_of(variable) != "VAR_DECL" or has_initialiser(variable) or variable.spelling in used:
+            for variable in _unset_in(statement):
+                if not is_apart or variable.spelling in used:
+                    self._read_inline(variable, statement)
                     continue
-                qualifiers = _type_of(variable).rpartition("*")[2]
-                if (is_local := "__local" in qualifiers) or "__private" in qualifiers:
-                    earlier = (kind for each in statements[: n * is_local] for _, kind, _ in walk(each))
-                    may_leave = any(kind in ("RETURN_STMT", "GOTO_STMT") for kind in earlier)
-                    start = whole.start + 1 if may_leave else None
-                    self._code.variables.append(Variable(variable.spelling, is_local, at, start))
+                is_local = _space_of(variable) == "local"
+                earlier = (kind for each in statements[: n * is_local] for _, kind, _ in walk(each))
+                may_leave = any(kind in ("RETURN_STMT", "GOTO_STMT") for kind in earlier)
+                start = whole.start + 1 if may_leave else None
+                self._code.variables.append(Variable(variable.spelling, is_local, at, start))
+
+    def _read_inline(self, variable: Cursor, statement: Cursor) -> None:
+        """Finds the declarator of a private variable, in the text or in the macro that wrote it."""
+        at = self._parsed.point(variable.location)
+        uses = [(use, macro) for use, macro in self._uses if use.holds(at) and at.start < use.end]
+        runs = [run for _, macro in uses for run in self._definitions_behind(macro)]
+        for run in runs if uses else [list(self._parsed.tokens(statement.extent))]:
+            if _space_of(variable) == "private" and (end := _end_of_declarator(variable.spelling, run)):
+                found = Variable(variable.spelling, False, end, None, is_inline=True)
+                self._code.variables += [found] * (found not in self._code.variables)
+                return
+
+    def _read_end(self, function: Cursor) -> None:
+        """Takes the result of a function that may end without a return for one more unset variable."""
+        body = [child for child in function.get_children() if kind_of(child) == "COMPOUND_STMT"][-1]
+        last = [kind_of(statement) for statement in body.get_children()][-1:]
+        if function.result_type.get_canonical().spelling == "void" or last == ["RETURN_STMT"]:
+            return
+        at = self._parsed.point(body.extent.end)
+        at = at._replace(start=at.start - 1, end=at.end - 1)
+        if at.file and not any(use.holds(at) for use, _ in self._uses):
+            result = function.result_type.spelling
+            self._code.variables.append(Variable(function.spelling, False, at, None, result_type=result))
+
+
+def _space_of(variable: Cursor) -> str:
+    qualifiers = _type_of(variable).rpartition("*")[2]
+    return next((space for space in ("local", "private") if f"__{space}" in qualifiers), "")
+
+
+def _unset_in(statement: Cursor) -> list[Cursor]:
+    variables = [each for each in statement.get_children() if kind_of(each) == "VAR_DECL"]
+    return [each for each in variables if not has_initialiser(each) and _space_of(each)]
+
+
+def _end_of_declarator(name: str, tokens: Sequence[Token]) -> Stretch | None:
+    """Gives the place before the comma or semicolon, if the name's first use looks like a declaration."""
+    words = [token.text for token in tokens]
+    if name not in words[1:]:
+        return None
+    n, depth = words.index(name), 0
+    before = words[n - 1] if n else ""
+    if not (before.isidentifier() or before in ("*", ",")) or before in ("return", "else", "do"):
+        return None
+    if "=" in words[n - 2 : n] or (words[:n].count("(") > words[:n].count(")") and "for" not in words[:n]):
+        return None
+    for text, at in tokens[n + 1 :]:
+        if not depth and text != "[":
+            return at._replace(end=at.start) if text in (",", ";") and at.file else None
+        depth += (text == "[") - (text == "]")
+    return None

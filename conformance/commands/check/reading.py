@@ -4,18 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import groupby
 
 from clang import cindex
 
 from conformance.backends.source import Source
 from conformance.commands.check.code import Code
+from conformance.commands.check.macros import choices_of, driver_macros
 from conformance.commands.check.parsing import Edit, Parsed, Token
 from conformance.commands.check.readers import CudaReader, OpenCLReader
 from conformance.commands.check.scanning import files_of
-
-_OF_A_DRIVER = ("cl_", "CL_", "__", "FP_FAST")
-_VERSIONS = {f"CL_VERSION_1_{n}": 100 + 10 * n for n in range(3)}  # which every driver defines
 
 
 def code_of(source: Source) -> Code:
@@ -30,7 +27,7 @@ def code_of(source: Source) -> Code:
 
 @lru_cache(maxsize=16)
 def _code_of(source: Source, _headers: int) -> Code:
-    """Reads the code. If it tests drivers' macros, it is read with all of them and with none."""
+    """Reads the code. If it tests drivers' macros, it is read under several choices of them."""
     try:
         parsed = Parsed(source)
     except cindex.TranslationUnitLoadError:
@@ -38,34 +35,22 @@ def _code_of(source: Source, _headers: int) -> Code:
     if source.language != "opencl":
         return CudaReader(source, parsed).read()
     files = list(parsed.files())
-    if tested := _driver_macros(files):
-        none = [f"#undef {name}" for name in tested if name not in _VERSIONS]
-        every = [f"#ifndef {name}\n#define {name} {_VERSIONS.get(name, 1)}\n#endif" for name in tested]
-        code, bare = (
-            OpenCLReader(source, Parsed(source, *lines)).read() for lines in (every, [*every, *none])
-        )
-        code.follows_the_driver, code.is_whole = code.printed != bare.printed, code.is_whole or bare.is_whole
-        code.calls = list(dict.fromkeys(code.calls + bare.calls))
-        code.variables = list(dict.fromkeys(code.variables + bare.variables))
-        code.conversions = list(dict.fromkeys(code.conversions + bare.conversions))
-        code.floats, code.traits = code.floats | bare.floats, code.traits | bare.traits
-    else:
-        code = OpenCLReader(source, parsed).read()
+    tested = driver_macros(source, files)
+    readings = {frozenset(parsed.skipped()): parsed} if not tested else {}
+    for lines in choices_of(tested):
+        each = Parsed(source, *lines)
+        readings.setdefault(frozenset(each.skipped()), each)
+    code, *others = (OpenCLReader(source, each).read() for each in readings.values())
+    for other in others:
+        code.follows_the_driver |= code.printed != other.printed
+        code.is_whole |= other.is_whole
+        code.calls = list(dict.fromkeys(code.calls + other.calls))
+        code.variables = list(dict.fromkeys(code.variables + other.variables))
+        code.conversions = list(dict.fromkeys(code.conversions + other.conversions))
+        code.floats, code.traits = code.floats | other.floats, code.traits | other.traits
+    code.driver_macros = tested
     code.loose_pragmas = [found for tokens in files for found in _loose_pragmas(tokens)]
     return code
-
-
-def _driver_macros(files: Sequence[Sequence[Token]]) -> list[str]:
-    """Lists the reserved names that conditions test, and that the files do not define themselves."""
-    tested, defined = set[str](), set[str]()
-    for tokens in files:
-        for _, line in groupby(tokens, lambda token: token.at.line):
-            match [token.text for token in line]:
-                case ["#", "define", name, *_]:
-                    defined.add(name)
-                case ["#", "if" | "ifdef" | "ifndef" | "elif", *words]:
-                    tested.update(word for word in words if word.startswith(_OF_A_DRIVER))
-    return sorted(name for name in tested - defined if name != "__cplusplus" and "__has_" not in name)
 
 
 def _loose_pragmas(tokens: Sequence[Token]) -> Iterator[tuple[str, Edit]]:

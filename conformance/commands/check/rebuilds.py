@@ -16,7 +16,7 @@ from conformance.commands.check.rewrites import (
     with_strict_pragmas,
     with_variables_set,
 )
-from conformance.commands.check.seen import OTHER_POISON, POISON, Seen
+from conformance.commands.check.seen import OTHER_POISON, POISON, Output, Seen
 from conformance.commands.check.subjects import SourceSubject, Subject
 from conformance.ops.ir.types import Array
 from conformance.report.outcomes import Errored
@@ -37,9 +37,14 @@ _Outputs = Mapping[str, Array]
 _Vary = Callable[[Source], Source]
 
 
+def steady_outputs(seen: Seen) -> dict[str, Output]:
+    """Gives the outputs whose bytes stay put at one group size."""
+    return {name: each for name, each in seen.outputs.items() if not each.findings.keys() - {"group-size"}}
+
+
 def is_steady(seen: Seen, *, but_for: str = "") -> bool:
     """Says whether the bytes stay put and no check met an error. If not, another build would show nothing."""
-    unsteady = any(output.findings.keys() - {"group-size"} for output in seen.outputs.values())
+    unsteady = len(steady_outputs(seen)) < len(seen.outputs)
     errors = [
         check for check, _, outcome in seen.outcomes if isinstance(outcome, Errored) and check != but_for
     ]
@@ -57,16 +62,23 @@ class Rebuilds:
         self._seen, self._subject, self._backend = seen, subject, backend
         sources = dict.fromkeys(subject.sources if isinstance(subject, SourceSubject) else ())
         self._sources = [source for source in sources if source.language == "opencl"]
+        self._outputs = seen.outputs  # that other builds are held to
 
     def disturb(self) -> None:
-        if self._seen.outputs and any(code_of(source).variables for source in self._sources):
-            if is_steady(self._seen):
-                self._run_with_variables_set()
-            elif all(check == "written" for check, _, o in self._seen.outcomes if isinstance(o, Errored)):
-                with suppress(DeviceError):  # a fault is known, and only its cause is sought
-                    self._blame_unset_variables()
-        if is_steady(self._seen):
-            self._run_mirrored()
+        """Tries each output that has no fault yet, since another's fault may be excluded or known."""
+        has_variables = any(code_of(source).variables for source in self._sources)
+        if has_variables and self._has_run and not is_steady(self._seen):
+            with suppress(DeviceError):  # a fault is known, and only its cause is sought
+                self._blame_unset_variables()
+        for disturbance in [self._run_with_variables_set] * has_variables + [self._run_mirrored]:
+            self._outputs = steady_outputs(self._seen)
+            if self._outputs and self._has_run:
+                disturbance()
+
+    @property
+    def _has_run(self) -> bool:
+        errors = {check for check, _, outcome in self._seen.outcomes if isinstance(outcome, Errored)}
+        return bool(self._seen.outputs) and errors <= {"written"}
 
     def loosen(self) -> None:
         if is_steady(self._seen):
@@ -74,11 +86,23 @@ class Rebuilds:
 
     @property
     def _plain(self) -> _Outputs:
-        return {name: output.values for name, output in self._seen.outputs.items()}
+        return {name: output.values for name, output in self._outputs.items()}
 
     def _run(self, vary: _Vary) -> _Outputs:
+        """Gives each output from the first group size at which it is not that of the plain build."""
         assert isinstance(self._subject, SourceSubject)
-        return self._subject.build(self._backend, vary).run(self._seen.groups[0], POISON)
+        built, (first, *others) = self._subject.build(self._backend, vary), self._seen.groups
+        found = {name: values for name, values in built.run(first, POISON).items() if name in self._outputs}
+        for group in others:
+            alike = [
+                name
+                for name, output in self._outputs.items()
+                if not (output.findings or differ(output.values, found[name]).any())
+            ]
+            with suppress(Unsupported):  # this build may need more room than the plain one
+                later = built.run(group, POISON) if alike else {}
+                found |= {name: later[name] for name in alike}
+        return found
 
     def _disturbed(self, vary: _Vary, cause: str, how: str) -> _Outputs | None:
         """Runs another build, which differs in what should not matter. If it gives nothing, says why."""
@@ -141,7 +165,7 @@ class Rebuilds:
 
     def _report_unset(self, first: _Outputs, other: _Outputs, byte: int) -> None:
         lines = "\n".join(self._unset_variables(first, byte))
-        for name, output in self._seen.outputs.items():
+        for name, output in self._outputs.items():
             output.hold(first[name], other[name], "uninitialised", f"the bytes change {_UNSET}")
             if lines and differ(first[name], other[name]).any():
                 output.advise("uninitialised", lines)
@@ -152,7 +176,8 @@ class Rebuilds:
             vary = partial(with_variables_set, byte=POISON, others={variable: byte})
             with suppress(DeviceError):  # the fault is known, and only its line is sought
                 if len(variables) == 1 or _differ(first, self._run(vary)):
-                    yield f"{variable.declaration.place}: {variable.name} is read before it is set"
+                    fault = "ends without a return" if variable.result_type else "is read before it is set"
+                    yield f"{variable.declaration.place}: {variable.name} {fault}"
 
     def _run_mirrored(self) -> None:
         """Runs the threads in the opposite order. A CPU driver may take one order every time."""
@@ -160,7 +185,7 @@ class Rebuilds:
             return  # then only a race could show the order
         how = "when the threads run in the opposite order"
         if outputs := self._disturbed(mirrored, "order", how):
-            for name, output in self._seen.outputs.items():
+            for name, output in self._outputs.items():
                 output.hold(output.values, outputs[name], "order", f"the bytes change {how}")
                 if "order" in output.findings and (lines := "\n".join(self._atomics())):
                     output.advise("order", lines)

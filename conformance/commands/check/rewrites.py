@@ -12,6 +12,7 @@ _FILL = (
     " for (uint conformance_n = 0; conformance_n < sizeof({name}); conformance_n++)"
     " ((volatile {space} uchar *)&{name})[conformance_n] = {byte};"
 )
+_DECLARATOR = ", *{name} = ({{{fill} (__typeof__({name}))0; }})"
 _FIRST_THREAD = " if (!(get_local_id(0) | get_local_id(1) | get_local_id(2)))"
 _BARRIER = " barrier(CLK_LOCAL_MEM_FENCE);"
 _ROUNDERS = {"rtz": "trunc", "rte": "rint", "rtp": "ceil", "rtn": "floor"}
@@ -26,7 +27,12 @@ def with_variables_set(source: Source, byte: int, others: Mapping[Variable, int]
     edits, moved = [], set()
     for variable in code_of(source).variables:
         (file, start, end, _), space = variable.declaration, "local" if variable.is_local else "private"
-        fill = _FILL.format(name=variable.name, space=space, byte=others.get(variable, byte))
+        name = "conformance_result" if variable.result_type else variable.name
+        fill = _FILL.format(name=name, space=space, byte=others.get(variable, byte))
+        if variable.result_type:
+            fill = f" {{ {variable.result_type} {name};{fill} return {name}; }}"
+        elif variable.is_inline:
+            fill = _DECLARATOR.format(name=f"conformance_after_{name}", fill=fill)
         if (top := variable.ahead_of_returns) is not None and variable.declaration not in moved:
             moved.add(variable.declaration)  # every thread has to reach the barrier
             text = text_of(source, file)[start:end].decode(errors="surrogateescape")

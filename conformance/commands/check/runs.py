@@ -18,7 +18,7 @@ from conformance.commands.check.expected import by_output, held_to
 from conformance.commands.check.launcher import Launcher
 from conformance.commands.check.outputs import kept
 from conformance.commands.check.poisons import as_padding, has_one_for_each_group, left_alone, why_unset
-from conformance.commands.check.rebuilds import Rebuilds
+from conformance.commands.check.rebuilds import Rebuilds, steady_outputs
 from conformance.commands.check.request import CheckRequest
 from conformance.commands.check.seen import OTHER_POISON, POISON, Output, Seen
 from conformance.commands.check.subjects import Built, SourceSubject, Subject
@@ -109,9 +109,10 @@ class KernelCheck(Seen):
             self._add_failure(error, self.groups[0])
             return
         # Bytes that change by themselves would be blamed on the batch.
-        is_steady = not any(output.findings.keys() - {"group-size"} for output in self.outputs.values())
-        if self._request.max_batch and self._warns and is_steady and self._has_effect:
-            self.outcomes += BatchCheck(launcher, self.outputs, self.backend.device.is_real).outcomes()
+        steady = steady_outputs(self)
+        rows = {name: steady[name] for name in steady if launcher.outputs[name] in launcher.layout.batched}
+        if rows and self._warns and self._has_effect:
+            self.outcomes += BatchCheck(launcher, rows, self.backend.device.is_real).outcomes()
 
     def _add_failure(self, error: DeviceError, group: Extent) -> None:
         hint = "; if the kernel means to write it, give it as inout" * str(error).startswith("the input")

@@ -12,9 +12,11 @@ import numpy as np
 from conformance.backends.interface import Backend, Described
 from conformance.backends.opencl.variants import UNOPTIMISED, OpenCLSignature
 from conformance.backends.source import Source
+from conformance.backends.worker.backend import WorkerBackend
 from conformance.commands.check.code import Code
 from conformance.commands.check.differences import compared, differ, spell_distance
 from conformance.commands.check.launcher import Launcher
+from conformance.commands.check.macros import values_on
 from conformance.commands.check.races import Watch, uses_collectives
 from conformance.commands.check.reading import code_of
 from conformance.commands.check.rebuilds import CONVERSION, is_steady
@@ -82,6 +84,10 @@ def _witness(seen: Witnessed, subject: SourceSubject, backend: Backend) -> None:
     seen.structs = [
         name for name, each in taking.items() if any(not p.element and "void" not in p.spelled for p in each)
     ]
+    codes = [code for code in map(code_of, subject.sources) if code.follows_the_driver]
+    if names := sorted({name for code in codes for name in code.driver_macros}):
+        assert isinstance(backend, WorkerBackend)
+        seen.watch = seen.watch._replace(macros=values_on(backend, subject.source, names))
     if is_steady(seen, but_for="written"):  # a lost store may be the compiler's doing
         plain = subject.build(backend, partial(Source._replace, loosen=(UNOPTIMISED,)))
         seen.unoptimised = plain.run(seen.groups[0], POISON)
@@ -155,7 +161,8 @@ def odd_one_out(backend: Described, output: Output, witnesses: Sequence[Witness]
     assert isinstance(failure, Failed)
     cause = (
         "The language fixes these bytes, so the driver miscompiles the kernel, unless the kernel's "
-        "behaviour is undefined, as with a race, a signed overflow, a division by zero or a misaligned load"
+        "behaviour is undefined, as with a race, an unset variable, a signed overflow, a division by zero, "
+        "a misaligned load or a pointer's value"
     )
     return replace(failure, message=f"{failure.message}\n{cause}", next_step=None)
 
