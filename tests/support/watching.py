@@ -4,6 +4,7 @@ import numpy as np
 
 from conformance import DeviceError, u32
 from conformance.backends.cuda.ptx.driver import EmulatorDriver
+from conformance.backends.cuda.ptx.kernel import WATCHED_PACES
 from conformance.backends.source import Grid, Source
 from conformance.backends.worker.guards import BufferArgument, Dispatch, run_guarded
 
@@ -15,7 +16,7 @@ HEAD = (
 
 
 def watched(body, groups=2, size=64, before="", architecture="sm_90"):
-    """Gives the findings at both paces, and the outputs. x counts from 1, y and z are 0, and out is unset."""
+    """Gives the findings at every pace, and the outputs. x counts from 1, y and z are 0, and out is unset."""
     driver, count = EmulatorDriver(architecture, ()), groups * size
     text = f"{before}\n#line 1\n{HEAD}{body} }}"
     kernel, _ = driver.build(Source("cuda", "k.cu", text, "k", watched=True))
@@ -25,7 +26,7 @@ def watched(body, groups=2, size=64, before="", architecture="sm_90"):
         [*buffers, BufferArgument("out", "written", u32, count)], Grid((groups,), (size,)), 0xA5
     )
     found, outputs = [], {}
-    for _ in range(2):
+    for _ in WATCHED_PACES:
         try:
             outputs = run_guarded(driver, kernel, dispatch)
         except DeviceError as error:

@@ -28,9 +28,8 @@ _UPDATES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _queues(index: Array, chance: np.random.Generator) -> tuple[Array, Array]:
-    """Shuffles the positions, and sorts them by element. Gives them, and each one's turn at its element."""
-    shuffled = chance.permutation(len(index))
+def _queues(index: Array, shuffled: Array) -> tuple[Array, Array]:
+    """Sorts shuffled positions by element. Gives them, and each one's turn at its element."""
     order = shuffled[np.argsort(index[shuffled], kind="stable")]
     return order, np.arange(len(index)) - np.searchsorted(ordered := index[order], ordered)
 
@@ -103,7 +102,7 @@ def _atomic(name: str, before: str, kind: str, after: str, t: str) -> Operation:
         if kind in COMBINE and not (returns or is_float or watch):
             COMBINE[kind].at(elements, index, values[0])
             return values[0]
-        order, turn = _queues(index, threads.batch.chance)
+        order, turn = _queues(index, threads.batch.queue(len(index)))
         queued = elements, index[order], turn, *[value[order] for value in values]
         seen = np.empty(len(index), elements.dtype)
         if is_float:

@@ -1,5 +1,6 @@
 """`cp.async`. A copy lands as late as it may, and until then its place in shared memory holds nothing."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,15 @@ class _Copy(NamedTuple):
     lanes: Array
     commits: Array  # how many groups each lane had committed before
     target: Array
+    source: Array
+    counts: Array  # of the bytes that are read
     words: Array  # the values and, if they are watched, their masks: by kind, word and lane
     place: str
     origin: str
+
+    def only(self, some: Array) -> "_Copy":
+        lanes, commits, target, source, counts = (each[some] for each in self[:5])
+        return _Copy(lanes, commits, target, source, counts, self.words[..., some], self.place, self.origin)
 
 
 class Copies:
@@ -27,6 +34,7 @@ class Copies:
     def __init__(self, size: int) -> None:
         self.commits = np.zeros(size, np.int64)
         self.pending: list[_Copy] = []
+        self.unseen: list[tuple[_Copy, Array]] = []  # landed, but unset until each lane's phase is waited for
 
 
 def _copies(threads: Threads) -> Copies:
@@ -79,7 +87,9 @@ def _copy(form: str | None) -> Operation:
         copies = _copies(threads)
         commits = copies.commits[threads.lanes]
         copies.pending.append(
-            _Copy(threads.lanes, commits, target, np.array(words), threads.place, marker.origin)
+            _Copy(
+                threads.lanes, commits, target, source, counts, np.array(words), threads.place, marker.origin
+            )
         )
 
     sources = (ADDRESS, ADDRESS, "u32", *{"count": ["u32"], "ignore": ["pred"], None: []}[form])
@@ -100,14 +110,58 @@ def _wait(which: str) -> Operation:
         copies, done = _copies(threads), np.zeros(threads.batch.size, np.int64)
         copies.commits[threads.lanes] += not left
         done[threads.lanes] = copies.commits[threads.lanes] - (left[0] if left else 0)
-        pending, copies.pending = copies.pending, []
-        for lanes, commits, target, words, place, origin in pending:
-            if (lands := commits < done[lanes]).any():
-                for of_masks, landed in enumerate(words[..., lands]):
-                    part = _part(threads, lanes[lands], place, origin, of_masks=bool(of_masks))
-                    _write(part, target[lands], landed)
-            if (stays := ~lands).any():
-                rest = lanes[stays], commits[stays], target[stays], words[..., stays]
-                copies.pending.append(_Copy(*rest, place, origin))
+        for copy in _landed(threads, done):
+            _show(threads, copy)
 
     return Operation(compute, (), ("u32",) * (which == "group"), sees_threads=True)
+
+
+def _landed(threads: Threads, done: Array) -> Iterator[_Copy]:
+    """Lands the copies that each lane of the batch made before so many commits. Their bits stay unset."""
+    copies = _copies(threads)
+    pending, copies.pending = copies.pending, []
+    for copy in pending:
+        if not (lands := copy.commits < done[copy.lanes]).all():
+            copies.pending.append(copy.only(~lands))
+        if lands.any():
+            landing = copy.only(lands)
+            _require_untouched(threads, landing)
+            _write(_part(threads, landing.lanes, copy.place), landing.target, landing.words[0])
+            yield landing
+
+
+def _require_untouched(threads: Threads, copy: _Copy) -> None:
+    """Finds a store to either end of a copy in flight, with which even the thread's own copy races."""
+    if not (watch := threads.batch.watch):
+        return
+    words, part = copy.words[0], _part(threads, copy.lanes, copy.place)
+    marker = _part(threads, copy.lanes, copy.place, of_masks=True)
+    ends = {
+        "source": (_read(part, copy.source, 4 * len(words), copy.counts) != words).any(),
+        "target": np.any(~np.array(load(marker, "shared", copy.target, "u32", len(words)))),
+    }
+    for end in filter(ends.get, ends):
+        cause = f"the {end} of this cp.async is written before the copy is waited for"
+        watch.launch.findings.add("data-race", (copy.place,), cause)
+
+
+def _show(threads: Threads, copy: _Copy) -> None:
+    for masks in copy.words[1:]:
+        _write(_part(threads, copy.lanes, copy.place, copy.origin, of_masks=True), copy.target, masks)
+
+
+def tie_to(threads: Threads, phases: Array) -> None:
+    """Lands all the copies of these lanes, to count as set once a phase of an mbarrier is waited for."""
+    done, own = np.zeros((2, threads.batch.size), np.int64)
+    done[threads.lanes], own[threads.lanes] = np.iinfo(np.int64).max, phases
+    _copies(threads).unseen += [(copy, own[copy.lanes]) for copy in _landed(threads, done)]
+
+
+def show_tied(threads: Threads, phases: Array) -> None:
+    copies = _copies(threads)
+    unseen, copies.unseen = copies.unseen, []
+    for copy, own in unseen:
+        if (seen := np.isin(own, phases)).any():
+            _show(threads, copy.only(seen))
+        if not seen.all():
+            copies.unseen.append((copy.only(~seen), own[~seen]))

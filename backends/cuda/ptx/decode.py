@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.backends.cuda.ptx import atomics, copies, instructions, memory  # noqa: F401 - they fill the table
+from conformance.backends.cuda.ptx import (  # noqa: F401 - they fill the table
+    atomics,
+    copies,
+    instructions,
+    mbarriers,
+    memory,
+)
 from conformance.backends.cuda.ptx.forms import operation_with
 from conformance.backends.cuda.ptx.literals import literal
 from conformance.backends.cuda.ptx.operations import ADDRESS, CARRY, DTYPES, Operation, operation_of, unsigned
@@ -44,6 +50,8 @@ def spelled_for_the_table(instruction: Instruction) -> tuple[str, list[str]]:
         opcode = f"{'unpack' if text[0] == '{' else 'pack'}{len(operands) - 1}{opcode[3:]}"
     elif opcode.startswith(("shfl", "match.all")) and "|" not in text:
         operands.insert(1, "_")
+    elif opcode in ("mov.u64", "mov.b64") and operands[-1:] == ["%globaltimer"]:
+        opcode, operands = "globaltimer", operands[:-1]
     elif opcode.startswith("createpolicy") and len(operands) == 1:
         operands.append("1.0")
     return opcode, operands

@@ -105,6 +105,19 @@ def polls_in(blocks: list[Block]) -> set[Instruction]:
     return polls | {instruction for instruction in volatile if instruction.place in lines}
 
 
+def guesses_in(function: Function) -> set[Instruction]:
+    """Finds the loads that give a compare-and-swap the value to expect. It fails if that has changed."""
+    named = [(i, NAME.findall(i.operands)) for i in function.instructions]
+    swaps = [i for i in function.instructions if re.match(r"atom\b.*\.cas\b", i.opcode)]
+    expected, count = {name for i in swaps for name in NAME.findall("".join(i.operands.split(",")[2:3]))}, 0
+    while count < (count := len(expected)):
+        for instruction, names in named:
+            if instruction.opcode.startswith("mov.") and expected.intersection(names[:1]):
+                expected.update(names)
+    loads = [(i, names) for i, names in named if re.match(r"ld\.(?!param|local|const)", i.opcode)]
+    return {instruction for instruction, names in loads if expected.intersection(names[:1])}
+
+
 def _ordered(successors: dict[int, tuple[int, ...]]) -> list[int]:
     """Orders blocks in reverse postorder, with the whole of a loop before whatever follows it."""
     finished: list[int] = []

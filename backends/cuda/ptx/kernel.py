@@ -2,9 +2,9 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from conformance.backends.cuda.ptx.decode import spelled_for_the_table
 from conformance.backends.cuda.ptx.flow import BARRIER, ENDS_A_BLOCK
 from conformance.backends.cuda.ptx.operations import JUNK_BYTE, operation_of
 from conformance.backends.cuda.ptx.parse import Function, Module
+from conformance.backends.cuda.ptx.pointers import addresses_of, with_direct_calls
 from conformance.backends.cuda.ptx.routine import Routine
 from conformance.backends.cuda.ptx.scheduler import Pace, Scheduler
 from conformance.backends.cuda.ptx.spaces import LaunchMemory, Layout, Memory, Symbol
@@ -30,11 +31,14 @@ _LANES_THAT_CONTEND = 1 << 9  # at a lock, each turn costs as much as there are 
 _BYTES_IN_A_BATCH = 1 << 27  # of shared and local memory, and of a user's registers
 _RESIDENT_THREADS = 1 << 19  # that can wait for each other: more than any GPU holds
 _MAX_THREADS = 1024
+_GROUPS_ALONE = 4  # when groups take turns, so many of the first run each by itself, and so does the last
 
 # By launch. The first two differ only in what memory held beforehand, and in the turns of atomics.
 _PACES = (Pace(), Pace(), Pace(1, runs_ahead=True, ascends=True), Pace(0))
-_WATCHED_PACES = _PACES[1:3]
-COMMUNICATES = re.compile(r"(atom|red)\..*|(ld|st).*\.(volatile|relaxed|acquire|release)\b.*|activemask.*")
+WATCHED_PACES = (Pace(), Pace(1, runs_ahead=True, ascends=True, takes_turns=True), Pace(0, takes_turns=True))
+COMMUNICATES = re.compile(
+    r"(atom|red|mbarrier)\..*|(ld|st).*\.(volatile|relaxed|acquire|release)\b.*|activemask.*"
+)
 
 
 class Kernel:
@@ -46,10 +50,12 @@ class Kernel:
         *,
         is_exact: bool = False,
         findings: Findings | None = None,
+        atomic_lines: Container[str] | None = None,
     ) -> None:
         """An exact kernel approximates nothing, and a watched one adds to `findings`.
 
-        Those two refuse only the launches that reach what they cannot do.
+        Those two refuse only the launches that reach what they cannot do. An unoptimised build hides what
+        its loads are for, so it is given the `atomic_lines`, on which the optimised one's start a swap.
         """
         self.opcodes, self._most_shared, self._findings = (
             module.opcodes,
@@ -64,10 +70,13 @@ class Kernel:
             _require_known(module)
         self._entry, self._layout, self._launches = module.functions[entry], Layout(), count()
         self._layout.symbols = {n: self._layout.add(n, v, v.space) for n, v in module.variables.items()}
+        self._layout.symbols |= (addresses := addresses_of(module))
         routines: dict[str, Routine] = {}
         for name, function in module.functions.items():
             symbols = self._layout.symbols | self._own_symbols(function)
-            routines[name] = Routine(function, symbols, routines, mode)
+            routines[name] = Routine(
+                with_direct_calls(function, addresses), symbols, routines, mode, atomic_lines
+            )
         self._routine = routines[entry]
         self._parameters = [self._routine.decoder.symbols[name] for name in self._entry.parameters]
         self._instruction_count = sum(len(function.instructions) for function in module.functions.values())
@@ -105,25 +114,29 @@ class Kernel:
     def _run(self, launch: LaunchMemory, grid: Grid, watch: LaunchWatch | None, *, is_users: bool) -> None:
         """Runs batch after batch. One that waits stays resident, and takes turns with those after it."""
         (group_count, group_size), number = grid.counts, next(self._launches)
-        paces = (_WATCHED_PACES if watch else _PACES) if is_users else _PACES[:1]
+        paces = (WATCHED_PACES if watch else _PACES) if is_users else _PACES[:1]
         pace = paces[number % len(paces)]
         if not any(map(COMMUNICATES.fullmatch, self.opcodes if is_users else ())):
-            pace = pace._replace(runs_ahead=False)
+            pace = pace._replace(runs_ahead=False, takes_turns=False)
         step = self._groups_in_a_batch(group_size, launch.dynamic, is_users=is_users)
+        bounds = {*range(0, group_count, step), group_count}
+        if pace.takes_turns:  # the groups of a batch keep in step, which hides what one does to another
+            bounds |= {*range(min(_GROUPS_ALONE + 1, group_count)), group_count - 1}
 
-        def start(first: int) -> Iterator[None]:
-            groups = min(step, group_count - first)
+        def start(first: int, end: int) -> Iterator[None]:
+            groups = end - first
             memory, size = Memory(launch, groups, groups * group_size), groups * group_size
             batch = Batch(memory, first, size, group_size, grid, number, self._architecture)
             batch.watch = Watch(watch, batch) if watch else None
+            batch.turns = pace.takes_turns * (1 if pace.ascends else -1)
             return Scheduler(batch, self._routine, pace).run()
 
-        firsts, resident, ascends = deque(range(0, group_count, step)), deque[Iterator[None]](), pace.ascends
+        firsts, resident, ascends = deque(pairwise(sorted(bounds))), deque[Iterator[None]](), pace.ascends
         while firsts or resident:
             # As many start as there are waiting, so that a wait for the whole grid takes few rounds.
-            room = max(1, _RESIDENT_THREADS // (step * group_size)) - len(resident)
+            room = max(1, _RESIDENT_THREADS // (step * group_size)) + _GROUPS_ALONE + 1 - len(resident)
             for _ in range(min(len(firsts), room, len(resident) or 1)):
-                resident.append(start(firsts.popleft() if ascends else firsts.pop()))
+                resident.append(start(*(firsts.popleft() if ascends else firsts.pop())))
             resident = deque(run for run in resident if next(run, False) is None)
             ascends |= bool(resident)  # groups wait for earlier ones, as GPUs start those first
 

@@ -158,9 +158,10 @@ def _load(qualifiers: str, vector: str | None, t: str) -> Operation:
 
         return Operation(compute, (t,) * int(vector or 1), (ADDRESS,), sees_threads=True)
 
-    # `volatile` makes nothing atomic, but a loop that waits on such a load means it to be.
-    if (manner := manner_of(qualifiers)).scope == "volatile":
-        return made(manner._replace(scope=""))._replace(if_polling=made(manner._replace(scope="gpu")))
+    # `volatile` makes nothing atomic, but a loop that waits or swaps on such a load means it to be.
+    if (manner := manner_of(qualifiers)).scope in ("", "volatile"):
+        atomic = manner._replace(scope="gpu", is_cached=False)
+        return made(manner._replace(scope=""))._replace(if_polling=made(atomic))
     return made(manner)
 
 
@@ -213,6 +214,18 @@ def _fence(only: str | None, scope: str) -> Operation:
 @opcodes(r"(nanosleep)\.u32")
 def _hint(sleeps: str) -> Operation:
     return Operation(lambda _: None, (), ("u32" if sleeps else ADDRESS,))
+
+
+@opcodes(r"globaltimer")
+def _time() -> Operation:
+    """Gives a time that leaps by chance, so that an output which depends on it does not repeat."""
+
+    def compute(threads: Threads) -> Array:
+        batch = threads.batch
+        batch.nanoseconds += int(2 ** batch.chance.uniform(5, 32))
+        return np.array([batch.nanoseconds], np.uint64)
+
+    return Operation(compute, ("u64",), (), sees_threads=True)
 
 
 @opcodes(r"griddepcontrol\.(?:launch_dependents|wait)")

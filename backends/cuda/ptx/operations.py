@@ -22,8 +22,8 @@ JUNK_BYTE = 0xCD  # fills whatever the ISA leaves undefined
 CARRY = "%carry"
 ADDRESS = "address"  # as the type of an operand in brackets
 
-# What only tunes the caches, or says the default aloud.
-_HINTS = re.compile(r"\.L[12]::\w+|(?<=\.shared)::cta|(?<=\.param)::(?:entry|func)")
+# What only tunes the caches, or says the default aloud. With no clusters launched, each group is one.
+_HINTS = re.compile(r"\.L[12]::\w+|(?<=\.shared)::(?:cta|cluster)|(?<=\.param)::(?:entry|func)")
 
 
 class Operation(NamedTuple):
@@ -39,7 +39,7 @@ class Operation(NamedTuple):
     # Who must come before it is done: "members", the lanes in the mask that is its last source; "warp", all
     # 32 lanes, which `compute` then gets in order; or "group".
     waits_for: str = ""
-    if_polling: "Operation | None" = None  # for a load that decides when its loop ends
+    if_polling: "Operation | None" = None  # for a load that ends a loop, or gives a swap its guess
 
 
 Maker = Callable[..., Operation]

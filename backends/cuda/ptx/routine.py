@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from conformance.backends.cuda.ptx.decode import Decoder, Reader, Step
-from conformance.backends.cuda.ptx.flow import Block, blocks_of, polls_in
+from conformance.backends.cuda.ptx.flow import Block, blocks_of, guesses_in, polls_in
 from conformance.backends.cuda.ptx.operations import ADDRESS, require_fixed_result
 from conformance.backends.cuda.ptx.parse import NAME, Function, Instruction, cannot_emulate
 from conformance.backends.cuda.ptx.spaces import Symbol
@@ -38,10 +38,16 @@ class Steps(NamedTuple):
 
 class Routine:
     def __init__(
-        self, function: Function, symbols: dict[str, Symbol], routines: dict[str, "Routine"], mode: str
+        self,
+        function: Function,
+        symbols: dict[str, Symbol],
+        routines: dict[str, "Routine"],
+        mode: str,
+        atomic_lines: Container[str] | None,
     ) -> None:
         """The mode is "exact" to refuse approximations, "watched" to follow unset bits, or else empty."""
         self._function, self._routines, self._mode = function, routines, mode
+        self._atomic_lines = atomic_lines
         self.decoder = Decoder(function, symbols)
         self._decoded: dict[int, Steps] = {}
 
@@ -51,7 +57,12 @@ class Routine:
 
     @cached_property
     def _polls(self) -> set[Instruction]:
-        return polls_in(self._blocks) if self._mode == "watched" else set()
+        """The loads that are taken for atomic ones. An optimised build has judged every volatile load."""
+        if self._mode != "watched":
+            return set()
+        if (lines := self._atomic_lines) is None:
+            return polls_in(self._blocks) | guesses_in(self._function)
+        return {i for i in self._function.instructions if ".volatile" in i.opcode or i.place in lines}
 
     @cached_property
     def _blocks_naming(self) -> Counter[str]:

@@ -24,6 +24,7 @@ class Pace(NamedTuple):
     leaders: int | None = None  # 0 or 1: the even or the odd warps reach each barrier before the others start
     runs_ahead: bool = False  # at a branch, those that skip code go on before those that run it
     ascends: bool = False  # the first groups start first
+    takes_turns: bool = False  # groups run one after another, and atomics go by the number of their thread
 
 
 class _Frame(NamedTuple):

@@ -31,6 +31,7 @@ _MAX_VARIABLE_BYTES = {
     "param": 1 << 15,
 }
 RESERVED = 0xFFF  # the number of the shared memory that NVIDIA keeps for itself
+_RESERVED_BYTES = 1024
 _ALIGNMENT = 32  # of the widest access
 _POINTER = re.compile(
     r"(?:(?P<mask>0[xX]\w+)\()?(?P<generic>generic\()?(?P<name>[\w$]+)\)?(?:\+(?P<by>\d+))?\)?"
@@ -159,14 +160,15 @@ class Memory:
         elif space != "shared":
             return self.launch.make(space, number)
         elif number == RESERVED:
-            raise cannot_emulate("the reserved shared memory that tiles of more than 32 threads use")
+            name, size = "the shared memory that cooperative groups keep", _RESERVED_BYTES
         elif found := self.launch.layout.variables.get(key):
             name, size = f"the shared {_as_in_source(found[0])}", found[1].size or self.launch.dynamic
         else:
             return None
         stride = size + -size % _ALIGNMENT
         data = np.full(self._rows[space] * stride, self.launch.junk, np.uint8)
-        self._regions[key] = Region(name, space, size, data, stride, "unset")
+        role = "set" if number == RESERVED else "unset"  # its barriers are set up a bit at a time
+        self._regions[key] = Region(name, space, size, data, stride, role)
         return self._regions[key]
 
 

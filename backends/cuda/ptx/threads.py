@@ -77,11 +77,17 @@ class Batch:
     watch: "Watch | None" = None
     copies: "Copies | None" = None  # made by the first `cp.async`
     has_polled: bool = False  # a thread has lately done what it would do to wait for another
+    turns: int = 0  # atomics that meet go by their threads' numbers, upwards if 1 and downwards if -1
+    nanoseconds: int = 0
 
     @cached_property
     def chance(self) -> np.random.Generator:
         """Decides what the ISA leaves to timing: differently at each launch, but alike in each run."""
         return np.random.default_rng([self.launch_number, self.first_group])
+
+    def queue(self, count: int) -> Array:
+        """Gives the order in which so many lanes take their turns at an atomic."""
+        return np.arange(count)[:: self.turns] if self.turns else self.chance.permutation(count)
 
     lanes: Array = field(init=False)
     groups: Array = field(init=False)

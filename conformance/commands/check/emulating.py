@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from conformance.backends.cuda.ptx.kernel import COMMUNICATES
+from conformance.backends.cuda.ptx.kernel import COMMUNICATES, WATCHED_PACES
 from conformance.backends.cuda.ptx.watching.builds import FAULTS_OF_A_KERNEL
 from conformance.backends.cuda.ptx.watching.findings import Finding
 from conformance.backends.selection import open_backends
@@ -66,9 +66,9 @@ def _watched(built: Built, backend: WorkerBackend) -> Seen:
 
 
 def _findings_at(group: Extent, built: Built, backend: WorkerBackend) -> Iterator[Finding]:
-    """Runs once, since what has no race goes one way. With atomics it may go another, so then twice."""
+    """Runs once, since what has no race goes one way. With atomics it runs at every pace."""
     runs = []
-    for _ in range(2 if any(map(COMMUNICATES.fullmatch, built.opcodes)) else 1):
+    for _ in range(len(WATCHED_PACES) if any(map(COMMUNICATES.fullmatch, built.opcodes)) else 1):
         fault = None
         try:
             runs.append(built.run(group, POISON))
@@ -81,7 +81,8 @@ def _findings_at(group: Extent, built: Built, backend: WorkerBackend) -> Iterato
         yield from [fault] if fault else []
         if fault or any(each.is_fault for each in found):
             return
-    if changed := [repr(name) for name, values in runs[0].items() if differ(values, runs[-1][name]).any()]:
+    first, *others = runs
+    if changed := [repr(name) for name in first if any(differ(first[name], o[name]).any() for o in others)]:
         yield Finding(
             "order", (), f"the bytes of {' and '.join(changed)} change with the order of the threads"
         )

@@ -7,6 +7,7 @@ only the unoptimised build shows all that the source does, and only the optimise
 from collections.abc import Sequence
 from functools import cached_property
 
+from conformance.backends.cuda.ptx.flow import guesses_in
 from conformance.backends.cuda.ptx.kernel import Kernel
 from conformance.backends.cuda.ptx.parse import parse
 from conformance.backends.cuda.ptx.watching.findings import Findings
@@ -33,7 +34,15 @@ class WatchedKernel:
         if isinstance(debug := self._built.debug, DeviceError):
             raise debug
         assert debug
-        return Kernel(parse(debug.ptx), debug.entry, self._architecture, findings=self._of_the_source)
+        functions = parse(self._built.ptx).functions.values()
+        lines = {load.place for function in functions for load in guesses_in(function)} - {""}
+        return Kernel(
+            parse(debug.ptx),
+            debug.entry,
+            self._architecture,
+            findings=self._of_the_source,
+            atomic_lines=lines,
+        )
 
     def launch(self, memory: Array, arguments: Sequence[Argument], grid: Grid, poison: int) -> None:
         before = memory.copy()

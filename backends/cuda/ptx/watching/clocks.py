@@ -130,6 +130,8 @@ class Clocks:
         manner: Manner,
         reads: bool,
         writes: Array,
+        *,
+        learns: bool = True,
     ) -> None:
         """Does atomic accesses in turn. A write passes on what its lane released, and a read learns that."""
         if not (released or self._has_knowledge or manner.releases):
@@ -138,7 +140,7 @@ class Clocks:
         for offset, lane, does_write in zip(offsets.tolist(), lanes.tolist(), writes.tolist(), strict=True):
             group = (self.first_thread + lane) // self._batch.group_size
             held = released.get(offset) if reads else None  # a store begins afresh, and an update adds
-            if held:
+            if held and learns:
                 learnt = held.get(group), held.get(None) if is_wide else None
                 self._known[lane], self._has_knowledge = _joined([self._known[lane], *learnt]), True
                 if manner.acquires and is_wide:

@@ -34,11 +34,12 @@ class Kind(NamedTuple):
 
 
 _READ, _WRITE = Kind(False, ""), Kind(True, "")
+RETURNED = Kind(False, "returned")  # what an atomic has seen; its write alone is held to other accesses
 
 
 def _conflict(one: Kind, other: Kind) -> str:
     """Says between which threads two kinds of access race: "all", those of different "groups", or none."""
-    if not (one.writes or other.writes):
+    if not (one.writes or other.writes) or RETURNED in (one, other):
         return ""
     if not (one.scope and other.scope) or (one.is_store and other.is_store):
         return "all"

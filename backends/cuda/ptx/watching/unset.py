@@ -50,6 +50,27 @@ def _upwards(_: Threads, operation: Operation, __: list[Array], masks: list[Arra
     return [mask | -mask]
 
 
+def _product(threads: Threads, operation: Operation, values: list[Array], masks: list[Array]) -> list[Array]:
+    """A factor of zero makes the other one's bits count for nothing."""
+    is_zero = (values[0] == 0) & (masks[0] == 0) | (values[1] == 0) & (masks[1] == 0)
+    return _upwards(threads, operation, values, [np.where(is_zero, _SET, masks[0] | masks[1]), *masks[2:]])
+
+
+def _quotient(threads: Threads, _: Operation, values: list[Array], masks: list[Array]) -> list[Array]:
+    a, b = values
+    is_open = (b == 0) | ((a == np.iinfo(a.dtype).min) & (b == -1) if a.dtype.kind == "i" else False)
+    if is_open.any() and not threads.origin:
+        threads.origin = f"the division at {threads.place or 'a place'}, which is by zero or overflows"
+    return [_wholly(masks[0] | masks[1] | is_open)]
+
+
+def _warp_slot(threads: Threads, *_: object) -> list[Array]:
+    threads.origin = (
+        "%warpid, which tells where the hardware has put the warp, and not its place in the block"
+    )
+    return [ALL_UNSET]
+
+
 def _halves(mask: Array) -> Array:
     halves: Array = _wholly(mask & 0xFFFF) & 0xFFFF | _wholly(mask & 0xFFFF0000) & 0xFFFF0000
     return halves
@@ -112,7 +133,9 @@ def _among_threads(threads: Threads, operation: Operation, _: list[Array], masks
 
 
 _IN_MEMORY = r"(ldu?|st|atom|red|ldmatrix|stmatrix|wmma\.(load|store))\..*"
-_ALWAYS = re.compile(rf"{_IN_MEMORY}|shfl\..*")  # these may give or overwrite unset bits with no source unset
+_DIVISION = r"(div|rem)\.[su]\d+"
+# These may give or overwrite unset bits with no source unset.
+_ALWAYS = re.compile(rf"{_IN_MEMORY}|shfl\..*|{_DIVISION}")
 _RULES: list[tuple[str, Rule]] = [
     (r"(atom|red)\..*", _moved(lambda t: t != ADDRESS)),
     (rf"{_IN_MEMORY}|(shfl|movmatrix)\..*", _moved(lambda t: t[0] in "bf")),
@@ -123,7 +146,9 @@ _RULES: list[tuple[str, Rule]] = [
     (r"(shl|shr|bfe)\..*", _bitwise(1)),
     (r"(selp|shf|prmt|bfi)\..*", _bitwise(2)),
     (r"lop3\.b32", _bitwise(3)),
-    (r"(add|sub|neg|(mul|mad)\.lo)\.[su]\d+", _upwards),
+    (r"(add|sub|neg)\.[su]\d+", _upwards),
+    (r"(mul|mad)\.lo\.[su]\d+", _product),
+    (_DIVISION, _quotient),
     (r".*16x2.*", _by_halves),
     (r".*", _any_spoils_all),
 ]
@@ -168,7 +193,9 @@ def tracked(decoded: Decoded, decoder: Decoder, place: str) -> Step:
     """Makes a step that also sets the masks of its results."""
     step, opcode, operation, results, sources = decoded
     rule = next(rule for pattern, rule in _RULES if re.fullmatch(pattern, opcode))
-    registers, is_always = [decoder.register_in(source) for source in sources], _ALWAYS.fullmatch(opcode)
+    registers, is_always = list(map(decoder.register_in, sources)), bool(_ALWAYS.fullmatch(opcode))
+    if "%warpid" in sources:
+        rule, is_always = _warp_slot, True
     mask_readers = [_mask_reader(r, t, decoder) for r, t in zip(registers, operation.sources, strict=True)]
     readers = list(map(decoder.reader, sources, operation.sources))
     written = [(n, name, name + UNSET) for n, name in enumerate(results) if name != "_"]

@@ -9,7 +9,7 @@ from conformance.backends.cuda.ptx.spaces import Region
 from conformance.backends.cuda.ptx.threads import Batch, Threads
 from conformance.backends.cuda.ptx.watching.clocks import Clocks, Timeline
 from conformance.backends.cuda.ptx.watching.findings import Findings
-from conformance.backends.cuda.ptx.watching.races import Access, Kind, RaceDetector, Shadow
+from conformance.backends.cuda.ptx.watching.races import RETURNED, Access, Kind, RaceDetector, Shadow
 from conformance.ops.ir.types import Array
 from conformance.support.errors import DeviceError
 
@@ -122,10 +122,19 @@ class Watch:
         if not returns:
             return
         lasts = np.append(np.diff(offsets) != 0, True)  # each has seen the effect of all the others
-        self._add(threads, shadow, Kind(False, manner.scope), offsets[lasts], lanes[lasts], size, False)
+        self._add(threads, shadow, RETURNED, offsets[lasts], lanes[lasts], size, False)
         if np.not_equal(*shadow.histories[kind].threads(cells)).any():
             cause = f"what an atomic on {reach.region.name} returns depends on which thread comes first"
             self.launch.findings.add("order", (threads.place,), cause, is_fault=False)
+
+    def arrive(self, threads: Threads, reach: Reach, manner: Manner) -> None:
+        """Takes arrivals at an mbarrier, which pass on what their lanes have done, and learn nothing."""
+        if shadow := self._shadow_to_write(reach.region):
+            lanes = threads.lanes[reach.some]
+            self._add(threads, shadow, Kind(True, manner.scope), reach.offset, lanes, 8, False)
+            self.clocks.communicate(
+                shadow.released, reach.offset, lanes, manner, True, np.ones(len(lanes), bool), learns=False
+            )
 
     def fence(self, threads: Threads, manner: Manner) -> None:
         self.clocks.fence(threads.lanes, manner)
