@@ -69,6 +69,28 @@ def test_a_launch_that_is_watched_in_part_says_so(check, monkeypatch):
     monkeypatch.setattr(races, "run_on_oclgrind", too_slow)
     report = check("global uint *y", "y[i] = i;", [Y], groups=((8,),))
     assert report and warned(report, "races") == [None]
+    assert report.answers[0].answer == "not-shown"
+
+
+@pytest.mark.drivers
+@pytest.mark.parametrize(("wait", "verdict"), [("barrier(CLK_LOCAL_MEM_FENCE);", "incomplete"), ("", "pass")])
+def test_threads_that_work_together_need_the_drivers_own_branch_watched(check, wait, verdict):
+    """Oclgrind has no halves."""
+    halves = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\ny[i] = (half)(x[i] & 7) * (half)(i & 7);"
+    body = f"{wait}\n#if __OPENCL_VERSION__ > 120\n{{\n{halves}\n}}\n#else\ny[i] = 1;\n#endif\n"
+    assert check(XY, body, X_AND_Y).verdict == verdict
+
+
+@pytest.mark.parametrize(("other", "causes"), [("i / 2", {"data-race"}), heavy("i", set())])
+def test_a_kernel_that_changes_nothing_is_still_watched(check, other, causes):
+    body = f"volatile local uint s[64]; s[{other}] = i;"
+    report = check("global uint *y", body, ["inout:u32[64]=0"])
+    assert faults(report).keys() == {"no-effect", *causes}
+
+
+@pytest.mark.drivers
+def test_a_large_constant_buffer_is_watched(check):
+    assert check("constant uint *x, global uint *y", "y[i] = x[i];", ["in:u32[65536]", Y], races=True)
 
 
 @pytest.mark.drivers

@@ -219,6 +219,8 @@ class Answering:
             if caution.kind == "float-atomic":
                 doubt = f"{words}, but it {_FLOAT_ATOMIC}"
                 return _Shown(False, doubt, "give more groups, and inputs that round", caution.place)
+            if caution.kind == "races":
+                return _Shown(False, f"{words}, but it watched only a part, as a warning says")
             if caution.kind == "fence":
                 return _Shown(False, f"{words}, but a wait has no fence", "add the fence", caution.place)
             if caution.kind in ("order", "uninitialised") and not caution.place:
@@ -265,7 +267,9 @@ class Answering:
         )
         if len(real) < 2 and len(self.runs) > 1 and self._passes("parity"):
             words = f"{listed(list(self._devices))} gave the same bytes, but are not two real devices"
-        doubts = [c for c in self.cautions if c.kind in (*PORTABILITY, "tensor-core", "optimiser")]
+        doubts = [
+            c for c in self.cautions if c.kind in (*PORTABILITY, "tensor-core", "optimiser", "misaligned")
+        ]
         doubts += [c for c in self.cautions if c.kind == "compiler" and self.quoter.places_in(c.place)]
         loose = dict.fromkeys(_LOOSENINGS[c.kind] for c in doubts if c.kind in _LOOSENINGS and not c.place)
         if doubts := [c for c in doubts if c.place or c.kind not in _LOOSENINGS]:

@@ -63,7 +63,8 @@ class Detection:
 
     def run(self, results: Sequence[Result]) -> None:
         """Runs the detector. It explains a crash or an overrun best, but a hang would recur."""
-        request, ran = self._request, [r for r in results if r.status != "unsupported" and r.check != "audit"]
+        request, runs = self._request, [result for result in results if result.check != "audit"]
+        ran = [result for result in runs if result.status != "unsupported" or result.reason == "no-effect"]
         is_wanted = request.races is not False and request.narrowing.takes("races")
         if is_wanted and ran and all(result.reason != "hang" for result in ran):
             if self._subject.source.language == "opencl":

@@ -24,6 +24,7 @@ from conformance.support.errors import BackendUnavailable, DeviceError, Unsuppor
 MISALIGNED = "misaligned"
 
 _MAX_COMPLAINTS = 20_000
+_ROOM = {"LOCAL_MEM_SIZE": 1 << 18, "CONSTANT_MEM_SIZE": 1 << 30}  # no less than a driver has
 _KINDS = {"data race": "data-race", "Invalid read": "overrun", "Invalid write": "overrun"}
 _KINDS |= {"Index": "overrun", "divergence": "divergent-barrier"}
 _KINDS |= {"without waiting for events": "data-race", "not aligned": MISALIGNED}
@@ -64,7 +65,7 @@ def run_on_oclgrind(
     }
     with TemporaryDirectory() as scratch:
         log, failure = Path(scratch, "log"), None
-        chosen = {"LOG": log, "MAX_ERRORS": _MAX_COMPLAINTS, "LOCAL_MEM_SIZE": 1 << 18, **settings}
+        chosen = {"LOG": log, "MAX_ERRORS": _MAX_COMPLAINTS, **_ROOM, **settings}
         environment |= {f"OCLGRIND_{name}": str(value) for name, value in chosen.items()}
         spec = replace(
             spec, arguments={**spec.arguments, "buffers_apart": True}, environment=environment.copy

@@ -70,6 +70,9 @@ class Detector:
         self._watch, self._partial = self._watch._replace(macros={}), set()
         seen = self._at_each_group_size()
         message = f"the branches that the driver's macros select were not watched, only Oclgrind's: {cause}"
+        is_needed = self._is_required or any(code.cooperates for code in self._codes)
+        if is_needed and all(isinstance(outcome, Passed) for *_, outcome in seen.outcomes):
+            raise Unsupported("missing-capability", message)
         seen.cautions.append(Caution("races", message))
         return seen
 
