@@ -25,6 +25,7 @@ class BufferArgument(NamedTuple):
     length: int
     values: Array | None = None
     shape: tuple[int, ...] = ()  # for an image: its sizes from the slowest, and then its channels
+    is_scratch: bool = False  # nothing depends on what is left in it
 
 
 class Placed(Span):

@@ -226,3 +226,9 @@ def test_drawn_programs_have_a_race_just_when_vector_clocks_say_so():
         verdicts.append(reference_has_race(program, 128))
         assert faults(text) == ({"data-race"} if verdicts[-1] else set()), text
     assert 15 < sum(verdicts) < 45
+
+
+@pytest.mark.parametrize(("acquire", "kinds"), [("", {"fence"}), (FENCE, set())])
+def test_a_store_under_a_lock_that_was_taken_with_no_fence_warns(acquire, kinds):
+    body = LOCKED.replace("*y += 1", "*y = i + 1").replace("RELEASE", FENCE)
+    assert warnings(body.replace("ACQUIRE", acquire)) == kinds

@@ -140,13 +140,13 @@ class Routine:
                     [callee._unset_all, *passers] if self._mode == "watched" else passers,
                     [callee._passer(p, self, a) for a, p in zip(results, theirs.results, strict=True)],
                 )
-        elif (
-            found and found["name"] == "vprintf"
-        ):  # what it prints is no output, and what it returns is unset
-            return None
+        elif found and found["name"] == "vprintf":
+            return None  # what it prints is no output, and what it returns is unset
         elif found and found["name"] == "__assertfail":
             steps.append((_fail_assertion, [], instruction.place))
             return None
+        elif found:
+            raise cannot_emulate(f"the call of {quoted(found['name'])}, which has no body in this file")
         raise cannot_emulate(f"the call {quoted(' '.join(instruction.operands.split()))}")
 
     def _unset_all(self, _: Threads, own: Threads) -> None:

@@ -134,7 +134,8 @@ class LaunchMemory:
             data, buffer = self._memory[span.offset : span.offset + span.size], getattr(span, "buffer", None)
             name = repr(buffer.name) if buffer else "a buffer"
             role = {"input": "input", "written": "unset"}.get(buffer.role if buffer else "", "set")
-            region = Region(name, space, span.size, data, role=role, is_output=role != "input")
+            is_output = role != "input" and not (buffer and buffer.is_scratch)
+            region = Region(name, space, span.size, data, role=role, is_output=is_output)
         elif found := self.layout.variables.get((space, number)):
             data, role = self.layout.contents(found[1]), "input" if space == "const" else "set"
             region = Region(_as_in_source(found[0]), space, len(data), data, role=role)

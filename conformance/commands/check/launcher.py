@@ -66,8 +66,9 @@ class Launcher:
             contents[name] = np.full(argument.size, byte, np.uint8).view(argument.type.dtype)
         for number, grid in enumerate(laid.grids):
             slots, parameters = self.layout.slots[number], self._bound[number]
+            is_last = number == len(laid.grids) - 1
             passed = {  # so a buffer that is given twice is one object, and lies in one place
-                n: _passed(names.get(n, ""), as_taken(parameter, laid.arguments[n]), contents)
+                n: _passed(names.get(n, ""), as_taken(parameter, laid.arguments[n]), contents, is_last)
                 for n, parameter in zip(slots, parameters, strict=True)
             }
             contents |= self._launch_one(number, [passed[n] for n in slots], grid, poison)
@@ -106,13 +107,14 @@ def _is_triple(parameter: Parameter) -> bool:
     return bool(parameter.element and re.fullmatch(pattern, parameter.spelled))
 
 
-def _passed(name: str, argument: Argument, contents: Mapping[str, Array]) -> BufferArgument | Local | bytes:
+def _passed(
+    name: str, argument: Argument, contents: Mapping[str, Array], is_last: bool
+) -> BufferArgument | Local | bytes:
     role, t, length, values, *_ = argument
     if role == "local":
         return Local(argument.size)
     if role not in BUFFER_ROLES:
         assert values is not None
         return values.tobytes()
-    if name in contents:
-        return BufferArgument(name, "accumulated", t, length, contents[name], argument.shape)
-    return BufferArgument(name, _ROLES[role], t, length, values, argument.shape)
+    passed, values = ("accumulated", contents[name]) if name in contents else (_ROLES[role], values)
+    return BufferArgument(name, passed, t, length, values, argument.shape, is_last and role == "scratch")

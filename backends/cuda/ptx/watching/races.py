@@ -175,7 +175,8 @@ class RaceDetector:
                     self._report(kind, access, at[n], other, threads[n], times[n])
                     if kind == "data-race" or rule == "same-value":
                         return kind == "data-race"
-            if access.is_cached and (remote := np.flatnonzero(is_remote & ~races)).size:
+            needs_a_fence = access.is_cached or (access.kind.is_store and other.is_store)
+            if needs_a_fence and (remote := np.flatnonzero(is_remote & ~races)).size:
                 unfenced = remote[
                     ~clocks.follows(lanes[remote], threads[remote], times[remote], after_a_fence=True)
                 ]
@@ -186,8 +187,8 @@ class RaceDetector:
         return False
 
     def _report_unfenced(self, access: Access, at: Array, other: Kind, threads: Array, times: Array) -> bool:
-        """Reports loads that follow a wait for another group, and no fence. Says if a cache may be stale."""
-        reads = access.shadow.histories.get(_READ)
+        """Reports what follows a wait for another group, and no fence. Says if a cache may be stale."""
+        reads = access.shadow.histories.get(_READ) if access.is_cached else None
         is_stale = reads.cleared[access.cells[at]] > 0 if reads else np.zeros(len(at), np.bool_)
         n = is_stale.argmax()
         self._report(
@@ -227,8 +228,8 @@ class RaceDetector:
         both = f"{first}, and {batch.spell_thread(own)} {access.kind} it"
         ending = {
             "data-race": f"with nothing to order them; {_REMEDIES[cause]}",
-            "fence": "after a wait with no fence; PTX asks for a __threadfence() there, though no cache can "
-            "hold an older value of these bytes",
+            "fence": "after a wait with no fence; PTX asks for a __threadfence() there, though no stale "
+            "value can be read here",
             "same-value": "with nothing to order them; every store gives the same value, so these bytes do "
             "not depend on it",
         }[kind]
