@@ -53,6 +53,19 @@ TWINS = [
         "9",
         "8",
     ),
+    ("overrun", "T a[4] = {1, 2}, c[4] = {3}; a[x[i] % @] = c[x[i] % 4]; y[i] = a[1] + c[0];", "5", "4"),
+    (
+        "overrun",
+        "T a[4] = {1, 2}, c[4] = {3}; c[(int)(x[i] % 4) - @] = a[x[i] % 4]; y[i] = a[3] + c[1];",
+        "1",
+        "0",
+    ),
+    (
+        "overrun",
+        "struct { T n, v[4]; } p = {}; T *end = p.v + 4; end[-@ - (int)t % 4] = 1; y[i] = p.n + p.v[0];",
+        "3",
+        "2",
+    ),
     ("overrun", "((T *)@)[i] = x[i];", "x", "y"),
     ("divergent-barrier", "y[i] = __shfl_sync(@, t, 0);", "0xffff", "~0u"),
     (

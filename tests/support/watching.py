@@ -19,7 +19,7 @@ def watched(body, groups=2, size=64, before="", architecture="sm_90"):
     """Gives the findings at every pace, and the outputs. x counts from 1, y and z are 0, and out is unset."""
     driver, count = EmulatorDriver(architecture, ()), groups * size
     text = f"{before}\n#line 1\n{HEAD}{body} }}"
-    kernel, _ = driver.build(Source("cuda", "k.cu", text, "k", watched=True))
+    kernel, _ = driver.build(Source("cuda", "k.cu", text, "k", folders=(".",), watched=True))
     buffers = [BufferArgument("x", "input", u32, count, np.arange(1, count + 1, dtype=np.uint32))]
     buffers += [BufferArgument(name, "accumulated", u32, count) for name in "yz"]
     dispatch = Dispatch(

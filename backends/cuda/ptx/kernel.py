@@ -20,6 +20,7 @@ from conformance.backends.cuda.ptx.scheduler import Pace, Scheduler
 from conformance.backends.cuda.ptx.spaces import LaunchMemory, Layout, Memory, Symbol
 from conformance.backends.cuda.ptx.threads import Batch
 from conformance.backends.cuda.ptx.watching.findings import Enough, Findings
+from conformance.backends.cuda.ptx.watching.frames import with_arrays_apart
 from conformance.backends.cuda.ptx.watching.watch import LaunchWatch, Watch
 from conformance.backends.interface import Span
 from conformance.backends.source import Grid, Local, without_local
@@ -74,6 +75,8 @@ class Kernel:
         routines: dict[str, Routine] = {}
         for name, function in module.functions.items():
             symbols = self._layout.symbols | self._own_symbols(function)
+            if atomic_lines is not None:  # so the build is not optimised
+                function = with_arrays_apart(function, symbols, self._layout)
             routines[name] = Routine(
                 with_direct_calls(function, addresses), symbols, routines, mode, atomic_lines
             )

@@ -5,7 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance.backends.cuda.ptx.operations import ADDRESS, DTYPES, Operation, opcodes, unsigned, width_of
-from conformance.backends.cuda.ptx.spaces import OFFSET_BITS, WINDOW_BITS, WINDOWS, Region, start_of
+from conformance.backends.cuda.ptx.spaces import (
+    LOCAL_BITS,
+    OFFSET_BITS,
+    WINDOW_BITS,
+    WINDOWS,
+    Region,
+    start_of,
+)
 from conformance.backends.cuda.ptx.threads import Threads
 from conformance.ops.ir.types import Array
 from conformance.support.errors import DeviceError
@@ -70,8 +77,11 @@ def locate(
     threads: Threads, space: str | None, address: Array, size: int, some: Array | slice = _ALL
 ) -> list[Reach]:
     """Finds what the lanes access, or only `some` of them."""
-    found = []
-    for number, part, whose in _split(address, OFFSET_BITS.get(space or "global", 64 - 1), some):
+    found, layout = [], threads.batch.memory.launch.layout
+    for number, part, whose in _split(address, OFFSET_BITS.get(space or "global", LOCAL_BITS), some):
+        if space == "local" and (array := layout.local_arrays.get(number)) is not None:
+            number, part = 0, part - (number << LOCAL_BITS)
+            _require_within(threads, "a local array", len(array), part - array.start, size, whose)
         if space is None and number in _SPACES:
             found += locate(threads, _SPACES[number], part - WINDOWS[_SPACES[number]], size, whose)
         elif region := threads.batch.memory.region(space or "global", number):
@@ -83,14 +93,20 @@ def locate(
     return found
 
 
-def _reach(threads: Threads, region: Region, offset: Array, size: int, some: Array | slice) -> Reach:
-    every_bit = int(np.bitwise_or.reduce(offset))
-    if every_bit + size > region.size and int(np.maximum.reduce(offset)) + size > region.size:
-        first = int(np.argmax(offset > region.size - size)) if region.size >= size else 0
+def _require_within(
+    threads: Threads, name: str, room: int, offset: Array, size: int, some: Array | slice
+) -> None:
+    if int(np.maximum.reduce(offset)) + size > room:
+        first = int(np.argmax(offset > room - size)) if room >= size else 0
         start = int(offset.view(np.int64)[first])
         side = "before the start" if start < 0 else "past the end"
-        where = f"{size} bytes at offset {start:,}, {side} of {region.name}, which has {region.size:,}"
+        where = f"{size} bytes at offset {start:,}, {side} of {name}, which has {room:,}"
         raise _fault(threads, some, first, f"accessed {where}")
+
+
+def _reach(threads: Threads, region: Region, offset: Array, size: int, some: Array | slice) -> Reach:
+    if (every_bit := int(np.bitwise_or.reduce(offset))) + size > region.size:
+        _require_within(threads, region.name, region.size, offset, size, some)
     if every_bit % size:
         where = f"{size} bytes of {region.name} at a misaligned address"
         raise _fault(threads, some, int(np.argmax(offset % size)), f"accessed {where}")

@@ -21,6 +21,7 @@ WINDOWS = {
 }
 # An address in these spaces is a region's number, and an offset of so many bits. Regions start halfway.
 OFFSET_BITS = {"global": WINDOW_BITS, "shared": 20, "const": 20}
+LOCAL_BITS = 24  # of an offset in local memory; above them may be the number of the array that is meant
 
 _FIRST_NUMBERS = {"global": 0x100, "shared": 1, "const": 1}
 _MAX_VARIABLE_BYTES = {
@@ -78,6 +79,7 @@ class Layout:
         self.variables: dict[tuple[str, int], tuple[str, Variable]] = {}  # by space and number
         self.sizes = {"local": 0, "param": 0, "shared": 0}
         self.symbols: dict[str, Symbol] = {}  # that any function may name
+        self.local_arrays: dict[int, range] = {}  # the bytes of each, where they are told apart
         self.free = dict(_FIRST_NUMBERS)
 
     def add(self, name: str, variable: Variable, space: str) -> Symbol:
@@ -156,7 +158,7 @@ class Memory:
         key = space, number
         if region := self._regions.get(key) or self.launch.regions.get(key):
             return region
-        if space == "local":
+        if key == ("local", 0):
             name, size = "local memory", self.launch.layout.sizes["local"]
         elif space != "shared":
             return self.launch.make(space, number)
