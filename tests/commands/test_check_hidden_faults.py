@@ -144,8 +144,11 @@ def test_a_stride_over_the_groups_is_no_early_return(check, body, causes):
 
 
 @pytest.mark.drivers
-@pytest.mark.parametrize(("value", "count"), [("work_group_broadcast(i, 0, 0)", 1), ("i", 0)])
-def test_a_branch_that_the_detector_cannot_run_is_a_warning(check, value, count):
+@pytest.mark.parametrize(
+    ("value", "verdict"), [("work_group_broadcast(i, 0, 0)", "incomplete"), ("i", "pass")]
+)
+def test_a_branch_that_the_detector_cannot_run_is_named(check, value, verdict):
     body = f"barrier(1);\n#if __OPENCL_VERSION__ > 120\ny[i] = {value};\n#else\ny[i] = 0;\n#endif\n"
     report = check("global uint *y", body, [Y], standard="CL2.0")
-    assert report and len(warned(report, "races")) == count
+    is_named = any("were not watched" in (result.message or "") for result in report.results)
+    assert (report.verdict, is_named) == (verdict, verdict == "incomplete")
