@@ -8,6 +8,8 @@ from collections.abc import Iterable
 
 from conformance.ops.ir import nodes as ir
 
+FLOAT_ATOMIC = "adds floats in an order that timing decides"
+
 _INTEGER = r"[bsu](8|16|32|64)"
 _FLOAT = r"f(32|64)"
 _SCOPE = r"(\.relaxed)?(\.(cta|gpu|sys))?"
@@ -48,7 +50,7 @@ _CAUSES = (
     (
         r"(atom|red|cp\.reduce|multimem\.red)\..*f(16|32|64).*",
         "float-atomic",
-        "adds floats in an order that timing decides",
+        FLOAT_ATOMIC,
     ),
     (r".*", "unknown", "is not on the allow-list"),
 )

@@ -13,9 +13,14 @@ _SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 120: 99
 _SHARED_KIB |= dict.fromkeys((90, 100, 101, 103, 110), 227)
 
 
+def capability_of(architecture: str) -> int:
+    """Gives 90 for sm_90 or compute_90."""
+    return int(architecture.partition("_")[2])
+
+
 def most_shared_bytes(architecture: str) -> int:
     """Gives the most shared memory that a group can have, on an architecture such as sm_90."""
-    return _SHARED_KIB.get(int(architecture.partition("_")[2]), PLAIN_SHARED_BYTES >> 10) << 10
+    return _SHARED_KIB.get(capability_of(architecture), PLAIN_SHARED_BYTES >> 10) << 10
 
 
 def check_grid(grid: Grid, max_threads: int) -> None:

@@ -35,6 +35,10 @@ def nvrtc_flags(architecture: str, loosen: Sequence[str] = ()) -> tuple[str, ...
     return (f"--gpu-architecture={architecture}", *(f"--{name}={value}" for name, value in settings.items()))
 
 
+def may_contract(loosen: Sequence[str]) -> bool:
+    return any(_LOOSE[loosening].get("fmad") == "true" for loosening in loosen)
+
+
 class Compiled(NamedTuple):
     ptx: str
     cubin: bytes  # assembled from that PTX; empty for a virtual architecture such as compute_90

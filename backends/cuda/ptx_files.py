@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from conformance.backends.cuda.limits import capability_of
 from conformance.backends.cuda.nvcc import Nvcc
 from conformance.backends.cuda.nvrtc import nvrtc_flags
 from conformance.backends.cuda.places import file_line
@@ -106,7 +107,7 @@ def with_lines(source: Source, ptx: str) -> str:
 def target_on(ptx: str, architecture: str) -> str:
     """Gives the architecture to assemble for, with the suffix that the PTX asks for, as in sm_90a."""
     number, suffix = re.findall(r"\.target\s+sm_(\d{1,4})([af]?)", ptx)[0]
-    own = int(architecture.partition("_")[2])
+    own = capability_of(architecture)
     is_in_reach = {"": True, "a": own == int(number), "f": own // 10 == int(number) // 10}[suffix]
     if int(number) > own or not is_in_reach:
         cause = f"the PTX is for sm_{number}{suffix}, and this device is sm_{own}"

@@ -5,7 +5,13 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from conformance.backends.cuda.nvrtc import compile_cuda, nvrtc_flags, nvrtc_version, require_architecture
+from conformance.backends.cuda.nvrtc import (
+    compile_cuda,
+    may_contract,
+    nvrtc_flags,
+    nvrtc_version,
+    require_architecture,
+)
 from conformance.backends.cuda.ptx.fusing import fused
 from conformance.backends.cuda.ptx.kernel import Kernel
 from conformance.backends.cuda.ptx.parse import parse
@@ -44,7 +50,7 @@ class EmulatorDriver:
             built = compile_source(source, self._architecture, self._loosen)
             if source.watched:
                 return WatchedKernel(built, self._architecture, self.findings), built.signature
-            contracts = not {"fma", "fast-math"}.isdisjoint((*self._loosen, *source.loosen))
+            contracts = may_contract((*self._loosen, *source.loosen))
             return cache(lambda: self._users_kernel(built, contracts=contracts)), built.signature
         if source.is_plain:
             ptx = compile_plain(source, self.device.flags).ptx

@@ -8,7 +8,7 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from conformance.backends.cuda.limits import check_grid, check_shared, most_shared_bytes
+from conformance.backends.cuda.limits import capability_of, check_grid, check_shared, most_shared_bytes
 from conformance.backends.cuda.nvrtc import DEFAULT_ARCHITECTURE
 from conformance.backends.cuda.ptx.decode import spelled_for_the_table
 from conformance.backends.cuda.ptx.flow import BARRIER, ENDS_A_BLOCK
@@ -63,7 +63,7 @@ class Kernel:
             most_shared_bytes(architecture),
             findings,
         )
-        self._architecture = int(architecture.partition("_")[2])
+        self._architecture = capability_of(architecture)
         if entry not in module.functions:
             raise DeviceError("build-failed", f"there is no kernel called {entry!r}")
         mode = "exact" if is_exact else "" if findings is None else "watched"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from conformance.backends.cuda.ptx.dataflow import written_by
 from conformance.backends.cuda.ptx.decode import Decoder, Reader, Step
 from conformance.backends.cuda.ptx.flow import Block, blocks_of, guesses_in, polls_in
 from conformance.backends.cuda.ptx.operations import ADDRESS, require_fixed_result
@@ -114,13 +115,9 @@ class Routine:
         written: set[str] = set()
         carried: set[str] = set()
         for instruction in block.instructions:
-            results, _, sources = instruction.operands.partition(
-                "}" if instruction.operands[:1] == "{" else ","
-            )
-            if "[" in results:
-                results, sources = "", instruction.operands
-            carried.update(name for name in NAME.findall(sources) if name not in written)
-            written.update(NAME.findall(results))
+            results = written_by(instruction)
+            carried.update(set(NAME.findall(instruction.operands)[len(results) :]) - written)
+            written.update(results)
         return carried & written
 
     def _call(self, instruction: Instruction, steps: list[tuple[Step, list[str], str]]) -> Call | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from conformance.backends.cuda.audit import FLOAT_ATOMIC
 from conformance.backends.interface import Device
 from conformance.backends.source import spell_extent
 from conformance.commands.check.detecting import BackendRuns
@@ -23,11 +24,10 @@ from conformance.report.views.text import DETECTED, grouped, kind_of_finding
 from conformance.support.interruption import interruption
 
 _PLACES_IN_AN_ANSWER = 4
-_FLOAT_ATOMIC = "adds floats in an order that timing decides"
 _UNSTEADY = DETECTED | {
     "repeat": "the bytes change from run to run",
     "unwritten": "part of an output is never written",
-    "float-atomic": f"it {_FLOAT_ATOMIC}",
+    "float-atomic": f"it {FLOAT_ATOMIC}",
 }
 _SHAPED = {
     "group-size": "the bytes change with the group size",
@@ -119,7 +119,7 @@ class Answering:
     def _unsteady(self) -> list[Result]:
         def is_one(result: Result) -> bool:
             if result.check == "audit":  # its diagnosis names only the gravest of its instructions
-                return _FLOAT_ATOMIC in (result.message or "")
+                return FLOAT_ATOMIC in (result.message or "")
             return result.check == "races" or (
                 result.check in ("determinism", "written") and kind_of_finding(result) in _UNSTEADY
             )
@@ -217,7 +217,7 @@ class Answering:
             )
         for caution in self.cautions:
             if caution.kind == "float-atomic":
-                doubt = f"{words}, but it {_FLOAT_ATOMIC}"
+                doubt = f"{words}, but it {FLOAT_ATOMIC}"
                 return _Shown(False, doubt, "give more groups, and inputs that round", caution.place)
             if caution.kind == "races":
                 return _Shown(False, f"{words}, but it watched only a part, as a warning says")
@@ -311,7 +311,7 @@ def _is_shaped(result: Result) -> bool:
 
 def _cause_of(result: Result) -> _Cause:
     if result.check == "audit":
-        lines = (line for line in (result.message or "").splitlines() if _FLOAT_ATOMIC in line)
+        lines = (line for line in (result.message or "").splitlines() if FLOAT_ATOMIC in line)
         return _Cause(_UNSTEADY["float-atomic"], "\n".join(lines))
     kind = kind_of_finding(result)
     return _Cause(_UNSTEADY.get(kind, f"the detector found a {kind}"), result.message)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from conformance.backends.cuda.audit import cause_of
 from conformance.backends.cuda.discovery import CudaBackend
+from conformance.backends.cuda.nvrtc import may_contract
 from conformance.backends.cuda.ptx.parse import Instruction
 from conformance.backends.cuda.source_audit import audited
 from conformance.backends.interface import Backend
@@ -31,7 +32,7 @@ _BY_TYPE = {
 def audit(seen: Seen, built: Built, backend: Backend) -> None:
     if not (built.opcodes and built.launcher and isinstance(backend, CudaBackend)):
         return
-    contracts = not {"fma", "fast-math"}.isdisjoint(backend._options.loosen)
+    contracts = may_contract(backend._options.loosen)
     layout = built.launcher.layout
     kernels = dict.fromkeys(
         (signature.ptx, language_of(step.path, layout.request.language) == "ptx")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from conformance.backends.cuda.ptx.kernel import COMMUNICATES, WATCHED_PACES
 from conformance.backends.cuda.ptx.watching.builds import FAULTS_OF_A_KERNEL
 from conformance.backends.cuda.ptx.watching.findings import Finding
+from conformance.backends.cuda.ptx.watching.history import HistoryFull
 from conformance.backends.selection import open_backends
 from conformance.backends.source import Extent, spell_extent
 from conformance.backends.worker.backend import WorkerBackend
@@ -47,7 +48,7 @@ def _watched(built: Built, backend: WorkerBackend) -> Seen:
         try:
             findings += (own := list(_findings_at(group, built, backend)))
         except Unsupported as error:
-            if error.reason != "unsupported-size" or "race detector" in str(error):
+            if error.reason != "unsupported-size" or isinstance(error, HistoryFull):
                 raise
             too_large = error  # which the plain runs report
             continue

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from conformance.backends.cuda.discovery import architecture_of
+from conformance.backends.cuda.limits import capability_of
 from conformance.backends.cuda.ptx.tensor_cores import model_of
 from conformance.backends.interface import Device
 from conformance.commands.check.advice import KIND
@@ -82,7 +83,7 @@ def worth_telling(cautions: Sequence[Caution], results: Sequence[Result]) -> lis
 def why_tensor_cores_differ(*devices: Device) -> str:
     """Says how the models of these architectures add. It is empty unless each has another one."""
     try:
-        models = {name: model_of(int(name.partition("_")[2])) for name in map(architecture_of, devices)}
+        models = {name: model_of(capability_of(name)) for name in map(architecture_of, devices)}
     except Unsupported:
         return ""
     ways = (

@@ -10,6 +10,7 @@ from conformance.backends.source import Extent, Grid, in_three_dimensions, spell
 from conformance.commands.check.arguments import (
     BUFFER_ROLES,
     MAX_ARGUMENTS,
+    OUTPUT_ROLES,
     Argument,
     Given,
     Wanted,
@@ -18,7 +19,7 @@ from conformance.commands.check.arguments import (
 )
 from conformance.commands.check.request import USUAL_GROUPS, CheckRequest, batched_positions, check_launch
 from conformance.commands.check.settings import Step
-from conformance.commands.check.sizes import Words, named_in, words_of
+from conformance.commands.check.sizes import Words, named_in, threads_of, words_of
 from conformance.ops.digest import digest_of, digest_of_digests
 from conformance.ops.ir.types import Array
 from conformance.support.errors import UsageError, did_you_mean, quoted
@@ -138,7 +139,7 @@ class Layout:
         elif counts_groups := bool(self.request.group_counts):
             size = own.groups
         else:
-            size = tuple(count * each for count, each in zip(*own, strict=True))
+            size = threads_of(own)
         fixed = required and fitted(required, len(size))
         group = extent_of(step.group, "local", words) if step.group else fixed or own.group
         if fixed and group != fixed:
@@ -182,7 +183,7 @@ class Layout:
                 raise UsageError(f"{place} is batched, but is no buffer of {request.max_batch} rows")
             if "batch" in named_in(given) and n not in by_word and (n in slots or a.role in ("in", "inout")):
                 raise UsageError(f"{place}: to have rows, a buffer starts with them, as in f32[batch,64]")
-        if not any(self.arguments[n].role in ("out", "inout") for n in slots):
+        if not any(self.arguments[n].role in OUTPUT_ROLES for n in slots):
             raise UsageError("no output is batched; write it as out:f32[batch,64], or name it with --batched")
         sizes = [request.size_by_batch, *(s.threads + " " + s.group_counts for s in request.steps)]
         sizes += [

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from conformance.backends.cuda.audit import FLOAT_ATOMIC
 from conformance.backends.source import Source
 from conformance.commands.check.advice import Advice, Adviser
 from conformance.commands.check.code import Call
@@ -36,7 +37,7 @@ _RULES = {
 }
 _ATOMIC = (
     "float-atomic",
-    "adds floats in an order that timing decides",
+    FLOAT_ATOMIC,
     "use cr_sum_add from `conformance lower --header`, add integers in fixed point, "
     "or store each part and add them in a fixed order",
 )

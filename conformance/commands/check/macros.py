@@ -1,15 +1,13 @@
 """The macros that an OpenCL driver defines: which a file tests, and what a driver makes of them."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from conformance.backends.source import Grid, Source
 from conformance.backends.worker.backend import WorkerBackend
 from conformance.backends.worker.guards import BufferArgument, Dispatch
 from conformance.commands.check.arguments import TYPES_BY_NAME
-from conformance.commands.check.parsing import Token, text_of
+from conformance.commands.check.parsing import Token, text_of, with_header
 from conformance.commands.check.seen import POISON
 
 _OF_A_DRIVER = ("cl_", "CL_", "__", "FP_FAST")
@@ -90,8 +88,4 @@ def with_macros(source: Source, values: Mapping[str, int]) -> Source:
     """Makes another compiler take the branches that a driver with these macros takes."""
     if not values:
         return source
-    path = os.path.realpath(Path(source.working_folder, _HEADER))  # that only the compiler sees
-    header = "\n".join([*_definitions(values), ""]).encode()
-    return source._replace(
-        pre_includes=(path, *source.pre_includes), decoded=(*source.decoded, (path, header))
-    )
+    return with_header(source, _HEADER, "\n".join([*_definitions(values), ""]))

@@ -182,6 +182,14 @@ def text_of(source: Source, file: str) -> bytes:
     return Path(real).read_bytes() if decoded is None else decoded
 
 
+def with_header(source: Source, name: str, text: str) -> Source:
+    """Puts a header first, which only the compiler sees."""
+    path = _real(source, name)
+    return source._replace(
+        pre_includes=(path, *source.pre_includes), decoded=(*source.decoded, (path, text.encode()))
+    )
+
+
 def edited(source: Source, edits: Iterable[Edit]) -> Source:
     """Makes the edits in the file and in copies of its headers. Those at one place keep their order."""
     texts: dict[str, bytes] = {}

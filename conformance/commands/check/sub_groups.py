@@ -5,11 +5,9 @@ and hides no race. Every wait is at one barrier instruction, and a thread that i
 barriers keeps coming back to it, so sub-groups may take different paths.
 """
 
-import os
-from pathlib import Path
-
 from conformance.backends.opencl.variants import SubGroups
 from conformance.backends.source import Source
+from conformance.commands.check.parsing import with_header
 
 FILE = "conformance-sub-groups"  # as Oclgrind's complaints name this code
 
@@ -109,9 +107,5 @@ def with_sub_groups(source: Source, sub_groups: SubGroups, *, fenced: bool = Fal
     """Puts the library ahead of the text. If `fenced`, each collective orders all of the group's accesses."""
     fence = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE" if fenced else "0"
     library = _library().replace("CF_SIZE", str(sub_groups.size)).replace("CF_FENCE", fence)
-    path = os.path.realpath(Path(source.working_folder, FILE))  # of a header that only the compiler sees
-    return source._replace(
-        pre_includes=(path, *source.pre_includes),
-        decoded=(*source.decoded, (path, library.replace("cf_", "conformance_").encode())),
-        defines=(*sub_groups.extensions, *source.defines),
-    )
+    source = source._replace(defines=(*sub_groups.extensions, *source.defines))
+    return with_header(source, FILE, library.replace("cf_", "conformance_"))

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from conformance.backends.cuda.ptx.flow import guesses_in
 from conformance.backends.cuda.ptx.kernel import Kernel
-from conformance.backends.cuda.ptx.parse import parse
+from conformance.backends.cuda.ptx.parse import Module, parse
 from conformance.backends.cuda.ptx.watching.findings import Findings
 from conformance.backends.cuda.sources import CompiledSource
 from conformance.backends.source import Argument, Grid
@@ -26,15 +26,19 @@ class WatchedKernel:
         self._of_the_source = Findings()
 
     @cached_property
+    def _module(self) -> Module:
+        return parse(self._built.ptx)
+
+    @cached_property
     def _optimised(self) -> Kernel:
-        return Kernel(parse(self._built.ptx), self._built.entry, self._architecture, findings=self._findings)
+        return Kernel(self._module, self._built.entry, self._architecture, findings=self._findings)
 
     @cached_property
     def _unoptimised(self) -> Kernel:
         if isinstance(debug := self._built.debug, DeviceError):
             raise debug
         assert debug
-        functions = parse(self._built.ptx).functions.values()
+        functions = self._module.functions.values()
         lines = {load.place for function in functions for load in guesses_in(function)} - {""}
         return Kernel(
             parse(debug.ptx),

@@ -13,6 +13,10 @@ _PAIRS_AT_ONCE = 1 << 18
 _TOP = 2**31 - 1
 
 
+class HistoryFull(Unsupported):
+    """The launch has more accesses than the detector keeps."""
+
+
 class History:
     """A summary of each cell answers most questions. The log answers the rest exactly."""
 
@@ -59,7 +63,7 @@ class History:
         self._log, self._length = [(cells[kept], threads[kept], times[kept])], int(kept.sum())
         if self._length > MAX_ACCESSES:
             cause = f"the race detector keeps up to {MAX_ACCESSES:,} accesses to one buffer"
-            raise Unsupported("unsupported-size", f"{cause}; launch fewer threads, or give it as `in`")
+            raise HistoryFull("unsupported-size", f"{cause}; launch fewer threads, or give it as `in`")
         return self._log[0]
 
     def pairs(self, cells: Array) -> Iterator[tuple[Array, Array, Array]]:
