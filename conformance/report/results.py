@@ -11,6 +11,7 @@ from conformance.backends.receipts import Receipt
 from conformance.report.kernel_summary import Answer, Excerpt
 from conformance.report.pictures.stored import KeptOutput, Picture
 from conformance.report.soak_summary import SoakSummary
+from conformance.report.timeline import Timeline
 from conformance.support.errors import UsageError
 from conformance.support.files import check_format, parse_json, path_of, read_text
 
@@ -82,6 +83,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     worst: Worst | None = None
     orders: tuple[Order, Order] | None = None  # the expected one, and the actual one
     batch_size: int | None = None  # the least at which a row's bytes change
+    launch: int | None = None  # its place in a traced program, from 0
     reproduce: str | None = None
     next_step: str | None = None
     picture: Picture | None = None
@@ -142,6 +144,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     answers: tuple[Answer, ...] | msgspec.UnsetType = msgspec.UNSET
     excerpts: tuple[Excerpt, ...] | msgspec.UnsetType = msgspec.UNSET
     soak: SoakSummary | msgspec.UnsetType = msgspec.UNSET
+    timeline: Timeline | msgspec.UnsetType = msgspec.UNSET
     known: Gate | msgspec.UnsetType = msgspec.UNSET
     measures: dict[str, Any] = {}  # figures about the run that bear on no verdict
 

@@ -22,6 +22,7 @@ from conformance.report.results import (
     is_finding,
 )
 from conformance.report.soak_summary import SoakSummary
+from conformance.report.timeline import Timeline
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Findings:
     answers: tuple[Answer, ...] = ()
     excerpts: tuple[Excerpt, ...] = ()
     soak: SoakSummary | msgspec.UnsetType = msgspec.UNSET
+    timeline: Timeline | msgspec.UnsetType = msgspec.UNSET
 
 
 def verdict_of(results: Sequence[Result], unchecked: Sequence[str]) -> Verdict:
@@ -76,5 +78,6 @@ def build_report(
         answers=findings.answers or msgspec.UNSET,
         excerpts=findings.excerpts or msgspec.UNSET,
         soak=findings.soak,
+        timeline=findings.timeline,
         measures=findings.measures,
     )
