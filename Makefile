@@ -8,7 +8,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: run test lint setup
 
 # ARGS is passed on, as in: make run ARGS="--loosen fma"
-run: setup
+run: $(VENV)/runnable
+	@scripts/ensure-opencl $(BIN)/python
 	$(BIN)/python -m conformance run --verbose $(ARGS)
 
 # With COVERAGE=1 it also fails if too few lines ran.
@@ -36,9 +37,13 @@ lint: $(VENV)/installed
 setup: $(VENV)/installed
 	@scripts/ensure-opencl $(BIN)/python
 
-$(VENV)/installed: pyproject.toml
-	$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install python3-venv
+$(VENV)/runnable: PACKAGE = .
+$(VENV)/installed: PACKAGE = .[test,lint,nvcc]
+
+# `make run` installs the package alone, since the tools and nvcc are over 1 GB more.
+$(VENV)/runnable $(VENV)/installed: pyproject.toml
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install python3-venv
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV), which takes a minute or two"
-	$(BIN)/python -m pip install --quiet --editable ".[test,lint,nvcc]"
-	touch $@
+	$(BIN)/python -m pip install --quiet --editable "$(PACKAGE)"
+	@touch $@ $(VENV)/runnable
