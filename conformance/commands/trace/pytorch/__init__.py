@@ -1,0 +1,1 @@
+"""Records the operators that PyTorch dispatches."""
