@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from conformance.backends.interface import Device
 from conformance.report.results import Caution, Report, Result, is_finding
+from conformance.report.views import tracing
 
 COMPILERS = "compilers"  # the measure that names what built a CUDA kernel on each backend
 
@@ -13,20 +14,20 @@ _PAIR = re.compile(r"(.{1,1024}?:\d+): (.{1,200}), with (.{1,1024}:\d+)")
 
 
 def told_once(results: Sequence[Result]) -> list[Result]:
-    """Leaves out a finding that another tells better. The detector's come first, as they name the lines."""
+    """Leaves out a finding that another tells better. A trace's come first, and then the detector's."""
     findings = [result for result in results if is_finding(result)]
-    detected = {result.diagnosis for result in findings if result.check == "races"}
-    is_order_seen = any(r.check == "determinism" and r.diagnosis in ("order", "repeat") for r in findings)
+    detected = {(r.launch, r.diagnosis) for r in findings if r.check == "races" and r.diagnosis}
+    unsteady = {r.launch for r in findings if r.check == "determinism" and r.diagnosis in ("order", "repeat")}
 
     def is_told(result: Result) -> bool:
         if result.check == "races":
-            return result.diagnosis == "order" and is_order_seen
-        return (
-            result.check == "determinism" and result.status == "error" and result.reason in detected - {None}
-        )
+            return result.diagnosis == "order" and result.launch in unsteady
+        is_an_error = result.check == "determinism" and result.status == "error"
+        return is_an_error and (result.launch, result.reason) in detected
 
+    ranks = {tracing.CHECK: 0, "races": 1}
     return sorted(
-        (r for r in results if not is_told(r)), key=lambda r: r.check != "races" or not is_finding(r)
+        (r for r in results if not is_told(r)), key=lambda r: ranks.get(r.check, 2) if is_finding(r) else 2
     )
 
 

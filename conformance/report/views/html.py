@@ -1,4 +1,4 @@
-"""A report or a certificate as one page that loads nothing. page.html and parts.html lay it out."""
+"""A report or a certificate as one page that loads nothing. The .html files beside this lay it out."""
 
 import base64
 import hashlib
@@ -22,8 +22,9 @@ from conformance.report.pictures.stored import Picture
 from conformance.report.results import Report, Result, is_finding
 from conformance.report.safety import CHECK, MEASURE, STANDINGS, Matrix
 from conformance.report.soak_summary import SoakSummary
+from conformance.report.timeline import Timeline
 from conformance.report.verdict import gated_verdict_of, verdict_of
-from conformance.report.views import builtins, png
+from conformance.report.views import builtins, png, tracing
 from conformance.report.views.checking import drivers_in, told_once, warnings_told_once
 from conformance.report.views.fuzzing import FuzzMeasures, fuzz_measures
 from conformance.report.views.known import expected_places, explanation, listings
@@ -45,7 +46,7 @@ _MOST_QUOTED = 8  # places of one excerpt
 _VERDICTS = ("fail", "incomplete", "as-expected", "pass")
 _STATUSES = ("fail", "error", "unsupported", "pass")
 _LAID_OUT = {"format", "command", "verdict", "version", "backends", "unavailable", "unchecked", "results"}
-_LAID_OUT |= {"settings", "receipts", "warnings", "soak", "known", "answers", "excerpts"}
+_LAID_OUT |= {"settings", "receipts", "warnings", "soak", "known", "answers", "excerpts", "timeline"}
 
 
 @dataclass(frozen=True)
@@ -122,12 +123,13 @@ def _template() -> Template:
     environment = Environment(
         autoescape=True, finalize=_as_text, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    return environment.from_string(_resource("parts.html") + _resource("page.html"))
+    return environment.from_string("".join(map(_resource, ("parts.html", "page.timeline.html", "page.html"))))
 
 
 def _findings(report: Report) -> list[Result]:
-    """Orders the findings: known ones last, and those with a picture first."""
-    places, expected = [at for at, r in enumerate(report.results) if is_finding(r)], expected_places(report)
+    """Orders the findings: known ones last, and those with a picture first. A trace's causes stand apart."""
+    places = [at for at, r in enumerate(report.results) if is_finding(r) and r.check != tracing.CHECK]
+    expected = expected_places(report)
     findings = with_few_pictures([report.results[at] for at in places])
     order = sorted(varied_first(findings), key=lambda n: (places[n] in expected, findings[n].picture is None))
     return told_once([findings[n] for n in order])
@@ -179,13 +181,14 @@ def _safety(matrix: Matrix) -> dict[str, Any]:
 
 def _contents(report: Report, matrix: Matrix | None) -> dict[str, Any]:
     results = report.results
-    checked = [r for r in results if r.outcome is None]
+    checked = [r for r in results if r.outcome is None and r.check != tracing.CHECK]
     # A built-in may have the id of an op, and is not that op.
     of_ops = [r for r in checked if r.check != CHECK and report.settings.get("of") != "builtins"]
     backends = list(dict.fromkeys(r.backend for r in checked))
     laws = [r for r in results if r.check == "law"]
     tried = [r for r in results if r.outcome]
     findings = _findings(report)
+    is_trace = tracing.is_trace(report)
     by_backend, fuzzed = grouped(laws, lambda r: r.backend), fuzz_measures(report)
     quoted = "\n".join(
         f"{place}: {remark.message}"
@@ -203,8 +206,16 @@ def _contents(report: Report, matrix: Matrix | None) -> dict[str, Any]:
         }
     if matrix and report.command == "compare":
         unplaced["measures"] = {name: value for name, value in report.measures.items() if name != MEASURE}
+    if saved := tracing.saved_files(report) if is_trace else []:
+        unplaced["measures"] = {k: v for k, v in unplaced["measures"].items() if k != tracing.SAVED}
     return {
         "report": report,
+        "is_trace": is_trace,
+        "causes": tracing.causes_in(report),
+        "traced": [r for r in results if r.check == tracing.CHECK],
+        "agreement": list(tracing.agreement(report)),
+        "timeline": report.timeline if isinstance(report.timeline, Timeline) else None,
+        "saved": saved,
         "safety": matrix and _safety(matrix),
         "coverage": list(builtins.builtin_notes(report, with_widths=False)),
         "caveats": caveats(report),
@@ -260,6 +271,7 @@ def to_html(
         "details": details,
         "explanation": explanation,
         "kind_of": kind_of_finding,
+        "tracing": tracing,
     }
     most = _MOST_ITEMS
     while len(page := _template().render(contents, most=most).encode()) > MAX_PAGE_BYTES and most > 1:

@@ -1,10 +1,12 @@
 """A report as JUnit XML, one suite for each backend, and one for each way to differ from known failures."""
 
+from collections import Counter
 from xml.etree import ElementTree
 
 from conformance.report.results import OTHER_TRACK, Report
 from conformance.report.views.known import differences, explanation
 from conformance.report.views.text import details, headline, printable, title
+from conformance.report.views.tracing import is_trace
 
 _ELEMENTS = {"fail": "failure", "error": "error", "unsupported": "skipped"}
 
@@ -30,6 +32,7 @@ def to_junit(report: Report) -> bytes:
         for mention in mentions
         if gate
     }
+    seen, is_numbered = Counter[tuple[str, str]](), is_trace(report)
     for place, result in enumerate(report.results):
         body = "\n".join(f"{label}: {text}" for label, text in details(result))
         group = f"{result.backend}.{result.check}"
@@ -39,7 +42,11 @@ def to_junit(report: Report) -> bytes:
             message = "; ".join(filter(None, [f"{label} failure", why, outcome and message]))
             suite = suite if label == "known" else f"{label} failures"
             outcome = "skipped" if label == "known" else outcome or "failure"
-        add(suite, group, title(result), outcome, message, body)
+        name = title(result)
+        seen[group, name] += 1
+        if is_numbered and seen[group, name] > 1:  # two reads by the host have the same call, and no launch
+            name += f" #{seen[group, name]}"
+        add(suite, group, name, outcome, message, body)
     for mention in gate.fixed if gate else ():
         if gate and mention.result is None:
             message = f"fixed failure; {explanation(gate, mention)}"

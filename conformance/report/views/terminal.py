@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -10,6 +10,8 @@ from rich.text import Text
 from conformance.ops.digest import digest_of_digests
 from conformance.report.kernel_summary import QUESTIONS
 from conformance.report.results import Report, Result, is_finding
+from conformance.report.timeline import State, Timeline
+from conformance.report.views import tracing
 from conformance.report.views.builtins import builtin_notes
 from conformance.report.views.checking import drivers_in, told_once, warnings_told_once
 from conformance.report.views.fuzzing import fuzz_notes
@@ -24,6 +26,7 @@ from conformance.report.views.text import (
     grouped,
     headline,
     kind_of_finding,
+    new_details,
     one_line,
     printable,
     title,
@@ -35,6 +38,14 @@ _LINES_OF_A_LISTING = 20
 _LINES_OF_A_MESSAGE = 6
 _OPS_ALWAYS_LISTED = 12
 _WIDTH_OF_A_LIST = 100
+_MOMENTS_BEFORE, _MOMENTS_IN_ALL = 2, 8
+_WIDTH_OF_A_STRIP = 70
+_MARKS: dict[State, tuple[str, str]] = {
+    "same": (".", ""),
+    "origin": ("X", "red"),
+    "differs": ("#", "yellow"),
+    "unpaired": ("?", "yellow"),
+}
 _STYLES = {"pass": "green", "as-expected": "cyan", "fail": "red", "incomplete": "yellow"}
 _STYLES |= {"yes": "green", "no": "red", "not-shown": "yellow"}
 
@@ -60,6 +71,9 @@ def print_table(console: Console, rows: Sequence[Sequence[Cell]]) -> None:
 
 
 def print_report(console: Console, report: Report, *, verbose: bool = False) -> None:
+    if tracing.is_trace(report):
+        _print_trace(console, report, verbose)
+        return
     # A built-in may have the id of an op, and is not that op.
     unlisted = ("startup",) if report.command == "builtins" else ("startup", "builtin")
     by_op = grouped([r for r in report.results if r.check not in unlisted], lambda result: result.op)
@@ -72,9 +86,7 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
     unexpected = [r for at, r in enumerate(report.results) if at not in expected]
     told = print_findings(console, told_once(unexpected), verbose)
     _print_known(console, report, verbose)
-    for caution, places in warnings_told_once(report, told):
-        where = "".join(f"{place}: " for place in places)
-        say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
+    _print_warnings(console, report, told)
     for note in (
         *builtin_notes(report, verbose),
         *law_notes(report, verbose),
@@ -82,18 +94,89 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         *fuzz_notes(report, verbose),
     ):
         say(console, note)
-    drivers = drivers_in(report)
-    for name, device in report.backends.items():
-        flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""
-        say(console, f"{name}: {device.name} ({device.kind}), {drivers[name]}{flags}")
-    for missing in report.unavailable:
-        say(console, f"{missing.backend}: unavailable: {missing.summary}", "yellow")
+    _print_devices(console, report)
     if report.results:
         say(console)
-        _print_summary(console, report)
+        _print_summary(console, report.results, with_hash=report.command != "check")
     say(console)
     _print_answers(console, report)
     say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
+
+
+def _print_trace(console: Console, report: Report, verbose: bool) -> None:
+    """Tells the first cause, what `check` adds to it, any other causes, and how far the difference went."""
+    expected = expected_places(report)
+    results = told_once([r for at, r in enumerate(report.results) if at not in expected])
+    causes = [r for r in results if r.check == tracing.CHECK and is_finding(r)]
+    checked = grouped((r for r in results if r.check != tracing.CHECK), lambda result: result.launch)
+    shown, told = causes[: None if verbose else _FINDINGS_IN_FULL], ""
+    for cause in shown:
+        own = _print_finding(console, cause, details(cause), in_full=True)
+        told += f"{own}\n{print_findings(console, checked.pop(cause.launch, []), verbose, own)}\n"
+    if others := causes[len(shown) :]:
+        say(console, f"{len(others):,} more cause(s); --verbose tells each:")
+        for cause in others[:_GROUPS_OF_FINDINGS]:
+            say(console, one_line(f"  {title(cause)} on {cause.backend}: {kind_of_finding(cause)}"))
+        say(console)
+    told += print_findings(console, [r for own_results in checked.values() for r in own_results], verbose)
+    _print_known(console, report, verbose)
+    if _print_warnings(console, report, told):
+        say(console)
+    _print_answers(console, report)
+    if isinstance(report.timeline, Timeline) and tracing.has_diverged(report.timeline):
+        _print_spread(console, report.timeline, verbose)
+    if any(r.launch not in {cause.launch for cause in causes} for r in results if r.check != tracing.CHECK):
+        _print_summary(console, [r for r in report.results if r.check != tracing.CHECK], with_hash=False)
+        say(console)
+    for line in tracing.agreement(report):
+        say(console, one_line(line))
+    _print_devices(console, report)
+    saved = tracing.saved_files(report)
+    for path in saved[: None if verbose else _LINES_OF_A_LISTING]:
+        say(console, one_line(f"saved {path}"))
+    if not verbose and (more := len(saved) - _LINES_OF_A_LISTING) > 0:
+        say(console, f"and {more:,} more; --verbose lists them")
+    say(console)
+    say(console, _verdict_line(report), f"bold {_STYLES[report.verdict]}")
+
+
+def _print_spread(console: Console, timeline: Timeline, verbose: bool) -> None:
+    say(console, one_line(f"spread: {tracing.spread(timeline)}"), "bold")
+    rows = tracing.rows_of(timeline)
+    first = next((at for at, row in enumerate(rows) if row.is_first), 0)
+    rows = rows if verbose else rows[max(0, first - _MOMENTS_BEFORE) :][:_MOMENTS_IN_ALL]
+    states = [tracing.worst_state(s) for s in tracing.merged(timeline.stretches, _WIDTH_OF_A_STRIP)]
+    if len(states) > len(rows):
+        key = ", ".join(f"{mark} {tracing.STATES[s][0]}" for s, (mark, _) in _MARKS.items() if s in states)
+        console.print(Text.assemble("[", *(_MARKS[s] for s in states), f"]  {key}"), soft_wrap=True)
+    table: list[list[Cell]] = [["", *timeline.runs, "step", "state", "differs afterwards", "place"]]
+    for row in rows:
+        state = tracing.STATES[row.state][0], _MARKS[row.state][1]
+        table.append([">" * row.is_first, *row.launches, row.name, state, row.outputs, row.place])
+    if columns := [column for column in zip(*table, strict=True) if any(column[1:])]:
+        print_table(console, list(zip(*columns, strict=True)))
+    say(console)
+
+
+def _print_warnings(console: Console, report: Report, told: str) -> bool:
+    """Prints the warnings that are not told yet, and says whether there were any."""
+    warnings = warnings_told_once(report, told)
+    for caution, places in warnings:
+        where = "".join(f"{place}: " for place in places)
+        say(console, f"warning: {where}{caution.message} [{caution.kind}]", "yellow")
+    return bool(warnings)
+
+
+def _print_devices(console: Console, report: Report) -> None:
+    drivers, lines = drivers_in(report), {}
+    for name, device in report.backends.items():
+        flags = f"; flags: {' '.join(device.flags)}" if device.flags else ""
+        lines[name] = f"{device.name} ({device.kind}), {drivers[name]}{flags}"
+    are_runs = tracing.is_trace(report)  # which mostly share a device
+    for names in grouped(lines, lambda name: lines[name] if are_runs else name).values():
+        say(console, f"{', '.join(names)}: {lines[names[0]]}")
+    for missing in report.unavailable:
+        say(console, f"{missing.backend}: unavailable: {missing.summary}", "yellow")
 
 
 def _print_known(console: Console, report: Report, verbose: bool) -> None:
@@ -168,8 +251,27 @@ def _print_ops(console: Console, report: Report, by_op: dict[str, list[Result]])
     say(console)
 
 
-def print_findings(console: Console, results: Sequence[Result], verbose: bool = False) -> str:
-    """Prints each cause once: its first finding in full, and which others share it. Gives their details."""
+def _print_finding(console: Console, result: Result, lines: Iterable[tuple[str, str]], in_full: bool) -> str:
+    """Prints a finding with its labelled lines, and gives those."""
+    say(
+        console,
+        f"{result.status.upper()} {title(result)} on {result.backend}: {headline(result)}",
+        "bold red",
+    )
+    told = []
+    for label, text in lines:
+        kept = text.splitlines()[: None if in_full or label == "trees" else _LINES_OF_A_MESSAGE]
+        say(console, f"  {label:<10} " + f"\n{'':11}".join(kept))
+        told += kept
+    say(console)
+    return "\n".join(told)
+
+
+def print_findings(console: Console, results: Sequence[Result], verbose: bool = False, said: str = "") -> str:
+    """Prints each cause once: its first finding in full, and which others share it. Gives their details.
+
+    What is `said` already is left out.
+    """
     findings, told = [result for result in results if is_finding(result)], []
     causes = by_cause(findings)
     kinds = grouped(findings, lambda r: f"{r.backend}, {kind_of_finding(r)}")
@@ -181,17 +283,8 @@ def print_findings(console: Console, results: Sequence[Result], verbose: bool = 
             : max(_FINDINGS_IN_FULL, broken)
         ]
     for first, *others in causes:
-        say(
-            console,
-            f"{first.status.upper()} {title(first)} on {first.backend}: {headline(first)}",
-            "bold red",
-        )
-        in_full = verbose or first.check == "startup"
-        for label, text in (*details(first), *_sharers(others if verbose else [])):
-            lines = text.splitlines()[: None if in_full or label == "trees" else _LINES_OF_A_MESSAGE]
-            say(console, f"  {label:<10} " + f"\n{'':11}".join(lines))
-            told += lines
-        say(console)
+        lines = *(new_details(first, said) if said else details(first)), *_sharers(others if verbose else [])
+        told.append(_print_finding(console, first, lines, in_full=verbose or first.check == "startup"))
     if not verbose and len(findings) > len(causes):
         say(
             console, f"{len(findings):,} findings in all; --verbose lists them, and --report FILE saves each:"
@@ -220,14 +313,14 @@ def _summary_row(result: Result) -> str:
     return f"{result.law} law" if apart else result.check
 
 
-def _print_summary(console: Console, report: Report) -> None:
-    by_check = grouped(report.results, _summary_row)
+def _print_summary(console: Console, every: Sequence[Result], with_hash: bool) -> None:
+    by_check = grouped(every, _summary_row)
     tried = by_check.pop("gauntlet", [])
     names = list(dict.fromkeys(result.backend for results in by_check.values() for result in results))
     rows: list[list[Cell]] = [["passed", *names]]
     for check, results in by_check.items():
         rows.append([check, *(_score([r for r in results if r.backend == name]) for name in names)])
-    if report.command != "check" and (parity := by_check.get("parity")):
+    if with_hash and (parity := by_check.get("parity")):
         digests = [[r.digest or "" for r in parity if r.backend == name] for name in names]
         rows.append(
             ["parity hash", *(digest_of_digests(each)[:16] if any(each) else "-" for each in digests)]

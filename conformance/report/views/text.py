@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from conformance.report.results import Number, Report, Result
+from conformance.report.views import tracing
 from conformance.report.views.checking import message_of, told_once
 from conformance.report.views.known import known_caveats
 from conformance.report.views.soak import soak_flags
@@ -60,7 +61,7 @@ def _cause_of(result: Result) -> str:
     else:
         # Wrong bytes that no known fault explains may have a cause for each op, and each has its own trees.
         detail = result.op if result.diagnosis in (None, "unknown") or result.orders else ""
-    return repr((result.backend, kind_of_finding(result), detail))
+    return repr((result.backend, kind_of_finding(result), detail, result.launch))
 
 
 _NARROWINGS = {
@@ -115,10 +116,15 @@ DETECTED = {
 def title(result: Result) -> str:
     detail = result.defendant or result.law or result.subject
     width = f" at width {result.vector_width}" if result.check == "builtin" and result.vector_width else ""
-    return f"{result.check} {result.op}".strip() + (f" [{detail}]" if detail else "") + width
+    launch = "" if result.launch is None else f" at launch {result.launch}"
+    if result.check == tracing.CHECK:  # whose subject is the first run, which the headline names
+        detail = None
+    return f"{result.check} {result.op}".strip() + (f" [{detail}]" if detail else "") + width + launch
 
 
 def headline(result: Result) -> str:
+    if result.status == "fail" and result.check == tracing.CHECK:
+        return tracing.headline_of_cause(result)
     if result.status == "fail" and result.check == "audit":
         kinds = "kind of instruction is" if result.mismatches == 1 else "kinds of instruction are"
         return f"{result.mismatches:,} {kinds} not allowed"
@@ -176,6 +182,20 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
         yield "next step", result.next_step
     if result.reproduce:
         yield "reproduce", result.reproduce
+
+
+def new_details(result: Result, told: str) -> Iterator[tuple[str, str]]:
+    """Gives a result's details, less the sentences and commands that `told` holds already."""
+    for label, text in details(result):
+        if label not in ("diagnosis", "cause", "next step", "reproduce"):
+            yield label, text
+            continue
+        name = f"{result.diagnosis}: " * (label == "diagnosis")
+        lines = text.removeprefix(name).splitlines()
+        if new := [line for line in lines if line not in told]:
+            yield label, name * text.startswith(name) + "\n".join(new)
+        elif label == "diagnosis":
+            yield label, f"{name}as above"
 
 
 def complaints(report: Report, name: str, failing: str) -> str:
