@@ -128,7 +128,7 @@ class Bar(NamedTuple):
     width: float
     height: float
     launch: int
-    count: int
+    steps: int
 
 
 class Lanes(NamedTuple):
@@ -153,4 +153,4 @@ def lanes_of(timeline: Timeline) -> Lanes:
         if first is None and steps > stretch.same:
             first = left
         done += steps
-    return Lanes(bars, {state: sum(bar.count for bar in own) for state, own in bars.items()}, first)
+    return Lanes(bars, {state: sum(bar.steps for bar in own) for state, own in bars.items()}, first)
