@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from conformance.api import apply, digest, execute, lower, open_backend, oracle, replay, run, save_case
+    from conformance.api import (
+        apply,
+        digest,
+        execute,
+        lower,
+        open_backend,
+        oracle,
+        record_torch,
+        replay,
+        run,
+        save_case,
+    )
     from conformance.asserting import assert_reproducible, summation_order
     from conformance.backends.interface import Device
     from conformance.backends.plugins.driver import Driver
@@ -51,8 +62,8 @@ __all__ = [
     "OpLibrary", "Program", "Report", "Result", "Unsupported", "UsageError", "Value", "apply",
     "assert_correct", "assert_reproducible", "bf16", "boolean", "const", "digest", "dumps", "e4m3", "e5m2",
     "execute", "f16", "f32", "f64", "holds", "i8", "i16", "i32", "i64", "judge", "load_report", "loads",
-    "lookup", "lower", "open_backend", "oracle", "replay", "run", "same", "save_case", "summation_order",
-    "u8", "u16", "u32", "u64",
+    "lookup", "lower", "open_backend", "oracle", "record_torch", "replay", "run", "same", "save_case",
+    "summation_order", "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 # Searched in order and imported on demand: a worker imports this package, and needs none of the rest.

@@ -1,7 +1,7 @@
 """The functions that `conformance` exports. docs/python.md describes them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from math import prod
 from os import PathLike, fspath
@@ -14,6 +14,7 @@ from conformance.backends.reference.interpreter import Reference
 from conformance.backends.selection import open_backends, required
 from conformance.commands.lower import lowered
 from conformance.commands.run import RunPlan
+from conformance.commands.trace.pytorch.block import record_block
 from conformance.corpus.stored import StoredCase, dump_case
 from conformance.engine.declaring import OpLibrary
 from conformance.engine.implementation import DeviceImplementation
@@ -266,6 +267,11 @@ def save_case(
             f"{path}: the case takes {len(data)} bytes, and `replay` reads up to {MAX_FILE_BYTES}"
         )
     write_atomically(target, data)
+
+
+def record_torch(path: str | PathLike[str]) -> AbstractContextManager[None]:
+    """Records every PyTorch operator of a `with` block, for `python -m conformance compare`."""
+    return record_block(path_of(path, "the record"))
 
 
 def lower(subject: str | Program, target: str) -> str:

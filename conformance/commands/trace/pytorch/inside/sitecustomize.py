@@ -42,12 +42,19 @@ class _Loader:
         vars(module)["__spec__"].loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
         sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
-        _channel.record_process()
+        _start()
+
+
+def _start() -> None:
+    import_module("_conformance_torch.channel").record_process()
 
 
 if __name__ == "sitecustomize":
-    _channel = import_module("_conformance_torch.channel")
-    sys.meta_path.insert(0, _Finder())
+    import_module("_conformance_torch")  # while its folder is still on the path
+    if "torch" in sys.modules:
+        _start()
+    else:
+        sys.meta_path.insert(0, _Finder())
     sys.path[:] = [folder for folder in sys.path if folder != __file__.rpartition("/")[0]]
     _this = sys.modules.pop(__name__)
     if find_spec(__name__):
