@@ -79,6 +79,8 @@ def remedy_for(log: str, *, is_nvcc: bool) -> str:
     if not (found := _MISSING.search(log)):
         return ""
     header = found[1] or found[2]
+    if header == "conformance_math.h":
+        return f"{header} is what `conformance lower --header --target cuda` prints; save it beside the file"
     for start, project in _PROJECTS.items():
         if re.match(start, header):
             return f"{header} is in {project}; give its folder with -I"

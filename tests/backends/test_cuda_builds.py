@@ -149,7 +149,12 @@ def test_what_cuda_has_removed_may_be_used_only_outside_the_kernel(choose):
 
 @pytest.mark.parametrize(
     ("header", "words"),
-    [("cusolverDn.h", "package nvidia-cusolver"), ("helper_cuda.h", "cuda-samples"), ("mine.h", "with -I")],
+    [
+        ("cusolverDn.h", "package nvidia-cusolver"),
+        ("helper_cuda.h", "cuda-samples"),
+        ("mine.h", "with -I"),
+        ("conformance_math.h", "lower --header"),
+    ],
 )
 def test_a_missing_header_says_where_it_is(compiler, header, words):
     with pytest.raises(DeviceError, match=f"{header} is .*{words}"):
