@@ -107,6 +107,7 @@ class Local(NamedTuple):
 class Grid(NamedTuple):
     groups: Extent
     group: Extent
+    offset: Extent = ()  # in OpenCL, the first thread's global ids
 
     @property
     def counts(self) -> tuple[int, int]:

@@ -281,8 +281,8 @@ class OpenCLDriver:
         launched.wait()
 
     def _enqueue(self, kernel: Any, grid: Grid) -> Any:
-        threads = tuple(count * size for count, size in zip(*grid, strict=True))
-        return cl.enqueue_nd_range_kernel(self._queue, kernel, threads, grid.group)
+        threads = tuple(count * size for count, size in zip(grid.groups, grid.group, strict=True))
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, threads, grid.group, grid.offset or None)
 
     def _excuse(self, kernel: Any, group: Extent, code: int) -> str | None:
         """Says why the specification lets the driver refuse this launch, if it does.

@@ -10,11 +10,12 @@ GROUPS_ONLY = "CONFORMANCE_MIRROR_GROUPS_ONLY"  # among a mirrored source's defi
 _IDS = {
     "group_id(uint d)": "get_num_groups(d) - 1 - get_group_id(d)",
     "local_id(uint d)": "{local}",
-    "global_id(uint d)": "conformance_group_id(d) * get_local_size(d) + conformance_local_id(d)",
+    "from_offset_id(uint d)": "conformance_group_id(d) * get_local_size(d) + conformance_local_id(d)",
+    "global_id(uint d)": "get_global_offset(d) + conformance_from_offset_id(d)",
     **{
-        f"{space}_linear_id(void)": f"(conformance_{space}_id(2) * get_{space}_size(1) "
-        f"+ conformance_{space}_id(1)) * get_{space}_size(0) + conformance_{space}_id(0)"
-        for space in ("local", "global")
+        f"{space}_linear_id(void)": f"(conformance_{own}_id(2) * get_{space}_size(1) "
+        f"+ conformance_{own}_id(1)) * get_{space}_size(0) + conformance_{own}_id(0)"
+        for space, own in (("local", "local"), ("global", "from_offset"))
     },
 }
 
@@ -37,5 +38,5 @@ def mirror_lines(source: Source) -> list[str]:
         f"static inline size_t conformance_{head} {{ return {value.format(local=local)}; }}"
         for head, value in _IDS.items()
     ]
-    names = [head.partition("(")[0] for head in _IDS]
+    names = [head.partition("(")[0] for head in _IDS if not head.startswith("from_offset")]
     return [*lines, *(f"#undef get_{name}\n#define get_{name} conformance_{name}" for name in names)]

@@ -38,6 +38,7 @@ _SAMPLER_FLAGS = (
 )
 _FORMS = "in:f32[4096], in:data.npy, out:f32[64], inout:u32[16]=0, local:f32[256] or u32=4096"
 _BUFFER = re.compile(r"(?P<type>\w+)\s*\[(?P<shape>[^\]]*)\]\s*(?:=(?P<contents>.*))?", re.DOTALL)
+_WITH_MASK = re.compile(r"(.*\.npy)\s*,\s*unset\s*=\s*(.*\.npy)\s*", re.DOTALL | re.IGNORECASE)
 _NPY_FAULTS = {
     "Python objects": "it holds pickled objects, which are never loaded",
     "greater than file size": "it is cut short",
@@ -59,10 +60,18 @@ class Argument(NamedTuple):
     spec: str
     file: Path | None = None
     shape: tuple[int, ...] = ()  # as it was given; for images, rows and pictures
+    unset: Array | None = None  # a boolean for each byte: it starts as poison, and need not be written
 
     @property
     def size(self) -> int:
         return self.length * self.type.dtype.itemsize if self.role in _ROLES else self.length
+
+    def over(self, poison: int | Array) -> Array | None:
+        """Gives the first contents, with this poison in the bytes that are unset."""
+        if self.unset is None or self.values is None:
+            return self.values
+        filled = np.where(self.unset, np.asarray(poison, np.uint8), self.values.view(np.uint8))
+        return filled.view(self.type.dtype)
 
 
 class Wanted(NamedTuple):
@@ -149,6 +158,8 @@ def _naming(item: Wanted) -> Iterator[None]:
 def with_folder(spec: str, folder: Path) -> str:
     """Rewrites an argument, so that any file that it names is looked for in that folder."""
     role, _, rest = spec.partition(":")
+    if masked := _WITH_MASK.fullmatch(rest.strip()):
+        return f"{role}:{folder / masked[1]},unset={folder / masked[2]}"
     return f"{role}:{folder / rest.strip()}" if rest.strip().lower().endswith(".npy") else spec
 
 
@@ -169,17 +180,33 @@ def _parsed(spec: str, seed: int, position: int) -> _Declared:
     if role not in _ROLES:
         raise ValueError(f"write it as one of {_FORMS}{did_you_mean(role, _ROLES) if colon else ''}")
     if rest.lower().endswith(".npy"):
-        argument, contents = _of_array(role, load_array(Path(rest)))
-        return argument._replace(spec=spec, file=Path(rest)), contents
+        file, mask = masked.groups() if (masked := _WITH_MASK.fullmatch(rest)) else (rest, "")
+        argument, contents = _of_array(role, load_array(Path(file)))
+        unset = _mask_of(argument, Path(mask)) if mask else None
+        return argument._replace(spec=spec, file=Path(file), unset=unset), contents
     if not (found := _BUFFER.fullmatch(rest)):
         raise ValueError(f"a buffer is a type and a length, as in {role}:f32[4096], or an .npy file")
     t, shape = _type_named(found["type"]), parse_extent(found["shape"], "a length", 4)
     argument = Argument(role, t, prod(shape), None, spec, shape=shape)
+    if role in ("in", "inout") and (found["contents"] or "").strip() == "unset":
+        whole = np.broadcast_to(np.True_, argument.size)
+        return argument._replace(unset=whole), partial(np.zeros, argument.length, t.dtype)
     if role in ("in", "inout"):
         return argument, partial(_generated, t, argument.length, found["contents"], seed, position)
     if found["contents"] is not None:
         raise ValueError(f"{role} takes no contents; for one that starts with some, write inout")
     return argument, None
+
+
+def _mask_of(argument: Argument, path: Path) -> Array | None:
+    """Reads which of a buffer's elements or bytes are unset, and gives a boolean for each byte."""
+    mask = load_array(path)
+    if mask.dtype != np.bool_ or mask.size not in (argument.length, argument.size):
+        wanted = f"a boolean for each of the {argument.length} elements, or for each of their bytes"
+        raise ValueError(f"{path} holds {mask.size} of {mask.dtype}, but unset takes {wanted}")
+    if argument.size > MAX_BYTES:
+        return None  # the buffer is about to be refused
+    return np.asarray(mask).ravel().repeat(argument.size // mask.size)
 
 
 def _sampler(spec: str) -> Argument:

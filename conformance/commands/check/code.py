@@ -45,6 +45,8 @@ class Code:
     variables: list[Variable] = field(default_factory=list)
     conversions: list[Conversion] = field(default_factory=list)
     loose_pragmas: list[tuple[str, Edit]] = field(default_factory=list)  # each place, and how to turn it off
+    fusable: list[str] = field(default_factory=list)  # the places where a product of floats is added
+    divisions: list[str] = field(default_factory=list)  # the places where f32 is divided
     floats: set[str] = field(default_factory=set)  # the types, such as f32
     traits: set[str] = field(default_factory=set)  # "local"; and of floats, "division", "addition" and "sum"
     sub_group_size: int = 0  # that the kernel requires

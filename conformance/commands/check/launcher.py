@@ -17,6 +17,8 @@ from conformance.support.errors import DeviceError
 
 _ROLES = {"in": "input", "out": "written", "scratch": "written", "inout": "accumulated"}
 
+Fill = int | Array  # one byte, or one for each byte of a buffer
+
 
 class Launcher:
     def __init__(
@@ -54,21 +56,25 @@ class Launcher:
     def run(self, group: Extent, poison: int) -> dict[str, Array]:
         return self.launch(self.laid(group), poison)
 
-    def launch(self, laid: Laid, poison: int, filled: Mapping[str, int] = {}) -> dict[str, Array]:
-        """Gives the outputs, with padding as zeros. A buffer in `filled` starts as that byte."""
+    def launch(self, laid: Laid, poison: int, filled: Mapping[str, Fill] = {}) -> dict[str, Array]:
+        """Gives the outputs, with padding as zeros. A buffer in `filled` has that in place of the poison."""
         outputs = self.launch_as_is(laid, poison, filled)
         return {name: self.without_padding(name, values) for name, values in outputs.items()}
 
-    def launch_as_is(self, laid: Laid, poison: int, filled: Mapping[str, int] = {}) -> dict[str, Array]:
+    def launch_as_is(self, laid: Laid, poison: int, filled: Mapping[str, Fill] = {}) -> dict[str, Array]:
         names, contents = {n: name for name, n in self.buffers.items()}, dict[str, Array]()
         for name, byte in filled.items():
             argument = laid.arguments[self.buffers[name]]
-            contents[name] = np.full(argument.size, byte, np.uint8).view(argument.type.dtype)
+            if (values := argument.over(byte)) is None:
+                values = np.full(argument.size, byte, np.uint8).view(argument.type.dtype)
+            contents[name] = values
         for number, grid in enumerate(laid.grids):
             slots, parameters = self.layout.slots[number], self._bound[number]
             is_last = number == len(laid.grids) - 1
             passed = {  # so a buffer that is given twice is one object, and lies in one place
-                n: _passed(names.get(n, ""), as_taken(parameter, laid.arguments[n]), contents, is_last)
+                n: _passed(
+                    names.get(n, ""), as_taken(parameter, laid.arguments[n]), contents, poison, is_last
+                )
                 for n, parameter in zip(slots, parameters, strict=True)
             }
             contents |= self._launch_one(number, [passed[n] for n in slots], grid, poison)
@@ -108,7 +114,7 @@ def _is_triple(parameter: Parameter) -> bool:
 
 
 def _passed(
-    name: str, argument: Argument, contents: Mapping[str, Array], is_last: bool
+    name: str, argument: Argument, contents: Mapping[str, Array], poison: int, is_last: bool
 ) -> BufferArgument | Local | bytes:
     role, t, length, values, *_ = argument
     if role == "local":
@@ -116,5 +122,7 @@ def _passed(
     if role not in BUFFER_ROLES:
         assert values is not None
         return values.tobytes()
-    passed, values = ("accumulated", contents[name]) if name in contents else (_ROLES[role], values)
+    passed, values = (
+        ("accumulated", contents[name]) if name in contents else (_ROLES[role], argument.over(poison))
+    )
     return BufferArgument(name, passed, t, length, values, argument.shape, is_last and role == "scratch")

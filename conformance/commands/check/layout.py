@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from math import gcd
 from typing import NamedTuple
 
+import numpy as np
+
 from conformance.backends.source import Extent, Grid, in_three_dimensions, spell_extent
 from conformance.commands.check.arguments import (
     BUFFER_ROLES,
@@ -89,10 +91,12 @@ class Layout:
                     f"{''.join(spec.split())} {self.request.seed if a.role.startswith('in') else ''}"
                 )
             elif a.role != "local":
-                parts.append(f"{a.role} {a.size} {'' if a.values is None else digest_of(a.values)}")
+                parts.append(f"{a.role} {a.size} {'' if (set_ := a.over(0)) is None else digest_of(set_)}")
+                parts += [] if a.unset is None else [digest_of(np.packbits(a.unset))]
         for step, slots in zip(self.request.steps, self.slots, strict=False):
             buffers = [n for n in slots if n < len(self.names)]
             parts.append(f"{buffers} {step.threads} {step.group_counts}")
+            parts += [f"from {step.offset}"] * any(step.offset)
         return {"args": specs, "inputs": digest_of_digests(parts)}
 
     def grid(self, group: Extent, rows: int | None = None) -> Grid:
@@ -148,7 +152,9 @@ class Layout:
             size, group = (in_three_dimensions(each)[: max(len(size), len(group))] for each in (size, group))
         if not (step.group or fixed or counts_groups or self.request.groups):
             group = tuple(map(gcd, size, USUAL_GROUPS[len(size)])) if spelled else group
-        return _grid(size, counts_groups, group, "local")
+        if step.offset and len(step.offset) != len(size):
+            raise UsageError(f"offset takes a number for each of the launch's {len(size)} dimension(s)")
+        return _grid(size, counts_groups, group, "local")._replace(offset=step.offset)
 
     def _picked(self, rows: Array | None) -> list[int]:
         return [] if rows is None else self.batched
@@ -162,6 +168,7 @@ class Layout:
                 length=a.length // whole * len(rows),
                 shape=(a.shape[0] // whole * len(rows), *a.shape[1:]),
                 values=None if a.values is None else a.values.reshape(whole, -1)[rows].ravel(),
+                unset=None if a.unset is None else a.unset.reshape(whole, -1)[rows].ravel(),
             )
         return arguments
 

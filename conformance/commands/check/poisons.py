@@ -1,5 +1,6 @@
 """Further launches that tell why an output holds poison, so that a finding names only its own cause."""
 
+from collections.abc import Mapping
 from math import prod
 
 import numpy as np
@@ -9,6 +10,7 @@ from conformance.backends.worker.guards import is_poison
 from conformance.commands.check.differences import differ
 from conformance.commands.check.launcher import Launcher
 from conformance.commands.check.seen import OTHER_POISON, POISON
+from conformance.ops.inputs.randomness import Stream
 from conformance.ops.ir.types import Array, bits_of
 from conformance.support.errors import DeviceError
 
@@ -21,6 +23,39 @@ def left_alone(launcher: Launcher, group: Extent, name: str) -> Array:
     return is_poison(launcher.launch(launcher.laid(group), POISON, {name: _MARK})[name], _MARK)
 
 
+def with_unset_spared(
+    launcher: Launcher, group: Extent, first: Mapping[str, Array], other: Mapping[str, Array]
+) -> dict[str, Array]:
+    """Gives the outputs over the other poison, with the first's wherever an unset byte was left alone.
+
+    A third launch has a mark of its own in each unset byte, so that a copy of one does not pass for that.
+    """
+    laid, left = launcher.laid(group), {}
+    for name, slot in launcher.outputs.items():
+        if (unset := laid.arguments[slot].unset) is not None:
+            is_first, is_other = _bytes(first[name]) == POISON, _bytes(other[name]) == OTHER_POISON
+            left[name] = unset & is_first & is_other
+    if not (left := {name: where for name, where in left.items() if where.any()}):
+        return dict(other)
+    marks = {
+        name: Stream("unset", 0, launcher.outputs[name])
+        .bits(len(where) // 8 + 1)
+        .view(np.uint8)[: len(where)]
+        for name, where in left.items()
+    }
+    marked = launcher.launch(laid, POISON, marks)
+    return dict(other) | {
+        name: np.where(
+            where & (_bytes(marked[name]) == marks[name]), np.uint8(POISON), _bytes(other[name])
+        ).view(other[name].dtype)
+        for name, where in left.items()
+    }
+
+
+def _bytes(values: Array) -> Array:
+    return bits_of(values).view(np.uint8)
+
+
 def has_one_for_each_group(launcher: Launcher, group: Extent, name: str, written: Array) -> bool:
     """Says whether each group writes one element, or the launch strides over as many as it has groups.
 
@@ -28,7 +63,7 @@ def has_one_for_each_group(launcher: Launcher, group: Extent, name: str, written
     which a kernel whose other threads return early cannot do.
     """
     laid = launcher.laid(group)
-    (counts, _), *later = laid.grids
+    (counts, _, offset), *later = laid.grids
     count = prod(counts)
     if later or prod(group) == 1 or np.count_nonzero(written) != count or not written[:count].all():
         return False
@@ -36,7 +71,7 @@ def has_one_for_each_group(launcher: Launcher, group: Extent, name: str, written
         return True
 
     def writes(grid: Grid, elements: int) -> bool:
-        other = laid._replace(grids=[grid])
+        other = laid._replace(grids=[grid._replace(offset=offset)])
         left = [is_poison(launcher.launch(other, byte)[name], byte) for byte in (POISON, OTHER_POISON)]
         return bool(np.count_nonzero(~(left[0] & left[1])) == elements)
 
@@ -57,17 +92,21 @@ def has_one_for_each_group(launcher: Launcher, group: Extent, name: str, written
 def why_unset(launcher: Launcher, group: Extent, name: str, first: Array, other: Array) -> str:
     """Says what the kernel reads, given what it wrote to an output over each of the two poisons."""
     laid = launcher.laid(group)
-    blank = [each for each, n in launcher.buffers.items() if laid.arguments[n].role in ("out", "scratch")]
-    changed = bits_of(first).view(np.uint8) != bits_of(other).view(np.uint8)
-    is_left = (bits_of(first).view(np.uint8)[changed] == POISON).all()
+    given = {each: laid.arguments[n] for each, n in launcher.buffers.items()}
+    blank = [each for each, a in given.items() if a.values is None or a.unset is not None]
+    changed = _bytes(first) != _bytes(other)
+    is_left = given[name].unset is None and (_bytes(first)[changed] == POISON).all()
     if is_left and (padding := as_padding(launcher, name, changed)):
         return padding
     own = [name] * (name in blank)
     for suspects in [*([each] for each in dict.fromkeys(own + blank)), *[blank] * (len(blank) > 1)]:
         again = launcher.launch(laid, OTHER_POISON, dict.fromkeys(suspects, POISON))[name]
         if not (differ(first, again) & differ(first, other)).any():
+            names = " and ".join(map(repr, suspects))
+            if all(given[each].unset is not None for each in suspects):
+                return f"the kernel reads bytes of {names} that were never set"
             return (
-                f"the kernel reads {' and '.join(map(repr, suspects))} before it is written, or writes only "
+                f"the kernel reads {names} before it is written, or writes only "
                 "part of an element; for a buffer that starts as zeros, write inout:TYPE[N]=0"
             )
     return "the kernel reads local or shared memory before setting it, or reads beyond a buffer's end"

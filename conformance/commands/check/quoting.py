@@ -128,7 +128,7 @@ class Quoter:
                     runs.append([line])
             for run in runs:
                 first = max(run[0] - CONTEXT, 1)
-                yield Passage(file, first, tuple(map(_cut, lines[first - 1 : run[-1] + CONTEXT])), tuple(run))
+                yield Passage(file, first, tuple(map(cut, lines[first - 1 : run[-1] + CONTEXT])), tuple(run))
 
     def _text_of(self, file: str) -> str:
         """Gives nothing for a file that no build used, or whose lines a directive has numbered anew."""
@@ -164,6 +164,6 @@ class Quoter:
         return None
 
 
-def _cut(line: str) -> str:
+def cut(line: str) -> str:
     line = line.rstrip()
     return line if len(line) <= MAX_LINE_LENGTH else line[: MAX_LINE_LENGTH - 3] + "..."

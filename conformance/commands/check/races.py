@@ -1,7 +1,6 @@
 """OpenCL's detector: what Oclgrind's runs of a kernel come to."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
@@ -26,6 +25,7 @@ SUB_GROUP = "sub-group"
 
 _COMPLAINTS_SHOWN = 4
 _SECONDS_FOR_A_LARGE_LAUNCH = 20.0  # unless the detector is required
+_SECONDS_IN_A_HURRY = 4.0
 _USUAL_SUB_GROUP, _OTHER_SUB_GROUP = 32, 16
 
 
@@ -58,6 +58,9 @@ class Detector:
         self._subject, self._timeout, self._watch = subject, request.options.timeout, watch
         self._codes = [code_of(source) for source in subject.sources]
         self._is_required, self._partial = bool(request.races), set[Extent]()
+        self._is_hurried = request.is_hurried
+        if self._is_hurried:
+            self._timeout = min(self._timeout, _SECONDS_FOR_A_LARGE_LAUNCH)
 
     def watched(self) -> Watched:
         """Runs the kernel at each group size. A case is a thread. Raises Unsupported if it cannot tell."""
@@ -106,13 +109,18 @@ class Detector:
 
     def _as_much_as_can_run(self, group: Extent, seen: Seen) -> Run:
         """Watches every group, or else the first and the last if a large launch does not finish."""
-        if self._watch.threads[group] > MAX_THREADS_WATCHED and len(self._subject.sources) == 1:
-            hurried = self._timeout if self._is_required else min(self._timeout, _SECONDS_FOR_A_LARGE_LAUNCH)
-            if not self._partial:
-                with suppress(Unsupported):
+        is_large = (threads := self._watch.threads[group]) > MAX_THREADS_WATCHED
+        if (is_large or (self._is_hurried and threads > 2 * prod(group))) and len(self._subject.sources) == 1:
+            seconds = _SECONDS_IN_A_HURRY if self._is_hurried else _SECONDS_FOR_A_LARGE_LAUNCH
+            hurried = self._timeout if self._is_required else min(self._timeout, seconds)
+            if not (self._partial or (is_large and self._is_hurried)):
+                try:
                     run = self._looked_at(group, seen, hurried)
                     if run.complaints or (run.outputs and not run.is_cut_short):
                         return run
+                except Unsupported as error:
+                    if not (is_large or error.reason == "hang"):
+                        raise
             self._partial.add(group)
         return self._looked_at(group, seen, self._timeout)
 

@@ -48,6 +48,14 @@ def _spine(cursor: Cursor | None) -> Iterator[Cursor]:
         cursor = next(cursor.get_children(), None)
 
 
+def _product_in(operand: Cursor) -> Cursor | None:
+    """Gives the product that an operand is, within any brackets, signs and implicit conversions."""
+    wrappers = ("PAREN_EXPR", "UNEXPOSED_EXPR", "UNARY_OPERATOR")
+    inner = next((each for each in _spine(operand) if kind_of(each) not in wrappers), None)
+    is_binary = inner is not None and kind_of(inner) == "BINARY_OPERATOR"
+    return inner if is_binary and operator_of(inner) == "*" else None
+
+
 class _Reader(ABC):
     def __init__(self, source: Source, parsed: Parsed) -> None:
         self._code, self._parsed, self._entry = Code(), parsed, source.plain_name
@@ -96,12 +104,16 @@ class _Reader(ABC):
         types = {_type_of(cursor) for cursor, _, _ in nodes}
         self._code.floats |= (floats := self._floats_of(" ".join(types)))
         has_loop = any(kind in _LOOPS for _, kind, _ in nodes)
-        for cursor, kind, _ in nodes if floats else ():
+        for cursor, kind, children in nodes if floats else ():
             if kind.endswith("_OPERATOR") and kind != "UNARY_OPERATOR" and self._is_of_floats(cursor):
                 if (operator := operator_of(cursor).rstrip("=")) == "/":
                     traits.add("division")
+                    if "f32" in _floats_in(_type_of(cursor)):
+                        self._code.divisions.append(self._parsed.stretch(cursor).place)
                 elif operator in ("+", "-"):
                     traits.add("sum" if has_loop or "addition" in traits else "addition")
+                    products = filter(self._is_of_floats, filter(None, map(_product_in, children)))
+                    self._code.fusable += [self._parsed.stretch(product).place for product in products]
         return self._read_body(function, nodes, types)
 
     def _is_of_floats(self, cursor: Cursor) -> bool:

@@ -47,6 +47,7 @@ def _code_of(source: Source, _headers: int) -> Code:
         code.calls = list(dict.fromkeys(code.calls + other.calls))
         code.variables = list(dict.fromkeys(code.variables + other.variables))
         code.conversions = list(dict.fromkeys(code.conversions + other.conversions))
+        code.fusable, code.divisions = code.fusable + other.fusable, code.divisions + other.divisions
         code.floats, code.traits = code.floats | other.floats, code.traits | other.traits
     code.driver_macros = tested
     code.loose_pragmas = [found for tokens in files for found in _loose_pragmas(tokens)]

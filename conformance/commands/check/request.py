@@ -48,6 +48,7 @@ class CheckRequest(Request):
     baseline: Path | None = None
     keep_outputs: bool = False
     races: bool | None = None  # None: wherever a detector is able to
+    is_hurried: bool = False  # Oclgrind gets only seconds, and then watches the first and last group
     builtins: tuple[Path, ...] = ()  # reports that tell which built-ins are safe, for warnings
     expected: tuple[tuple[str, Path | Array], ...] = field(default=(), compare=False)  # by name or place
     batched: tuple[str, ...] = ()  # by place, or in a sequence by name
@@ -108,7 +109,7 @@ class CheckRequest(Request):
             "expect": {name: str(x) if isinstance(x, Path) else "an array" for name, x in self.expected},
             "batched": list(self.batched),
             "max_batch": self.max_batch,
-            "launches": [step._asdict() | {"path": str(step.path)} for step in self.steps],
+            "launches": list(map(_settings_of, self.steps)),
         }
         shared |= {name: value for name, value in if_given.items() if value}
         return shared | {
@@ -146,6 +147,11 @@ class CheckRequest(Request):
         words = [word for flag, values in flags.items() for value in values for word in (flag, str(value))]
         words += {True: ["--races"], False: ["--no-races"], None: []}[self.races]
         return " ".join([super().command_line(), *map(shell_word, words)])
+
+
+def _settings_of(step: Step) -> dict[str, Any]:
+    settings = step._asdict() | {"path": str(step.path)}
+    return {name: value for name, value in settings.items() if value or name != "offset"}
 
 
 def check_launch(size: Extent, counts_groups: bool, group: Extent, origin: str) -> None:

@@ -17,7 +17,13 @@ from conformance.commands.check.differences import differ, spell_positions
 from conformance.commands.check.expected import by_output, held_to
 from conformance.commands.check.launcher import Launcher
 from conformance.commands.check.outputs import kept
-from conformance.commands.check.poisons import as_padding, has_one_for_each_group, left_alone, why_unset
+from conformance.commands.check.poisons import (
+    as_padding,
+    has_one_for_each_group,
+    left_alone,
+    why_unset,
+    with_unset_spared,
+)
 from conformance.commands.check.rebuilds import Rebuilds, steady_outputs
 from conformance.commands.check.request import CheckRequest
 from conformance.commands.check.seen import OTHER_POISON, POISON, Output, Seen
@@ -131,7 +137,7 @@ class KernelCheck(Seen):
         for name, t in built.outputs.items():
             self._written.setdefault(name, {})[group] = written[name]
             if built.launcher:
-                before = built.launcher.laid(group).arguments[built.launcher.outputs[name]].values
+                before = built.launcher.laid(group).arguments[built.launcher.outputs[name]].over(POISON)
                 self._has_effect |= before is None or bool(
                     differ(built.launcher.without_padding(name, before), first[name]).any()
                 )
@@ -147,6 +153,8 @@ class KernelCheck(Seen):
         for _ in range(self._request.repeats - 1):
             repeat(POISON, first)
         masked = {name: np.where(written[name], over_other[name], first[name]) for name in first}
+        if built.launcher:
+            masked = with_unset_spared(built.launcher, group, first, masked)
         if any(differ(first[name], masked[name]).any() for name in first):
             repeat(OTHER_POISON, over_other)  # to tell chance from the poison's doing
         # Only a source's runs differ in their poison; a program's driver has refused unwritten outputs.

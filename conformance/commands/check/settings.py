@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -18,6 +18,7 @@ DEFAULT_REPEATS = 3
 MAX_LAUNCHES = 64
 
 _Size = int | str | list[int | str]
+_Id = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 
 
 class Step(NamedTuple):
@@ -29,6 +30,7 @@ class Step(NamedTuple):
     threads: str = ""
     group_counts: str = ""
     group: str = ""
+    offset: tuple[int, ...] = ()  # the first thread's global ids
 
 
 class _Launch(msgspec.Struct, forbid_unknown_fields=True):
@@ -38,6 +40,10 @@ class _Launch(msgspec.Struct, forbid_unknown_fields=True):
     threads: _Size | None = msgspec.field(default=None, name="global")
     groups: _Size | None = None
     local: int | str | list[int | str | list[int]] = []
+
+
+class _Step(_Launch, forbid_unknown_fields=True):
+    offset: _Id | tuple[_Id, ...] = ()
 
 
 class _File(_Launch, forbid_unknown_fields=True):
@@ -57,7 +63,7 @@ class _File(_Launch, forbid_unknown_fields=True):
     batched: tuple[int | str, ...] = ()
     max_batch: int | None = None
     buffers: dict[str, str] = {}
-    launch: tuple[_Launch, ...] = ()
+    launch: tuple[_Step, ...] = ()
     format: int = FORMAT
 
 
@@ -69,7 +75,7 @@ def _parsed(path: Path) -> _File:
     except RecursionError:
         raise UsageError(f"{path}: is nested too deeply") from None
     except msgspec.ValidationError as error:
-        keys = ", ".join((_Launch if "$.launch[" in str(error) else _File).__struct_encode_fields__)
+        keys = ", ".join((_Step if "$.launch[" in str(error) else _File).__struct_encode_fields__)
         raise UsageError(f"{path}: {error}; the keys are {keys}") from None
     except ValueError as error:
         raise UsageError(f"{path}: is not TOML: {error}") from None
@@ -147,7 +153,7 @@ def _sequence(path: Path, file: _File) -> dict[str, Any]:
     first, *rest = file.launch
     if file.threads is None and file.groups is None:
         file.threads, file.groups, file.local = first.threads, first.groups, first.local or file.local
-        first = _Launch(first.source, first.kernel, first.args)
+        first = _Step(first.source, first.kernel, first.args, offset=first.offset)
     steps = []
     for number, launch in enumerate([first, *rest], 1):
         place, groups = f"{path}: launch {number}", _group_sizes(launch)
@@ -157,8 +163,9 @@ def _sequence(path: Path, file: _File) -> dict[str, Any]:
             raise UsageError(f"{place}: `groups` is in place of `global`, so give only one of them")
         if len(groups) > 1:
             raise UsageError(f"{place} has one group size; the sizes to compare go in the file's own `local`")
-        sizes = map(spelled_size, (launch.threads, launch.groups, *groups))
-        steps.append(Step(path.parent / source, launch.kernel, launch.args, *sizes))
+        threads, counts, group = map(spelled_size, (launch.threads, launch.groups, *(groups or [None])))
+        offset = launch.offset if isinstance(launch.offset, tuple) else (launch.offset,)
+        steps.append(Step(path.parent / source, launch.kernel, launch.args, threads, counts, group, offset))
     return _sizes(path, file) | {
         "paths": (path,),
         "kernel": "+".join(dict.fromkeys(step.kernel for step in steps)),

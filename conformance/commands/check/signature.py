@@ -15,7 +15,7 @@ _SPACES = dict.fromkeys((*BUFFER_ROLES, "null"), "buffer") | {n: n for n in ("lo
 _AS_BITS = (("u16", "half"), ("u8", "fp8"), ("i8", "fp8"))
 _FORMS = {"buffer": "in:{0}[N], out:{0}[N] or inout:{0}[N]", "local": "local:{0}[N]", "value": "{0}=VALUE"}
 _FORMS |= {"sampler": "sampler=nearest or sampler=linear,repeat,normalized"}
-_TEXELS = ("f32", "f16", "i8", "i16", "i32", "u8", "u16", "u32")
+TEXELS = ("f32", "f16", "i8", "i16", "i32", "u8", "u16", "u32")
 
 
 def bind(source: Source, signature: Signature, arguments: Sequence[Argument]) -> Bound:
@@ -92,8 +92,8 @@ def _image_misfit(parameter: Parameter, argument: Argument) -> str | None:
     if argument.role not in BUFFER_ROLES or len(shape) != dimensions + 1 or shape[-1] not in (1, 2, 4):
         sizes = ",".join(["LAYERS", "HEIGHT", "WIDTH"][-dimensions:])
         return f"write {'in' if parameter.is_const else 'out'}:f32[{sizes},CHANNELS], with 1, 2 or 4 channels"
-    if argument.type.name not in _TEXELS:
-        return f"an image holds one of {', '.join(_TEXELS)}"
+    if argument.type.name not in TEXELS:
+        return f"an image holds one of {', '.join(TEXELS)}"
     return None
 
 

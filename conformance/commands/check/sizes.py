@@ -36,7 +36,7 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
 
 
 def threads_of(grid: Grid) -> Extent:
-    return tuple(map(operator.mul, *grid))
+    return tuple(map(operator.mul, grid.groups, grid.group))
 
 
 def words_of(grid: Grid) -> dict[str, int]:

@@ -81,6 +81,8 @@ class SourceSubject:
         self.source = self.sources[0]
         if any(source.language != self.source.language for source in self.sources):
             raise UsageError(f"{request.paths[0]}: its kernels must all be in OpenCL, or all in CUDA")
+        if self.source.language != "opencl" and any(step.offset for step in request.steps):
+            raise UsageError(f"{request.paths[0]}: only a launch in OpenCL has an offset")
         self.layout = Layout(request)
         self.arguments = self.layout.arguments
         self.expected = read_expected(request)
