@@ -44,6 +44,8 @@ _UNSET_READ = re.compile(r"the kernel reads bytes of (.+) that were never set")
 # The remedy for each fault that `check` finds. One that comes earlier may be the cause of the later ones.
 _REMEDIES = {
     "overrun": "keep each access within its buffer, or make the buffer longer",
+    "crash": "look for an index or a pointer that is out of range",
+    "hang": "look for a loop that does not end, or for a wait on another group",
     "divergent-barrier": "have every thread of a group reach the same barriers",
     "data-race": "put a barrier between the two accesses, make them atomic, or give each its own place",
     "uninitialised": "set that memory before it is read",
@@ -83,6 +85,9 @@ def checked(captured: Captured, case: Path, options: Options, *, across_drivers:
         answers=report.answers or (),
         excerpts=report.excerpts or (),
     )
+    if not any(r.cases or (r.op and is_finding(r)) for r in report.results):  # as with no driver
+        guess = suspected(launch, build, across_drivers=across_drivers)
+        return guess._replace(findings=findings, backends=report.backends, command=command)
     source = copies.source_in(case.parent)
     suspects = _found(report, source, launch, build, across_drivers)
     names = {name: str(case.parent / name) for name in copies.files}
@@ -128,8 +133,6 @@ def _found(report: Report, source: Source, launch: Launch, build: Build, across:
         (r for r in report.results if is_finding(r) and r.op and (across or r.check != "parity")),
         key=lambda r: (ranks.get(kind_of_finding(r), len(ranks)), r.check != "races"),
     )
-    if not any(result.cases for result in report.results) and not failures:
-        return []  # no compiler may have taken the source
     atomics = of_timing(report.warnings)
     if failures and kind_of_finding(failures[0]) != "backend":
         return atomics if _are_behind(atomics, failures[0]) else [_of_failure(failures[0], source)]

@@ -189,8 +189,10 @@ class Copies:
         if name := next((each for each in (posixpath.normpath(beside), wanted) if each in passed), None):
             return self._copied((name, passed[name]), name, passed[name], number, name)
         path = next((f / wanted for f in folders if os.path.isfile(f / wanted)), None)  # noqa: PTH113 - it never raises
+        if path is None:
+            return None
         try:
-            return path and self._copied(path.resolve(), str(path), read_text(path), number, path.parent)
+            return self._copied(path.resolve(), str(path), read_text(path), number, path.parent)
         except UsageError as error:
             raise NotSavable(f"its header {error}") from None
 
