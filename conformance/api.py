@@ -14,7 +14,6 @@ from conformance.backends.reference.interpreter import Reference
 from conformance.backends.selection import open_backends, required
 from conformance.commands.lower import lowered
 from conformance.commands.run import RunPlan
-from conformance.commands.trace.pytorch.block import record_block
 from conformance.corpus.stored import StoredCase, dump_case
 from conformance.engine.declaring import OpLibrary
 from conformance.engine.implementation import DeviceImplementation
@@ -271,6 +270,8 @@ def save_case(
 
 def record_torch(path: str | PathLike[str]) -> AbstractContextManager[None]:
     """Records every PyTorch operator of a `with` block, for `python -m conformance compare`."""
+    from conformance.commands.trace.pytorch.block import record_block  # loads the whole recorder
+
     return record_block(path_of(path, "the record"))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .digests import UNSET, Unreadable, digest_of, is_dense, text_of
+from .digests import UNSET, Unreadable, digest_of, digest_of_text, is_dense, text_of
 from .operators import COPIES, DATA, MEASURES, OVERWRITES, READS, UPDATES, Operator
 
 if TYPE_CHECKING:
@@ -118,6 +118,9 @@ class Call:
     def finish(self, returned: Any) -> None:
         operator = self._operator
         outputs = returned if len(operator.results) > 1 else [returned]
+        if self._given.get("non_blocking"):  # a copy to the host may still be under way
+            for device in {tensor.device for tensor, _, _ in self._tensors if not tensor.is_meta}:
+                torch.get_device_module(device).synchronize(device)
         if operator.allocates and not _is_filled_by_torch():
             self._memory.fill(returned)
         if self._size is not None and not _is_filled_by_torch():
@@ -141,7 +144,9 @@ class Call:
         if operator.is_view and self._tensors:
             # A view depends only on the elements that it shows, and its base may be a whole data set.
             fields = self._tensors[0][2]
-            fields["before"] = fields["after"] = results[0] if len(results) == 1 else text_of(results)
+            fields["before"] = fields["after"] = (
+                results[0] if len(results) == 1 else digest_of_text("".join(results))
+            )
 
     def _result(self, name: str, value: Any) -> str:
         if not isinstance(value, torch.Tensor):

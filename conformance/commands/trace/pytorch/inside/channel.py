@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import socket
+import sys
 import threading
 from contextlib import suppress
 
@@ -83,6 +84,6 @@ def record_process() -> None:
     try:
         from .session import Session
 
-        Session(channel, os.environ[FILL]).start()
+        Session(channel, os.environ[FILL]).start(is_alone=len(sys._current_frames()) == 1)
     except Exception as error:
         channel.unseen(f"the recorder does not work with this PyTorch: {type(error).__name__}: {error}")

@@ -80,6 +80,10 @@ def digest_of(tensor: Any, contents: Any = None) -> str:
     return digest.hexdigest()[:32]
 
 
+def digest_of_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
 def text_of(value: object) -> str:
     """Spells a value that is no tensor. Of an object it gives only the class, which holds no address."""
     if isinstance(value, (list, tuple)):
@@ -87,5 +91,5 @@ def text_of(value: object) -> str:
     else:
         text = repr(value) if isinstance(value, _PLAIN) else type(value).__name__
     if len(text) > MAX_TEXT:
-        return f"{text[: MAX_TEXT - 40]}... {hashlib.sha256(text.encode()).hexdigest()[:32]}"
+        return f"{text[: MAX_TEXT - 40]}... {digest_of_text(text)}"
     return text

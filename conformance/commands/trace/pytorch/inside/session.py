@@ -9,8 +9,8 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import wraps
 from itertools import count
 from pathlib import Path
@@ -38,21 +38,21 @@ _KINDS = {"cpu": "cpu", "cuda": "gpu", "xpu": "gpu", "mps": "gpu"}
 class Session:
     """The recording of one process."""
 
-    def __init__(self, channel: Channel, salt: str) -> None:
+    def __init__(self, channel: Channel, salt: str, listeners: Collection[object] = ()) -> None:
+        """The `listeners` are the harness's own threads, which are left out with those that they start."""
+        self._listeners = listeners
         self.channel, self.memory, self.folder = channel, Memory(salt), Path.cwd()
         self._devices, self._threads = set[object](), count(2)
         self._workspaces: WeakSet[Any] = WeakSet()
         self._undo = ExitStack()
 
-    def start(self, known_threads: int = 1) -> None:
-        if len(sys._current_frames()) > known_threads:
+    def start(self, *, is_alone: bool) -> None:
+        if not is_alone:
             self.channel.unseen(
                 "a thread was already running when the recording of PyTorch began, and is not recorded; "
                 "import torch, or enter record_torch, before any thread starts"
             )
-        # Code that was compiled earlier runs without asking the mode.
-        if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
-            self.channel.unseen(_COMPILED)
+        self.notice_compiling()
         self._replace(threading.Thread, "start", self._numbering)
         self._replace(threading.Thread, "_bootstrap_inner", self._bootstrapping)
         self._replace(_thread, "start_new_thread", self._starting)
@@ -66,6 +66,11 @@ class Session:
     def stop(self) -> None:
         self._undo.close()
 
+    def notice_compiling(self) -> None:
+        """Code that has been compiled can run without a question to the mode."""
+        if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
+            self.channel.unseen(_COMPILED)
+
     def _replace(self, owner: Any, name: str, wrapping: Callable[[Any], Any]) -> None:
         self._undo.callback(setattr, owner, name, vars(owner)[name])
         setattr(owner, name, wraps(original := getattr(owner, name))(wrapping(original)))
@@ -74,14 +79,16 @@ class Session:
         """Numbers threads as they are started, which is a steadier order than that in which they run."""
 
         def numbered(thread: Any) -> Any:
-            thread._conformance_number = next(self._threads)
+            if threading.current_thread() not in self._listeners:
+                thread._conformance_number = next(self._threads)
             return start(thread)
 
         return numbered
 
     def _bootstrapping(self, run: Any) -> Any:
         def recorded(thread: Any) -> None:
-            with self._recording(getattr(thread, "_conformance_number", 0) or next(self._threads)):
+            number = getattr(thread, "_conformance_number", 0)
+            with self._recording(number) if number else nullcontext():
                 run(thread)
 
         return recorded
@@ -186,6 +193,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _begin(self, func: Any, args: Any, kwargs: Any) -> tuple[Call, dict[str, object]] | None:
         channel = self.session.channel
+        self.session.notice_compiling()
         if not isinstance(func, torch._ops.OpOverload):
             channel.unseen(f"the higher-order operator {func.name()} ran, and hides the operators within it")
         elif torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
