@@ -42,6 +42,7 @@ _COMMANDS = {
     "builtins": "builtins",
     **dict.fromkeys(("certify", "keygen", "verify", "compare"), "certify"),
     "soak": "soak",
+    **dict.fromkeys(("trace", "record"), "trace"),
     "check": "check",
     "fuzz": "fuzz",
     "import-testfloat": "import_testfloat",
@@ -51,7 +52,9 @@ _COMMANDS = {
 
 def add_commands(names: Iterable[str] = _COMMANDS) -> None:
     for name in names:
-        app.command(name, cls=Command)(
+        # Whatever follows the name of a user's program is that program's own.
+        settings = {"allow_interspersed_args": _COMMANDS[name] != "trace"}
+        app.command(name, cls=Command, context_settings=settings)(
             getattr(import_module(f"{__name__}.{_COMMANDS[name]}"), name.replace("-", "_"))
         )
 

@@ -181,19 +181,27 @@ def compare(
         list[Path],
         typer.Argument(
             metavar="A B [...]",
-            help="Two reports or certificates with the same seed and cases, or several of `builtins`.",
+            help="Two records; two reports or certificates with the same seed and cases; "
+            "or several of `builtins`.",
         ),
     ],
     html: Annotated[
         Path | None,
         typer.Option("--html", metavar="OUT", help="Save a page, with pictures of the differences."),
     ] = None,
+    save: Annotated[
+        Path | None,
+        typer.Option(
+            "--save", metavar="DIR", help="For records: save the guilty launch as a case for `check`."
+        ),
+    ] = None,
 ) -> None:
-    """List the ops whose bytes differ between two runs, or the built-ins that are safe on some drivers."""
+    """Find where the bytes of two runs differ, or the built-ins that are safe on some drivers."""
     from conformance.commands.certify import comparing_drivers
     from conformance.commands.certify.comparing import compare_sides
     from conformance.commands.certify.printing import print_comparison
     from conformance.commands.certify.sides import load_side
+    from conformance.commands.trace.records import is_record
 
     if len(files) > comparing_drivers.MAX_FILES:
         raise UsageError(f"compare takes up to {comparing_drivers.MAX_FILES} files, not {len(files):,}")
@@ -202,8 +210,15 @@ def compare(
         reporting_interruption(shared, Request("compare", paths=tuple(files))),
         interruptible(),
     ):
-        sides, comparison, drivers = list(map(load_side, files)), None, None
-        if any(side.report.command == "builtins" for side in sides):
+        are_records, comparison, drivers = any(map(is_record, files)), None, None
+        if save and not are_records:
+            raise UsageError("--save is for two records, as `record` writes them")
+        sides = [] if are_records else list(map(load_side, files))
+        if are_records:
+            from conformance.cli.trace import compare_records
+
+            outcome = compare_records(files, save)
+        elif any(side.report.command == "builtins" for side in sides):
             outcome, drivers = comparing_drivers.compare_builtins(sides)
         elif len(sides) == 2:
             outcome = (comparison := compare_sides(*sides)).as_report()
@@ -219,7 +234,7 @@ def compare(
         elif drivers:
             comparing_drivers.print_builtins(console, outcome, drivers, shared.verbose)
 
-    deliver(shared, outcome, show=show)
+    deliver(shared, outcome, show=None if are_records else show)
     if html:
         from conformance.report.safety import stored_matrix
         from conformance.report.views.html import to_html

@@ -66,8 +66,8 @@ class Command(TyperCommand):
         ]
 
     def invoke(self, ctx: Any) -> Any:
-        """A command with a report chooses where a signal may stop it. Any other stops at once."""
-        if "junit" in ctx.params:
+        """A command with a report or a record chooses where a signal may stop it. Any other stops at once."""
+        if "junit" in ctx.params or self.name == "record":
             return super().invoke(ctx)
         with interruptible():
             return super().invoke(ctx)

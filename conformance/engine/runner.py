@@ -75,7 +75,7 @@ def report_of(
     """Adds what holds for every command, about broken and absent backends, and builds the report."""
     results = [*_broken_drivers(plan, selection), *findings.results]
     unchecked = [*_unchecked(plan, selection, results), *findings.unchecked]
-    devices = {backend.id: backend.device for backend in selection.backends}
+    devices = findings.devices or {backend.id: backend.device for backend in selection.backends}
     places = {name: place for place, name in enumerate(devices)}
     return build_report(
         plan.request.command,

@@ -33,6 +33,7 @@ class Findings:
     unchecked: list[str] = field(default_factory=list)  # why there can be no pass, beyond the results
     warnings: list[Caution] = field(default_factory=list)
     measures: dict[str, Any] = field(default_factory=dict)
+    devices: dict[str, Device] = field(default_factory=dict)  # that a user's program chose for itself
     answers: tuple[Answer, ...] = ()
     excerpts: tuple[Excerpt, ...] = ()
     soak: SoakSummary | msgspec.UnsetType = msgspec.UNSET

@@ -47,6 +47,7 @@ class Writer:
     def __init__(self, path: Path, command: Sequence[str], *, zero_fill: bool = False) -> None:
         self.path, self.launches, self.causes = path, 0, list[str]()
         self.fault: UsageError | None = None  # once the disk has refused a line
+        self.status, self.interruption = 0, ""  # once it has ended
         self.numbers = count(1)  # for allocations
         self._lock, self._lines, self._steps, self._said = threading.RLock(), 0, 0, set[object]()
         # An older record stays until `begin`, so a command that cannot start costs nothing.
@@ -101,6 +102,7 @@ class Writer:
     def end(self, status: int, interruption: str = "") -> None:
         """Writes the last line. Raises UsageError if any line could not be written."""
         with self._lock:
+            self.status, self.interruption = status, interruption
             self.add(End(lines=self._lines, status=status, interruption=interruption))
             self.close()
         if self.fault:

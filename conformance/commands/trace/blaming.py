@@ -1,0 +1,191 @@
+"""Says why a step differs between two runs, as far as their records tell."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import zip_longest
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from conformance.backends.source import spell_extent
+from conformance.commands.trace.aligning import Row
+from conformance.commands.trace.entries import Argument, Launch, Transfer
+from conformance.commands.trace.provenance import Bytes, guilty_write
+from conformance.commands.trace.pytorch.advice import advice_for
+from conformance.commands.trace.sides import Side
+from conformance.commands.trace.steps import aliases_of
+from conformance.support.errors import quoted
+
+_DTYPES = {
+    "char": "i1",
+    "short": "i2",
+    "int": "i4",
+    "long": "i8",
+    "half": "f2",
+    "float": "f4",
+    "double": "f8",
+}
+_DTYPES |= {f"u{name}": f"u{code[1]}" for name, code in _DTYPES.items() if code[0] == "i"}
+_MOST_DIFFERENCES = 4
+_FOR_THE_HOST = (
+    "Fix the host's seed, and look for a clock, an address, an unordered container, a thread, or memory that "
+    "the host never set."
+)
+_FOR_UNSET_BYTES = "Fill that buffer before the launch, or have the kernel write it before reading it."
+_FOR_A_BRANCH = "Find the host's branch or loop that decides on it. Its condition is not reproducible."
+
+
+class Blame(NamedTuple):
+    diagnosis: str
+    message: str
+    remedy: str
+    side: Side  # the first that has the step
+    entry: Launch | Transfer
+    place: int | None  # of a launch, in that run
+
+
+def _name(argument: Argument, position: int) -> str:
+    return argument.name or f"argument {position + 1}"
+
+
+def differing(first: Launch, other: Launch, when: Literal["before", "after"]) -> dict[int, str]:
+    """Names the arguments whose bytes differ, by their positions."""
+    pairs = enumerate(zip(first.arguments, other.arguments, strict=False))
+    return {
+        n: _name(a, n)
+        for n, (a, b) in pairs
+        if getattr(a, when) != getattr(b, when) or (when == "after" and a.role == "result" and a != b)
+    }
+
+
+def is_across_drivers(sides: tuple[Side, Side]) -> bool:
+    return sides[0].devices.keys() != sides[1].devices.keys()
+
+
+def blame(sides: tuple[Side, Side], row: Row) -> Blame:
+    entries = [side.entries({n})[n] for side, n in zip(sides, row.numbers, strict=True) if n is not None]
+    side, first, other = sides[row.steps[0] is None], entries[0], entries[-1]
+    if row.state == "unpaired":
+        what = (
+            f"read {first.size:,} bytes here"
+            if isinstance(first, Transfer)
+            else f"made this launch{_at(first)}"
+        )
+        counts = " and ".join(f"{each.launches:,}" for each in sides)
+        words = f"the host is the cause: only {side.name} {what}. The runs have {counts} launches"
+        found = "extra-read" if row.step.is_read else "extra-launch", words, _FOR_A_BRANCH
+    elif not (isinstance(first, Launch) and isinstance(other, Launch)):
+        found = "host", _of_a_read(sides, row, first, other), _FOR_THE_HOST
+    elif row.state == "origin":
+        found = _of_the_kernel(sides, first, other)
+    else:
+        found = _of_the_host(sides, row, first, other)
+    return Blame(*found, side, first, None if row.step.is_read else row.step.launch)
+
+
+def _at(launch: Launch) -> str:
+    return f", at {launch.place}" if launch.place else ""
+
+
+def _of_the_kernel(sides: tuple[Side, Side], first: Launch, other: Launch) -> tuple[str, str, str]:
+    outputs = ", ".join(differing(first, other, "after").values()) or "its results"
+    words = f"its inputs agree, and afterwards the bytes of {outputs} differ{_at(first)}"
+    is_torch, across = first.api == "torch", is_across_drivers(sides)
+    if unset := [_name(a, n) for n, a in enumerate(first.arguments) if a.has_unset]:
+        if is_torch:
+            words += f". Nobody had written some of {', '.join(unset)}"
+            return "uninitialised", words, advice_for(first, "unset")
+        words += f"\nit may read bytes of {', '.join(unset)} that nobody had written"
+    remedy = advice_for(first, "origin") if is_torch else _FOR_UNSET_BYTES * bool(unset and not across)
+    return "backend" if across else "repeat", words, remedy
+
+
+def _of_the_host(sides: tuple[Side, Side], row: Row, first: Launch, other: Launch) -> tuple[str, str, str]:
+    pairs = zip(first.arguments, other.arguments, strict=False)
+    if first.api == "torch" and any(a.name == "generator" and a != b for a, b in pairs):
+        words = f"it draws random numbers from a generator whose state differs between the runs{_at(first)}"
+        return "unseeded", words, advice_for(first, "generator")
+    lines = [f"the host is the cause, since the inputs differ first{_at(first)}"]
+    for line in input_differences(sides, row, first, other):
+        lines.append(line)
+        if len(lines) > _MOST_DIFFERENCES:
+            break
+    return "host", "\n".join(lines), advice_for(first, "host") if first.api == "torch" else _FOR_THE_HOST
+
+
+def _spelled(argument: Argument, api: str) -> str:
+    code = _DTYPES.get(argument.type.rstrip("0123456789").replace("unsigned ", "u"))
+    if api == "opencl" and code and argument.role == "value":
+        try:
+            return ", ".join(map(str, np.frombuffer(bytes.fromhex(argument.value), f"<{code}")[:16]))
+        except ValueError:
+            pass
+    return quoted(argument.value or argument.role).strip("'")
+
+
+def _both(sides: tuple[Side, Side], what: str, left: object, right: object) -> str:
+    return f"{what} is {left} in {sides[0].name}, and {right} in {sides[1].name}"
+
+
+def input_differences(sides: tuple[Side, Side], row: Row, first: Launch, other: Launch) -> Iterator[str]:
+    """Lists what the host did otherwise. What is most likely to matter comes first."""
+    both = partial(_both, sides)
+    for what, field in (("the global size", "threads"), ("the offset", "offset")):
+        if (left := getattr(first, field)) != (right := getattr(other, field)):
+            yield both(what, spell_extent(left) or 0, spell_extent(right) or 0)
+    if len(first.arguments) != len(other.arguments):
+        yield both("the number of arguments", len(first.arguments), len(other.arguments))
+    pairs = list(enumerate(zip(first.arguments, other.arguments, strict=False)))
+    for n, (a, b) in sorted(pairs, key=lambda pair: (pair[1][0].role == "struct", not pair[1][0].is_const)):
+        if "result" in (a.role, b.role):
+            continue
+        if (a.role, a.value) != (b.role, b.value):
+            padding = "; a struct's padding may be all that differs" * (a.role == "struct")
+            yield both(_name(a, n), _spelled(a, first.api), _spelled(b, first.api)) + padding
+        elif (a.size, a.shape) != (b.size, b.shape):
+            sizes = (spell_extent(each.shape) or f"{each.size:,} bytes" for each in (a, b))
+            yield both(f"the size of {_name(a, n)}", *sizes)
+        elif a.before != b.before:
+            yield f"{_name(a, n)} differs: {_write_of(sides, row, a, b)}"
+    if aliases_of(first) != aliases_of(other):
+        yield "its arguments share memory in another way"
+    if first.group != other.group:
+        yield both(
+            "the group size", *(spell_extent(each.group) or "the driver's choice" for each in (first, other))
+        )
+    if first.build != other.build:
+        yield _build_difference(sides, first, other)
+
+
+def _write_of(sides: tuple[Side, Side], row: Row, a: Argument | Transfer, b: Argument | Transfer) -> str:
+    if a.memory is None or b.memory is None:
+        return "no operator that was recorded made it so"
+    left, right = (
+        Bytes(x.memory or 0, x.offset, x.size, n or 0) for x, n in zip((a, b), row.numbers, strict=True)
+    )
+    if a.offset != b.offset:
+        return _both(sides, "its offset in its buffer", f"{a.offset:,}", f"{b.offset:,}")
+    return guilty_write(sides, (left, right)) or (
+        "no write that was recorded made it so. It is another buffer, the host changed it through its own "
+        "pointer, or an earlier kernel wrote out of bounds"
+    )
+
+
+def _of_a_read(sides: tuple[Side, Side], row: Row, first: Launch | Transfer, other: Launch | Transfer) -> str:
+    words = f"the host is the cause: after {row.step.launch:,} launch(es) that agree, it reads other bytes"
+    if isinstance(first, Transfer) and isinstance(other, Transfer):
+        if first.size != other.size:
+            return f"{words}\n{_both(sides, 'their number', first.size, other.size)}"
+        return f"{words}\n{_write_of(sides, row, first, other)}"
+    return words
+
+
+def _build_difference(sides: tuple[Side, Side], first: Launch, other: Launch) -> str:
+    builds = [side.build(launch.build) for side, launch in zip(sides, (first, other), strict=True)]
+    units = [build.units if build else () for build in builds]
+    sources = ["\n".join(unit.source for unit in own).splitlines() for own in units]
+    for number, (left, right) in enumerate(zip_longest(*sources, fillvalue=""), 1):
+        if left != right:
+            return _both(sides, f"line {number} of the source", quoted(left.strip()), quoted(right.strip()))
+    left, right = (quoted(" ".join(unit.options for unit in own), 200) for own in units)
+    return f"it is built otherwise; the options are {left} and {right}"

@@ -1,0 +1,117 @@
+"""Compares two recorded runs, and gives the results."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from conformance.backends.interface import Device
+from conformance.commands.trace.aligning import Alignment, Row, align
+from conformance.commands.trace.blaming import Blame, blame, input_differences
+from conformance.commands.trace.entries import Launch
+from conformance.commands.trace.sides import Side
+from conformance.commands.trace.spreading import timeline_of
+from conformance.report.outcomes import Errored, Failed, Outcome, Passed, result_of
+from conformance.report.results import Caution, Result
+from conformance.report.verdict import Findings
+
+CHECK = "trace"
+_MOST_CAUSES = 8
+_MOST_ABSORBED = 4
+_NOTHING_LAUNCHED = (
+    "the program launched nothing that could be seen. OpenCL must go through a loader that takes layers "
+    "(ocl-icd 2.3 or later, or Khronos's), and PyTorch needs --torch"
+)
+
+
+@dataclass
+class Comparison:
+    sides: tuple[Side, Side]
+    findings: Findings
+    cause: Blame | None  # of the first result, if that did not pass
+
+
+def compare_runs(first: Side, other: Side) -> Comparison:
+    sides, alignment = (first, other), align(first, other)
+    differences = [row for row in alignment.rows if row.state != "same"]
+    counts = Counter(row.step.name for row in differences)
+    causes = [blame(sides, row) for row in _causes(differences)]
+    outcomes: list[tuple[str, int | None, Outcome]] = []
+    for cause in causes:
+        name = cause.entry.name if isinstance(cause.entry, Launch) else cause.entry.call
+        counted = {"cases": counts[name] + alignment.agreed[name], "mismatches": counts[name]}
+        told = {"diagnosis": cause.diagnosis, "message": cause.message, "next_step": cause.remedy or None}
+        outcomes.append((name, cause.place, Failed(**counted, **told)))  # type: ignore[arg-type]
+    if crash := next(filter(None, map(_crash, sides)), None):
+        causes.append(crash)
+        assert isinstance(crash.entry, Launch)
+        error = Errored(reason="crash", message=crash.message, next_step=crash.remedy or None)
+        outcomes.append((crash.entry.name, crash.place, error))
+    outcomes += [
+        (name, None, Passed(cases=count, digest=other.digest_of(name)))
+        for name, count in alignment.agreed.items()
+        if name not in counts and count == first.kernels[name] == other.kernels[name]
+    ]
+    results: list[Result] = [
+        result_of(outcome, CHECK, other.name, name, "first-run", subject=first.name, launch=place)
+        for name, place, outcome in outcomes
+    ]
+    unchecked = [*first.shortfalls(), *other.shortfalls()]
+    unchecked += [_NOTHING_LAUNCHED] * (
+        not (first.launches or other.launches or first.causes or other.causes)
+    )
+    warnings = list(dict.fromkeys([*first.cautions, *other.cautions, *_cautions(sides, alignment)]))
+    findings = Findings(results, unchecked, warnings, timeline=timeline_of(first, other, alignment))
+    return Comparison(sides, findings, causes[0] if causes else None)
+
+
+def _causes(differences: list[Row]) -> list[Row]:
+    """Picks the first difference, and then each further kernel that makes one of its own."""
+    firsts = {row.step.name: row for row in differences[:1]}
+    for row in differences:
+        if row.state == "origin" and len(firsts) < _MOST_CAUSES:
+            firsts.setdefault(row.step.name, row)
+    return list(firsts.values())
+
+
+def _crash(side: Side) -> Blame | None:
+    """Blames a launch in which the program died or the driver failed, unless the run was stopped."""
+    if not (side.unfinished and side.end) or side.end.interruption:
+        return None
+    place, launch = side.unfinished
+    if side.end.status >= 0 and launch.failure == "the process ended":
+        return None
+    message, remedy = f"in {side.name} it did not finish: {launch.failure}", ""
+    if unset := [argument.name for argument in launch.arguments if argument.has_unset]:
+        message += f"\nnobody had written some of {', '.join(unset)}, so that held poison"
+        remedy = "If the program counts on new buffers being zero, fill them. --zero-fill looks past this."
+    return Blame("crash", message, remedy, side, launch, place)
+
+
+def _cautions(sides: tuple[Side, Side], alignment: Alignment) -> Iterator[Caution]:
+    headers = [side.header for side in sides if side.header]
+    if len({header.id for header in headers}) == 1:
+        yield Caution("same-run", "both records are of one and the same run, so they could only agree")
+    if any(header.zero_fill for header in headers):
+        yield Caution("zero-fill", "new buffers were filled with zeros, so a read of unset bytes went unseen")
+    if alignment.is_reordered and all(row.state == "same" for row in alignment.rows):
+        yield Caution(
+            "order", "the same launches gave the same bytes, but the host made them in another order"
+        )
+    for name, row in islice(alignment.absorbed.items(), _MOST_ABSORBED):
+        first, other = (
+            side.entries({n})[n] for side, n in zip(sides, row.numbers, strict=True) if n is not None
+        )
+        if isinstance(first, Launch) and isinstance(other, Launch):
+            why = next(input_differences(sides, row, first, other), "its inputs differ")
+            words = f"launch {row.step.launch}, of {name}, left the same bytes in both runs, although {why}"
+            yield Caution("inputs", words, place=first.place or None)
+
+
+def devices_of(sides: list[Side]) -> dict[str, Device]:
+    """Names each run's device. Any further one has a number too."""
+    return {
+        side.name + f" #{number + 1}" * bool(number): device
+        for side in sides
+        for number, device in enumerate(side.devices)
+    }

@@ -1,0 +1,100 @@
+"""Adds to a divergence what `check` makes of its launch."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from conformance.backends.interface import Device
+from conformance.commands.trace.blaming import is_across_drivers
+from conformance.commands.trace.captures import Captured, read_captures
+from conformance.commands.trace.cases import NotSavable, save_case
+from conformance.commands.trace.checking import Explanation, suspected
+from conformance.commands.trace.comparing import Comparison
+from conformance.commands.trace.entries import Launch
+from conformance.commands.trace.steps import inputs_of
+from conformance.engine.request import shell_word
+from conformance.report.results import Caution
+from conformance.report.verdict import Findings
+
+_OF_THE_KERNEL = ("repeat", "backend", "crash")
+
+
+def launch_to_explain(comparison: Comparison) -> Launch | None:
+    entry = comparison.cause and comparison.cause.entry
+    return entry if isinstance(entry, Launch) and entry.api == "opencl" else None
+
+
+def capture_in(record: Path, launch: Launch, place: int | None) -> Captured | None:
+    """Finds a launch's data by its inputs, or else by its place, since a host's inputs may never recur."""
+    nearest = None
+    for captured in read_captures(record):
+        if inputs_of(captured.launch) == inputs_of(launch):
+            return captured._replace(place=captured.place if place is None else place)
+        if (captured.place, captured.launch.name) == (place, launch.name):
+            nearest = captured
+    return nearest
+
+
+def saved(captured: Captured, folder: Path, findings: Findings) -> Path | None:
+    try:
+        return save_case(captured, folder)
+    except NotSavable as error:
+        not_explained(findings, f"it cannot be saved as a case: {error}")
+        return None
+
+
+def not_explained(findings: Findings, cause: str) -> None:
+    findings.warnings.append(Caution("not-checked", f"`check` was not run on the launch, as {cause}"))
+
+
+def merge(findings: Findings, devices: dict[str, Device], explanation: Explanation) -> None:
+    own = explanation.findings
+    findings.results += own.results
+    findings.warnings = list(dict.fromkeys([*findings.warnings, *own.warnings]))
+    findings.excerpts += own.excerpts
+    devices |= explanation.backends
+
+
+def explain(comparison: Comparison, explanation: Explanation, command: str) -> None:
+    """Rewords the first result. The verdict rests on the runs, so a `check` that fell short only warns."""
+    findings, first = comparison.findings, comparison.findings.results[0]
+    findings.answers = explanation.findings.answers
+    findings.warnings += [Caution("not-checked", cause) for cause in explanation.findings.unchecked]
+    first = replace(first, reproduce=command or None)
+    if (first.diagnosis or first.reason) in _OF_THE_KERNEL and explanation.diagnosis:
+        message = f"{str(first.message).splitlines()[0]}\n{explanation.cause}"
+        first = replace(
+            first, diagnosis=explanation.diagnosis, message=message, next_step=explanation.remedy or None
+        )
+    findings.results[0] = first
+
+
+def explain_from_the_source(comparison: Comparison, devices: dict[str, Device]) -> None:
+    """Points at the lines that may be the cause, with no data and no device."""
+    launch, cause = launch_to_explain(comparison), comparison.cause
+    if not (launch and cause and cause.diagnosis in _OF_THE_KERNEL):
+        return
+    if (build := cause.side.build(launch.build)) and build.units:
+        explanation = suspected(launch, build, across_drivers=is_across_drivers(comparison.sides))
+        merge(comparison.findings, devices, explanation)
+        explain(comparison, explanation, "")
+
+
+def explain_records(comparison: Comparison, devices: dict[str, Device], folder: Path | None) -> None:
+    """Explains two saved records. They may come from anywhere, so their kernels are saved and never run."""
+    explain_from_the_source(comparison, devices)
+    findings, launch, cause = comparison.findings, launch_to_explain(comparison), comparison.cause
+    if not (launch and cause):
+        return
+    found = (
+        capture_in(side.path, launch, cause.place) for side in dict.fromkeys((cause.side, *comparison.sides))
+    )
+    if not (captured := next(filter(None, found), None)):
+        again = f"record the run again with `--data {cause.place}`, and give `compare` a folder with --save"
+        not_explained(findings, f"neither record holds its data; {again}")
+    elif not folder:
+        not_explained(findings, "`compare` runs no kernel; --save DIR writes it as a case")
+    elif case := saved(captured, folder, findings):
+        findings.measures["saved"] = [str(case)]
+        command = f"python -m conformance check {shell_word(str(case))}"
+        findings.results[0] = replace(findings.results[0], reproduce=command)
