@@ -119,7 +119,7 @@ static W hand_over(Message called) {
 ALL(HOOK)
 static const Entry hooks[ENTRIES] = {ALL(NAME)};
 
-enum { CL_INVALID_VALUE = -30, CL_LAYER_API_VERSION = 0x4240, CL_LAYER_API_VERSION_100 = 100 };
+enum { CL_INVALID_VALUE = -30, CL_INVALID_PROPERTY = -64, CL_LAYER_API_VERSION = 0x4240, CL_LAYER_API_VERSION_100 = 100 };
 
 int32_t clGetLayerInfo(uint32_t query, size_t room, uint32_t *value, size_t *size) {
     if (query != CL_LAYER_API_VERSION || (value && room < sizeof *value)) return CL_INVALID_VALUE;
@@ -143,4 +143,9 @@ int32_t clInitLayer(uint32_t count, const Entry *target, uint32_t *own_count, co
     }
     *own = table;
     return 0;
+}
+
+/* Newer loaders look only for this. */
+int32_t clInitLayerWithProperties(uint32_t count, const Entry *target, uint32_t *own_count, const Entry **own, const W *properties) {
+    return properties && *properties ? CL_INVALID_PROPERTY : clInitLayer(count, target, own_count, own);
 }
