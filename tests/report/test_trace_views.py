@@ -51,9 +51,9 @@ CHECKED = Result(
     mismatches=2,
     launch=30,
     diagnosis="repeat",
-    message=f"the bytes change between runs\n{LINE}",
+    message=f"the bytes change between runs\n{LINE}; {REMEDY}",
     next_step=REMEDY,
-    reproduce=CAUSE.reproduce,
+    reproduce="conformance check cases/total.cl --kernel total",
 )
 RACE = replace(CHECKED, check="races", backend="oclgrind", op="total", diagnosis="data-race", message=LINE)
 TIMELINE = Timeline(
@@ -130,7 +130,7 @@ def test_the_terminal_tells_the_first_cause_then_the_check_then_the_spread():
         f"[{'.' * 30}X{'#' * 9}]",
         "saved cases/total.toml",
     )
-    assert [text.count(words) for words in (LINE, REMEDY, CAUSE.reproduce)] == [1, 1, 1]
+    assert [text.count(words) for words in (LINE, REMEDY, "conformance check")] == [1, 1, 1]
     assert "passed" not in text and "place" not in text and text.splitlines()[-1].startswith("FAIL")
 
 
@@ -149,6 +149,8 @@ def test_a_pass_counts_what_agreed_and_names_the_device():
         "",
         "PASS: 10 pass",
     ]
+    in_torch = replace(agreed(), backends={"run 1": replace(DEVICE, driver="PyTorch 2.9")})
+    assert "40 launches of 10 operators" in printed(in_torch)
     page = Page(to_html(agreed()))
     assert "The runs gave the same bytes" in page.text and "first divergence" not in page.text
 

@@ -185,17 +185,17 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
 
 
 def new_details(result: Result, told: str) -> Iterator[tuple[str, str]]:
-    """Gives a result's details, less the sentences and commands that `told` holds already."""
+    """Gives what a result of `check` adds to the details of its launch, whose command serves for both."""
     for label, text in details(result):
-        if label not in ("diagnosis", "cause", "next step", "reproduce"):
+        if label in ("diagnosis", "cause", "next step"):
+            name = f"{result.diagnosis}: " * (label == "diagnosis")
+            lines = text.removeprefix(name).splitlines()
+            if new := [line for line in lines if not all(part in told for part in line.split("; "))]:
+                yield label, name * text.startswith(name) + "\n".join(new)
+            elif name:
+                yield label, f"{name}as above"
+        elif label != "reproduce":
             yield label, text
-            continue
-        name = f"{result.diagnosis}: " * (label == "diagnosis")
-        lines = text.removeprefix(name).splitlines()
-        if new := [line for line in lines if line not in told]:
-            yield label, name * text.startswith(name) + "\n".join(new)
-        elif label == "diagnosis":
-            yield label, f"{name}as above"
 
 
 def complaints(report: Report, name: str, failing: str) -> str:

@@ -56,7 +56,8 @@ def agreement(report: Report) -> Iterator[str]:
     for result in report.results:
         if result.check == CHECK and result.status == "pass":
             passes.setdefault((result.subject, result.backend), []).append(result)
-    noun = "operator" if report.settings.get("torch") else "kernel"
+    is_torch = any(device.driver.startswith("PyTorch") for device in report.backends.values())
+    noun = "operator" if is_torch else "kernel"
     for (first, later), own in passes.items():
         count = len({result.op for result in own})
         what = f"{_launches(sum(result.cases for result in own))} of {count:,} {noun}{'s' * (count != 1)}"
