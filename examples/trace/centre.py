@@ -1,4 +1,4 @@
-"""Centres each column of a table on its mean. An ordinary PyOpenCL program, which is not reproducible.
+"""Stirs a table and centres its columns, step by step. A plain PyOpenCL program that is not reproducible.
 
 python -m conformance trace -- python examples/trace/centre.py
 python -m conformance trace -- python examples/trace/centre.py --fixed
@@ -11,12 +11,12 @@ import zlib
 import numpy as np
 import pyopencl as cl
 
-ROWS, COLUMNS = 16384, 16
+ROWS, COLUMNS, STEPS = 8192, 16, 100
 
 SOURCE = """
-kernel void square(global float *table) {
+kernel void stir(global float *table) {
     size_t at = get_global_id(0);
-    table[at] *= table[at];
+    table[at] = fmod(3 * fabs(table[at]), 1);
 }
 
 // Each row is added to the totals when its turn comes, and floats round differently in another order.
@@ -53,12 +53,15 @@ values = np.random.default_rng(0).random(ROWS * COLUMNS, np.float32)
 copied = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 table = cl.Buffer(context, copied, hostbuf=values)
 totals = cl.Buffer(context, copied, hostbuf=np.zeros(COLUMNS, np.float32))
+stir, add_rows, add_columns, centre = program.stir, program.add_rows, program.add_columns, program.centre
 
-program.square(queue, (values.size,), None, table)
-if "--fixed" in sys.argv:
-    program.add_columns(queue, (COLUMNS,), None, table, totals, np.uint32(ROWS))
-else:
-    program.add_rows(queue, (ROWS,), (16,), table, totals, np.uint32(COLUMNS))
-program.centre(queue, (values.size,), None, table, totals, np.uint32(COLUMNS), np.float32(1 / ROWS))
+for _ in range(STEPS):
+    stir(queue, (values.size,), None, table)
+    if "--fixed" in sys.argv:
+        add_columns(queue, (COLUMNS,), None, table, totals, np.uint32(ROWS))
+    else:
+        cl.enqueue_fill_buffer(queue, totals, np.float32(0), 0, totals.size)
+        add_rows(queue, (ROWS,), (16,), table, totals, np.uint32(COLUMNS))
+    centre(queue, (values.size,), None, table, totals, np.uint32(COLUMNS), np.float32(1 / ROWS))
 cl.enqueue_copy(queue, values, table)
-print("the centred table has the checksum", zlib.crc32(values))
+print("the table has the checksum", zlib.crc32(values))
