@@ -88,7 +88,7 @@ def diverged():
         CHECKED,
         RACE,
         warnings=[
-            Caution("float-atomic", LINE.partition(": ")[2], place="total.cl:4"),
+            Caution("float-atomic", f"{LINE.partition(': ')[2]}; {REMEDY}", place="total.cl:4"),
             Caution("fast-math", "it is built loosely"),
         ],
         answers=(Answer("repeats", "no", "it has a float atomic"),),

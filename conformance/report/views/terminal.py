@@ -4,6 +4,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
@@ -25,6 +26,7 @@ from conformance.report.views.text import (
     details,
     grouped,
     headline,
+    is_in,
     kind_of_finding,
     new_details,
     one_line,
@@ -120,7 +122,8 @@ def _print_trace(console: Console, report: Report, verbose: bool) -> None:
         say(console)
     told += print_findings(console, [r for own_results in checked.values() for r in own_results], verbose)
     _print_known(console, report, verbose)
-    if _print_warnings(console, report, told):
+    untold = tuple(c for c in report.warnings if not is_in(f"{c.place}: {c.message}", told))
+    if _print_warnings(console, replace(report, warnings=untold), told):
         say(console)
     _print_answers(console, report)
     if isinstance(report.timeline, Timeline) and tracing.has_diverged(report.timeline):

@@ -184,13 +184,18 @@ def details(result: Result, every_region: bool = False) -> Iterator[tuple[str, s
         yield "reproduce", result.reproduce
 
 
+def is_in(line: str, told: str) -> bool:
+    """Says whether each clause of a line is told, as a cause and its remedy may be under two labels."""
+    return all(clause in told for clause in line.split("; "))
+
+
 def new_details(result: Result, told: str) -> Iterator[tuple[str, str]]:
     """Gives what a result of `check` adds to the details of its launch, whose command serves for both."""
     for label, text in details(result):
         if label in ("diagnosis", "cause", "next step"):
             name = f"{result.diagnosis}: " * (label == "diagnosis")
             lines = text.removeprefix(name).splitlines()
-            if new := [line for line in lines if not all(part in told for part in line.split("; "))]:
+            if new := [line for line in lines if not is_in(line, told)]:
                 yield label, name * text.startswith(name) + "\n".join(new)
             elif name:
                 yield label, f"{name}as above"
