@@ -261,6 +261,13 @@ def test_a_large_launch_with_an_offset_and_atomics_passes_with_two_groups_watche
     assert any("first and last group" in caution.message for caution in found.findings.warnings)
 
 
+@pytest.mark.drivers
+def test_a_race_is_found_in_a_group_as_large_as_a_cpu_takes(explain, icd):
+    source = f"kernel void k(global int *y) {{ {ID} local int t[2048]; t[i] = i; y[i] = t[i ^ 1]; }}"
+    y = buffer("y", np.zeros(2048, np.int32), "int*")
+    assert explain(capture(source, y, threads=(2048,), group=(2048,)), icd("intel")).diagnosis == "data-race"
+
+
 @pytest.mark.parametrize(
     ("source", "options", "across", "diagnosis", "place"),
     [
@@ -294,6 +301,14 @@ def test_a_record_from_elsewhere_opens_no_file_that_it_names(directive, tmp_path
     assert found.cause.startswith("own.h:1: cos")
     assert "tan" not in found.cause
     assert "/* private" not in repr(found)
+
+
+def test_a_record_is_quoted_as_it_stands():
+    source = SCALE.replace("void k", "void embed").replace("2 * x[i];", "tan(x[i]); // include the sign")
+    _, launch, build, *_ = capture(source + "void unused(float x) { cos(x); }", name="embed")
+    found = suspected(launch, build, across_drivers=True)
+    assert "cos" not in found.cause
+    assert found.findings.excerpts[0].passages[0].lines[:4] == tuple(source.splitlines())
 
 
 def test_options_are_split_as_drivers_split_them():

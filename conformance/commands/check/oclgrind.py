@@ -24,7 +24,8 @@ from conformance.support.errors import BackendUnavailable, DeviceError, Unsuppor
 MISALIGNED = "misaligned"
 
 _MAX_COMPLAINTS = 20_000
-_ROOM = {"LOCAL_MEM_SIZE": 1 << 18, "CONSTANT_MEM_SIZE": 1 << 30}  # no less than a driver has
+# No less than a driver has.
+_ROOM = {"LOCAL_MEM_SIZE": 1 << 18, "CONSTANT_MEM_SIZE": 1 << 30, "MAX_WGSIZE": 1 << 13}
 _KINDS = {"data race": "data-race", "Invalid read": "overrun", "Invalid write": "overrun"}
 _KINDS |= {"Index": "overrun", "divergence": "divergent-barrier"}
 _KINDS |= {"without waiting for events": "data-race", "not aligned": MISALIGNED}

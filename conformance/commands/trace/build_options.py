@@ -53,7 +53,7 @@ def flags_of(options: str) -> Flags:
         value = found[2] or next(words, "")
         match found[1]:
             case "-D":
-                flags.defines[re.split(r"[=(]", value)[0]] = value.partition("\n")[0]
+                flags.defines[re.split(r"[=(]", value)[0]] = re.split(r"[\r\n]", value)[0]
             case "-U":
                 flags.defines.pop(value, None)
             case "-include":

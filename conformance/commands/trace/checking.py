@@ -116,7 +116,7 @@ def suspected(launch: Launch, build: Build, *, across_drivers: bool) -> Explanat
         findings.warnings[:0] = cautions = list(pointers_into(source))
         suspects = of_timing(cautions)
         suspects += of_drivers(source, launch, build, cautions, is_measured=False) if across_drivers else []
-        names = {name: f"<unit-{n}>" if n else "<source>" for n, name in enumerate(copies.files)}
+        names = dict.fromkeys(copies.files, "<options>")
         return _explanation(findings, suspects, source, Naming(folder, copies.files, names))
 
 
@@ -134,14 +134,20 @@ def _found(report: Report, source: Source, launch: Launch, build: Build, across:
         key=lambda r: (ranks.get(kind_of_finding(r), len(ranks)), r.check != "races"),
     )
     atomics = of_timing(report.warnings)
-    if failures and kind_of_finding(failures[0]) != "backend":
-        return atomics if _are_behind(atomics, failures[0]) else [_of_failure(failures[0], source)]
+    parities = [result for result in report.results if result.check == "parity"]
     if not across:
+        hidden = []
+    elif any(map(is_finding, parities)):  # strict builds differ, so no loosening is needed to explain it
+        hidden = of_strict_builds(report.warnings)
+    else:
+        hidden = of_drivers(source, launch, build, report.warnings, is_measured=bool(parities))
+    if not failures or (failures[0].diagnosis == "backend" and (atomics or hidden)):
+        return atomics + hidden
+    if _are_behind(atomics, failures[0]):
         return atomics
-    if failures:  # strict builds differ, so no loosening is needed to explain it
-        return [*atomics, *of_strict_builds(report.warnings)] or [_of_failure(failures[0], source)]
-    is_compared = any(result.check == "parity" for result in report.results)
-    return atomics + of_drivers(source, launch, build, report.warnings, is_measured=is_compared)
+    # A race that only the detector saw need not be what changed the bytes.
+    is_steady = all(result.check != "determinism" for result in failures)
+    return [_of_failure(failures[0], source), *(atomics + hidden if is_steady else ())]
 
 
 def _are_behind(atomics: Sequence[Suspect], failure: Result) -> bool:

@@ -25,12 +25,11 @@ MAX_FILES = 256
 _INCLUDE = re.compile(r'^([ \t]*#[ \t]*)include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
 _LINE = re.compile(r'^[ \t]*#[ \t]*(?:line[ \t]+)?\d+(?:[ \t]+"[^"\n]*"[ \t\d]*)?', re.MULTILINE)
 _DEFINED = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
-_STATIC = re.compile(r"\bstatic\b[\w\s*]*?(\w+)\s*[(=\[]")
+_STATIC = re.compile(r"\bstatic\b[\w\s*]*?\b(\w+)\s*[(=\[]")
 # The words by which a preprocessor opens a file, even if a backslash splits them over lines.
+_SPLICES = r"(?:(?:\\|\?\?/)[^\S\n]*\n)*"
 _OPENING = re.compile(
-    "|".join(
-        r"(?:(?:\\|\?\?/)[^\S\n]*\n)*".join(word) for word in ("include", "import", "embed", "dependency")
-    )
+    "|".join(rf"(?<![a-z]){_SPLICES.join(w)}(?![a-z])" for w in ("include", "import", "embed", "dependency"))
 )
 _RELAXED = "__FAST_RELAXED_MATH__"
 
@@ -65,7 +64,7 @@ class Copies:
             self._add_unit(number, unit)
         self._share_headers()
         self.standard = max(flags.standard.upper() for flags in self._flags)
-        self.defines = list(self._flags[0].defines.values())
+        self.defines = list(map(self._closed, self._flags[0].defines.values()))
         if "-cl-fast-relaxed-math" in switches_of(build) and any(
             _RELAXED in c.text for c in self.files.values()
         ):
@@ -78,7 +77,7 @@ class Copies:
             "opencl",
             str(folder / self.main),
             self.files[self.main].text,
-            self._kernel,
+            self._closed(self._kernel),
             tuple(self.defines),
             (str(folder),),
             working_folder=str(folder),
@@ -112,6 +111,8 @@ class Copies:
             elif not self._is_foreign:
                 raise NotSavable(f"the file of -include {quoted(wanted, 200)} is no longer there")
         *before, own = self._pieces(text, self._kernel if is_last else "")
+        if self._is_foreign:
+            own = _whole(text, "<source>" if is_last else f"<unit-{number + 1}>")
         for piece in [*before, *[own] * (not is_last)]:
             name = self._new_name(piece.origin or ("unit" if piece is own else "prefix"))
             self.files[name] = self._flattened(piece, number, None)
@@ -199,9 +200,7 @@ class Copies:
     def _copied(self, key: object, origin: str, text: str, number: int, within: Path | str) -> str:
         if (name := self._names.get(key)) is None:
             name = self._names[key] = self._new_name(origin)
-            lines = (text := with_plain_lines(text)).split("\n")
-            copy = Copy(text, origin, tuple(lines), range(1, len(lines) + 1))
-            self.files[name] = self._flattened(copy, number, within)
+            self.files[name] = self._flattened(_whole(with_plain_lines(text), origin), number, within)
         self._users.setdefault(name, set()).add(number)
         return name
 
@@ -222,6 +221,10 @@ class Copies:
     def _macros_of(self, number: int) -> set[tuple[str, str]]:
         written = re.findall(r"#[ \t]*define[ \t]+(\w+)(.*)", self._units[number].source)
         return {*self._flags[number].defines.items(), *written}
+
+
+def _whole(text: str, origin: str) -> Copy:
+    return Copy(text, origin, lines := tuple(text.split("\n")), range(1, len(lines) + 1))
 
 
 def _stands_alone(text: str) -> bool:
