@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from itertools import pairwise
 
 import pytest
@@ -57,3 +58,13 @@ def test_a_command_that_cannot_run_is_noticed(commands):
 def test_each_link_leads_to_a_file(page):
     links = re.findall(r"\]\(([^#)]+)[^)]*\)", (ROOT / page).read_text())
     assert links and [link for link in links if not ((ROOT / page).parent / link).exists()] == []
+
+
+@pytest.mark.drivers
+def test_the_traced_example_fails_at_its_atomic_and_passes_when_fixed(cli):
+    command = ["trace", "--json", "--", sys.executable, example := ROOT / "examples/trace/centre.py"]
+    cause, fixed = cli(*command).json["results"][0], cli(*command, "--fixed").json
+    line = next(n for n, text in enumerate(example.read_text().splitlines(), 1) if "atomic_cmpxchg" in text)
+    assert (cause["op"], cause["diagnosis"]) == ("add_rows", "float-atomic")
+    assert f"centre.py:{line}:" in cause["message"]
+    assert (fixed["verdict"], fixed["timeline"]["launches"]) == ("pass", [300, 300])

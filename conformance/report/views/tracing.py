@@ -146,11 +146,11 @@ def lanes_of(timeline: Timeline) -> Lanes:
     for stretch in stretches:
         steps = _steps(stretch)
         width = max(100 * steps / whole, _NARROWEST)
-        left = round(min(100 * done / whole, 100 - width), 2)
+        left = round(min(100 * done / whole, 100 - width), 4)
         for state in STATES:
             if count := getattr(stretch, state):
                 height = round(100 * max(count / steps, _LOWEST))
-                bars[state].append(Bar(left, round(width, 2), height, stretch.launch, count))
+                bars[state].append(Bar(left, round(width, 4), height, stretch.launch, count))
         if first is None and steps > stretch.same:
             first = left
         done += steps
