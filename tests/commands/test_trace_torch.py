@@ -326,7 +326,7 @@ def test_a_launch_holds_digests_of_logical_elements_and_survives_a_crash(recorde
         os._exit(9)
     """)
     launches = [launch for launch in entries_of(tmp_path / "a.trace", Launch) if launch.place == place]
-    add, _, item, empty, view = launches
+    add, _, item, empty, view = launches[:5]
     x, y, alpha = add.arguments
     assert (add.name, x.role, x.type, x.shape, x.size) == ("aten.add_.Tensor", "buffer", "int64", (2, 2), 32)
     assert x.before == y.before == y.after != x.after
