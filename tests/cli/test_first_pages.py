@@ -61,8 +61,9 @@ def test_each_link_leads_to_a_file(page):
 
 
 @pytest.mark.drivers
-def test_the_traced_example_fails_at_its_atomic_and_passes_when_fixed(cli):
-    command = ["trace", "--json", "--", sys.executable, example := ROOT / "examples/trace/centre.py"]
+def test_the_traced_example_fails_at_its_atomic_and_passes_when_fixed(cli, tmp_path):
+    (example := tmp_path / "centre.py").write_text((ROOT / "examples/trace/centre.py").read_text())
+    command = ["trace", "--json", "--", sys.executable, "centre.py"]
     cause, fixed = cli(*command).json["results"][0], cli(*command, "--fixed").json
     line = next(n for n, text in enumerate(example.read_text().splitlines(), 1) if "atomic_cmpxchg" in text)
     assert (cause["op"], cause["diagnosis"]) == ("add_rows", "float-atomic")
