@@ -31,7 +31,7 @@ Cases = Annotated[int, Option("--cases", metavar="N", help="Inputs for each func
 def builtins(
     shared: Shared, functions: Functions = None, widths: Widths = None, count: Cases = DEFAULT_CASES
 ) -> None:
-    """Hold a driver's own functions, such as sin and mad_sat, to its language's specification."""
+    """Check a driver's own functions, such as sin. Each is held to its language's specification."""
     own: dict[str, Any] = {
         "cases": count,
         "functions": tuple(functions or ()),

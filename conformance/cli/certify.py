@@ -196,7 +196,7 @@ def compare(
         ),
     ] = None,
 ) -> None:
-    """Find where the bytes of two runs differ, or the built-ins that are safe on some drivers."""
+    """Find where two runs differ. Of `builtins`, list those that are safe on all the drivers."""
     from conformance.commands.certify import comparing_drivers
     from conformance.commands.certify.comparing import compare_sides
     from conformance.commands.certify.printing import print_comparison

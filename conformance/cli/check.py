@@ -218,6 +218,7 @@ def check(
         *map(Path, request.pre_includes),
         *(each for source in subject.sources for each in files_of(source)),
         *(argument.file for argument in (*subject.arguments, *subject.expected.values()) if argument.file),
+        *(argument.mask_file for argument in subject.arguments if argument.mask_file),
     ]
     read += [request.baseline] if request.baseline and not update else []
     check_destinations(read, [*filter(None, [saved]), *shared.destinations])

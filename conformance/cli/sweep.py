@@ -43,7 +43,7 @@ Fresh = Annotated[bool, Option("--fresh", help="Do not resume an unfinished swee
 def sweep(
     shared: Shared, file: File = None, part: Range = None, widths: Widths = None, fresh: Fresh = False
 ) -> None:
-    """Check every input of the ops whose operands total 32 bits."""
+    """Check every input of an op. Its operands must total 32 bits."""
     inputs, distinct = EVERY_INPUT if part is None else parse_range(part), tuple(dict.fromkeys(widths or ()))
     given: dict[str, Any] = shared.for_request("sweep") | {
         "inputs": inputs,

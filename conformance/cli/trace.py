@@ -31,7 +31,7 @@ from conformance.report.views.terminal import say
 from conformance.support.errors import UsageError, quoted
 from conformance.support.files import check_writable, write_atomically
 
-Words = Annotated[list[str], Argument(metavar="-- COMMAND...", help="Your program, with its arguments.")]
+Words = Annotated[list[str], Argument(metavar="COMMAND", help="Your program and its arguments, after --.")]
 Torch = Annotated[bool, Option("--torch", help="Record PyTorch's operators, in place of OpenCL.")]
 ZeroFill = Annotated[
     bool,
@@ -65,7 +65,7 @@ def _named_in(words: list[str]) -> list[Path]:
     return [Path(word) for word in words if word]
 
 
-@with_options("backends icds", REPORT_OPTIONS)
+@with_options("icds", REPORT_OPTIONS)
 def trace(
     shared: Shared,
     words: Words,
@@ -77,6 +77,14 @@ def trace(
         Path | None,
         Option(
             "--save", metavar="DIR", help="Keep the records, and the guilty launch as a case for `check`."
+        ),
+    ] = None,
+    backends: Annotated[
+        list[str] | None,
+        Option(
+            "--backend",
+            metavar="opencl[:N]",
+            help="Run on each driver found, or on that device's. Repeatable.",
         ),
     ] = None,
     torch: Torch = False,
@@ -93,10 +101,13 @@ def trace(
         Path | None, Option("--html", metavar="OUT", help="Save a page, with the timeline.")
     ] = None,
 ) -> None:
-    """Run your whole program twice, or on each driver, and name the first launch whose bytes diverge."""
+    """Name the first launch at which a program's runs diverge.
+
+    It runs your OpenCL or PyTorch program twice, or once on each --icd, and explains the first difference.
+    """
     request = TraceRequest(
         "trace",
-        tuple(shared.backends or ()),
+        tuple(backends or ()),
         options=shared.options,
         words=tuple(words),
         runs=runs,
@@ -148,7 +159,7 @@ def record(
     any_device: AnyDevice = False,
     run_timeout: Timeout = None,
 ) -> None:
-    """Run your program once, and save its record for `compare`. The exit status is the program's."""
+    """Save one run of a program, for `compare`. The exit status is the program's."""
     if len(icds := named_icds(shared.options.icds)) > 1:
         raise UsageError("a record is of one run, so it takes one --icd; `trace` runs on each of several")
     if torch and (icds or data or any_device):
@@ -158,7 +169,9 @@ def record(
     run = replace(run, timeout=_checked_timeout(run_timeout), salt=ZERO_FILL if zero_fill else run.salt)
     check_destinations([*_named_in(words), *map(Path, shared.options.icds)], [out])
     writer, console = record_run(run), Console(stderr=True)
-    held = "your command" + (", file names and scalars" if torch else ", your kernels' source and scalars")
+    held = "your command" + (
+        ", file names, shapes and scalars" if torch else ", your kernels' source and scalars"
+    )
     held += ", and the data that you asked for" * bool(data)
     say(console, f"{out}: {writer.launches:,} launch(es) recorded. It holds {held}")
     for cause in filter(None, [*writer.causes, writer.interruption]):

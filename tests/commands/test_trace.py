@@ -27,7 +27,9 @@ def recorded(tmp_path_factory, default_library):
     def record(turn, *command, library=default_library, **more):
         if (key := repr((turn, command, library, more))) not in made:
             made[key] = folder / f"{len(made)}.trace"
-            record_run(Run(command, made[key], library=library, salt=OPPOSITE_SALTS[turn], timeout=100, **more))
+            record_run(
+                Run(command, made[key], library=library, salt=OPPOSITE_SALTS[turn], timeout=100, **more)
+            )
         return made[key]
 
     return record
@@ -119,7 +121,9 @@ def test_a_program_that_fails_keeps_its_record_and_is_no_pass(recorded, fault, v
     report = report_of(recorded(0, *PROGRAM, "steps"), recorded(1, *PROGRAM, "steps", fault))
     assert report.verdict == verdict and words in " ".join(report.unchecked)
     assert {r.op: r.cases for r in report.results if r.status == "pass"} == {"scale": 2, "add_to": 1}
-    assert [(r.op, r.launch) for r in report.results if r.reason == "crash"] == [("wild", 3)] * (fault == "wild")
+    assert [(r.op, r.launch) for r in report.results if r.reason == "crash"] == [("wild", 3)] * (
+        fault == "wild"
+    )
 
 
 def test_a_loose_build_is_pointed_out(recorded):
@@ -137,7 +141,7 @@ def test_data_is_kept_only_on_request(recorded):
 
 
 def planted(cli, tmp_path, *words):
-    """Traces a program as a user would. Gives the first result, and the exit status of `check` on the case."""
+    """Traces a program as a user would. Gives the first result, and the status of `check` on the case."""
     done = cli("trace", "--json", "--save", "kept", "--", *PROGRAM, *words)
     assert done.returncode == 1, done.stdout
     (case,) = (tmp_path / "kept").glob("*.toml")
@@ -178,7 +182,12 @@ def test_zero_fill_looks_past_an_unset_buffer_and_says_so(cli):
 def test_vendor_math_is_traced_between_intel_and_pocl_3_1(cli, icd):
     done = cli("trace", "--json", "--icd", icd("intel"), "--icd", icd("pocl-3.1"), "--", *PROGRAM, "wave")
     first = done.json["results"][0]
-    assert (done.returncode, first["op"], first["launch"], first["diagnosis"]) == (1, "wave", 1, "vendor-math")
+    assert (done.returncode, first["op"], first["launch"], first["diagnosis"]) == (
+        1,
+        "wave",
+        1,
+        "vendor-math",
+    )
     assert ": tan is not correctly rounded" in first["message"]
 
 
@@ -199,6 +208,12 @@ def test_check_all_finds_a_kernel_that_agreed_by_luck(cli):
 
 
 @SLOW
+def test_a_pass_warns_of_a_float_atomic(cli):
+    done = cli("trace", "--", *PROGRAM, "lucky")
+    assert done.returncode == 0 and "total may have agreed by luck" in done.stdout
+
+
+@SLOW
 def test_pyopencls_own_reductions_and_scans_pass(cli):
     done = cli("trace", "--json", "--", *PROGRAM, "arrays")
     assert done.returncode == 0, done.stdout
@@ -211,7 +226,9 @@ def test_a_c_program_is_recorded_with_its_linked_units(recorded, tmp_path):
     subprocess.run(command, check=True)
     host = str(tmp_path / "host")
     assert "exited with status 2" in report_of(*[recorded(0, host, "1")] * 2).unchecked[0]  # it wants a GPU
-    one, again = (recorded(turn, host, "1", any_device=True, wanted=Wanted(frozenset({1}))) for turn in (0, 1))
+    one, again = (
+        recorded(turn, host, "1", any_device=True, wanted=Wanted(frozenset({1}))) for turn in (0, 1)
+    )
     assert [(r.op, r.cases, r.status) for r in report_of(one, again).results] == [("bump", 2, "pass")]
     (captured,) = read_captures(one)
     assert [list(unit.headers) for unit in captured.build.units] == [["step.h"], []]

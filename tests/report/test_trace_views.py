@@ -146,6 +146,7 @@ def test_a_pass_counts_what_agreed_and_names_the_device():
     assert printed(agreed()).splitlines() == [
         "40 launches of 10 kernels gave the same bytes in run 1 and run 2",
         "run 1, run 2: Some CPU (cpu), Some driver 1.0",
+        "a kernel can agree by luck; --check-all runs `check` on each one, with its real inputs",
         "",
         "PASS: 10 pass",
     ]

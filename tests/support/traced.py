@@ -137,6 +137,7 @@ def lucky():
     """A CPU runs one group's threads in one order."""
     host = Host()
     host.run("racy", host.new(4), threads=(8,), group=(8,))
+    host.run("total", host.holding(X), host.holding(X[:1].copy()), threads=(8,), group=(8,))
 
 
 def arrays():
@@ -174,7 +175,8 @@ def everything():
     cl.enqueue_fill_buffer(queue, whole, np.float32(1), 0, 4 * N)
     host.run("add_to", first, first)
     cl.enqueue_copy(queue, copied := host.new(whole.size), whole)
-    assert ((seen := host.read(copied))[:N] == 2).all() and seen[N + N // 4] == 2 * X[N // 4]
+    seen = host.read(copied)
+    assert (seen[:N] == 2).all() and seen[N + N // 4] == 2 * X[N // 4]
     host.scale(host.holding(seen), host.new())  # its unset bytes come back through the host
 
     host.run("every_third", host.new(3 * N))

@@ -60,6 +60,7 @@ class Argument(NamedTuple):
     spec: str
     file: Path | None = None
     shape: tuple[int, ...] = ()  # as it was given; for images, rows and pictures
+    mask_file: Path | None = None
     unset: Array | None = None  # a boolean for each byte: it starts as poison, and need not be written
 
     @property
@@ -183,7 +184,9 @@ def _parsed(spec: str, seed: int, position: int) -> _Declared:
         file, mask = masked.groups() if (masked := _WITH_MASK.fullmatch(rest)) else (rest, "")
         argument, contents = _of_array(role, load_array(Path(file)))
         unset = _mask_of(argument, Path(mask)) if mask else None
-        return argument._replace(spec=spec, file=Path(file), unset=unset), contents
+        return argument._replace(
+            spec=spec, file=Path(file), mask_file=Path(mask) if mask else None, unset=unset
+        ), contents
     if not (found := _BUFFER.fullmatch(rest)):
         raise ValueError(f"a buffer is a type and a length, as in {role}:f32[4096], or an .npy file")
     t, shape = _type_named(found["type"]), parse_extent(found["shape"], "a length", 4)

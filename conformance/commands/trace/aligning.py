@@ -123,20 +123,19 @@ def _nearest(
     """
     if not keys:
         return
-    key, a, b = keys[0], 0, 0
+    key, a, b, ends = keys[0], 0, 0, (len(mine), len(theirs))
     while a < len(mine) and b < len(theirs):
-        seen_left, seen_right, c, d = dict[Hashable, int](), dict[Hashable, int](), len(mine), len(theirs)
+        seen_left, seen_right, meetings = dict[Hashable, int](), dict[Hashable, int](), []
         for skip in range(max(len(mine) - a, len(theirs) - b)):
-            if a + skip < len(mine):
-                seen_left.setdefault(left := key(lefts[mine[a + skip]]), a + skip)
-                if left in seen_right:
-                    c, d = seen_left[left], seen_right[left]
-                    break
-            if b + skip < len(theirs):
-                seen_right.setdefault(right := key(rights[theirs[b + skip]]), b + skip)
-                if right in seen_left:
-                    c, d = seen_left[right], seen_right[right]
-                    break
+            new = []
+            for steps, places, at, seen in ((lefts, mine, a, seen_left), (rights, theirs, b, seen_right)):
+                if at + skip < len(places):
+                    new.append(key(steps[places[at + skip]]))
+                    seen.setdefault(new[-1], at + skip)
+            if meetings := [(seen_left[k], seen_right[k]) for k in new if k in seen_left and k in seen_right]:
+                break
+        # Of two that are as near, the better leaves the runs with more nearly as many steps.
+        c, d = min(meetings, key=lambda m: (sum(m), abs(ends[0] - m[0] - ends[1] + m[1])), default=ends)
         yield from _nearest(lefts, rights, mine[a:c], theirs[b:d], keys[1:])
         if c < len(mine):
             yield mine[c], theirs[d]

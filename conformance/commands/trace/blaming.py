@@ -72,7 +72,8 @@ def blame(sides: tuple[Side, Side], row: Row) -> Blame:
             else f"made this launch{_at(first)}"
         )
         counts = " and ".join(f"{each.launches:,}" for each in sides)
-        words = f"the host is the cause: only {side.name} {what}. The runs have {counts} launches"
+        words = f"the host is the cause: only {side.name} {what}"
+        words += f". The runs have {counts} launches" * (sides[0].launches != sides[1].launches)
         found = "extra-read" if row.step.is_read else "extra-launch", words, _FOR_A_BRANCH
     elif not (isinstance(first, Launch) and isinstance(other, Launch)):
         found = "host", _of_a_read(sides, row, first, other), _FOR_THE_HOST

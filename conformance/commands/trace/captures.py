@@ -1,5 +1,6 @@
 """Chooses the launches whose data a record holds, and reads them back."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformance.commands.trace.entries import Build, Data, Launch
+from conformance.commands.trace.entries import Build, Data, Header, Launch
 from conformance.commands.trace.records import read_entries
 from conformance.commands.trace.steps import inputs_of
 from conformance.ops.ir.types import Array
@@ -40,22 +41,25 @@ class Captured(NamedTuple):
     build: Build
     contents: dict[int, Array]  # the bytes of each buffer and image before the launch, by its position
     unset: dict[int, Array]  # for each of those, a boolean for each byte that nobody had written
+    folders: tuple[str, ...] = ()  # of the files that the command names, where its source may lie too
 
 
 def read_captures(path: Path) -> Iterator[Captured]:
     """Gives each launch whose data the record holds."""
     builds, pieces, place = dict[str, Build](), dict[int, list[Data]](), 0
     for entry in read_entries(path):
-        if isinstance(entry, Build):
+        if isinstance(entry, Header):
+            files = filter(os.path.isfile, entry.command[1:])
+            folders = tuple(dict.fromkeys(str(Path(name).parent) for name in files))
+        elif isinstance(entry, Build):
             builds[entry.id] = entry
         elif isinstance(entry, Data):
             pieces.setdefault(entry.capture, []).append(entry)
         elif isinstance(entry, Launch):
             if entry.capture is not None and entry.build in builds:
                 own = pieces.pop(entry.capture, [])
-                yield Captured(
-                    place, entry, builds[entry.build], *_joined(entry, own, f"{path}: launch {place}")
-                )
+                contents, unset = _joined(entry, own, f"{path}: launch {place}")
+                yield Captured(place, entry, builds[entry.build], contents, unset, folders)
             place += 1
 
 

@@ -36,7 +36,7 @@ def stem_of(captured: Captured) -> str:
 def save_case(captured: Captured, folder: Path) -> Path:
     """Writes the case's files, and last its TOML file, whose path it gives. A refusal writes nothing."""
     launch, stem = captured.launch, stem_of(captured)
-    copies = Copies(captured.build, launch.name, stem)
+    copies = Copies(captured.build, launch.name, stem, captured.folders)
     _check_limits(launch, copies)
     source = copies.source_in(folder)
     arguments = CaseArguments(captured, _declared_types(source, len(captured.build.units)), stem)

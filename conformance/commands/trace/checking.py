@@ -65,12 +65,17 @@ class Explanation(NamedTuple):
     command: str  # that checks the saved case
 
 
-def checked(captured: Captured, case: Path, options: Options, *, across_drivers: bool) -> Explanation:
-    """Runs `check` on a launch's saved case. `across_drivers` says that the runs had different drivers."""
+def checked(
+    captured: Captured, case: Path, options: Options, *, across_drivers: bool, is_kept: bool = True
+) -> Explanation:
+    """Runs `check` on a launch's saved case. `across_drivers` says that the runs had different drivers.
+
+    Unless the case `is_kept`, its files are not named, and no command is given.
+    """
     launch, build = captured.launch, captured.build
-    command = Request("check", paths=(case,), options=options).command_line()
+    command = Request("check", paths=(case,), options=options).command_line() * is_kept
     try:
-        copies = Copies(build, launch.name, stem_of(captured))
+        copies = Copies(build, launch.name, stem_of(captured), captured.folders)
         request = request_for_file(case, options=options, is_hurried=True)
         report = run_plan(CheckPlan(request, SourceSubject(request)))
     except (UsageError, NotSavable) as error:
@@ -79,7 +84,10 @@ def checked(captured: Captured, case: Path, options: Options, *, across_drivers:
         guess.findings.unchecked += unchecked
         return guess._replace(command=command)
     findings = Findings(
-        [replace(result, launch=captured.place) for result in report.results],
+        [
+            replace(r, launch=captured.place, reproduce=command if r.reproduce and is_kept else None)
+            for r in report.results
+        ],
         [f"in the check of launch {captured.place} ({launch.name}), {why}" for why in report.unchecked],
         [*report.warnings, *loose_options(build), *_left_out(build)],
         answers=report.answers or (),
@@ -90,7 +98,9 @@ def checked(captured: Captured, case: Path, options: Options, *, across_drivers:
         return guess._replace(findings=findings, backends=report.backends, command=command)
     source = copies.source_in(case.parent)
     suspects = _found(report, source, launch, build, across_drivers)
-    names = {name: str(case.parent / name) for name in copies.files}
+    names = {
+        name: str(case.parent / name) if is_kept else f"<source-of-{launch.name}>" for name in copies.files
+    }
     naming = Naming(case.parent, copies.files, names)
     return _explanation(findings, suspects, source, naming)._replace(
         backends=report.backends, command=command

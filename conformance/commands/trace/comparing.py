@@ -57,9 +57,8 @@ def compare_runs(first: Side, other: Side) -> Comparison:
         for name, place, outcome in outcomes
     ]
     unchecked = [*first.shortfalls(), *other.shortfalls()]
-    unchecked += [_NOTHING_LAUNCHED] * (
-        not (first.launches or other.launches or first.causes or other.causes)
-    )
+    is_idle = not (first.launches or other.launches or unchecked)
+    unchecked += [_NOTHING_LAUNCHED] * is_idle
     warnings = list(dict.fromkeys([*first.cautions, *other.cautions, *_cautions(sides, alignment)]))
     findings = Findings(results, unchecked, warnings, timeline=timeline_of(first, other, alignment))
     return Comparison(sides, findings, causes[0] if causes else None)

@@ -7,7 +7,7 @@ other unit of a linked program, is a header that is read first.
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -46,13 +46,18 @@ class Copy(NamedTuple):
 
 
 class Copies:
-    """The files of one kernel's build, by name. `is_foreign` keeps every file of this machine closed."""
+    """The files of one kernel's build, by name.
 
-    def __init__(self, build: Build, kernel: str, stem: str, *, is_foreign: bool = False) -> None:
+    The user's file may lie in the folders `near`. `is_foreign` keeps every file of this machine closed.
+    """
+
+    def __init__(
+        self, build: Build, kernel: str, stem: str, near: Sequence[str] = (), *, is_foreign: bool = False
+    ) -> None:
         if not build.units:
             raise NotSavable("its program was made from a binary, so there is no source")
         self._build, self._kernel, self._stem, self._is_foreign = build, kernel, stem, is_foreign
-        self.main = f"{stem}.cl"
+        self.main, self._near = f"{stem}.cl", list(map(Path, near))
         self.files: dict[str, Copy] = {self.main: Copy("")}
         self.pre_includes: list[str] = []
         self._names: dict[object, str] = {}  # of the headers, by path or by name and text
@@ -92,7 +97,9 @@ class Copies:
 
     @cached_property
     def _texts(self) -> Mapping[Path, str]:
-        return texts_in([folder for flags in self._flags for folder in self._folders(flags)[::-1]])
+        return texts_in(
+            [*self._near, *(each for flags in self._flags for each in self._folders(flags)[::-1])]
+        )
 
     def _new_name(self, wanted: str) -> str:
         if len(self.files) >= MAX_FILES:

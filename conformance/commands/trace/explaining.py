@@ -1,5 +1,6 @@
 """Adds to a divergence what `check` makes of its launch."""
 
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,13 +11,16 @@ from conformance.commands.trace.captures import Captured, read_captures
 from conformance.commands.trace.cases import NotSavable, save_case
 from conformance.commands.trace.checking import Explanation, suspected
 from conformance.commands.trace.comparing import Comparison
-from conformance.commands.trace.entries import Launch
+from conformance.commands.trace.entries import Build, Launch
+from conformance.commands.trace.records import read_entries
 from conformance.commands.trace.steps import inputs_of
 from conformance.engine.request import shell_word
 from conformance.report.results import Caution
 from conformance.report.verdict import Findings
 
 _OF_THE_KERNEL = ("repeat", "backend", "crash")
+_ATOMIC = re.compile(r"cmpxchg|compare_exchange|atomic_fetch_(add|sub)")
+_MOST_KERNELS_READ = 16
 
 
 def launch_to_explain(comparison: Comparison) -> Launch | None:
@@ -55,18 +59,39 @@ def merge(findings: Findings, devices: dict[str, Device], explanation: Explanati
     devices |= explanation.backends
 
 
-def explain(comparison: Comparison, explanation: Explanation, command: str) -> None:
+def explain(comparison: Comparison, explanation: Explanation) -> None:
     """Rewords the first result. The verdict rests on the runs, so a `check` that fell short only warns."""
     findings, first = comparison.findings, comparison.findings.results[0]
     findings.answers = explanation.findings.answers
     findings.warnings += [Caution("not-checked", cause) for cause in explanation.findings.unchecked]
-    first = replace(first, reproduce=command or None)
+    first = replace(first, reproduce=explanation.command or None)
     if (first.diagnosis or first.reason) in _OF_THE_KERNEL and explanation.diagnosis:
         message = f"{str(first.message).splitlines()[0]}\n{explanation.cause}"
         first = replace(
             first, diagnosis=explanation.diagnosis, message=message, next_step=explanation.remedy or None
         )
+    elif first.diagnosis == "host" and explanation.diagnosis:
+        also = "if the kernel does not read what differs, the cause may be its own"
+        first = replace(first, message=f"{first.message}\n{also}:\n{explanation.cause}")
     findings.results[0] = first
+
+
+def warn_of_luck(comparison: Comparison) -> None:
+    """Points at the float atomics of a program that passed, since a quiet machine may keep to one order."""
+    builds, read = dict[str, Build](), set[tuple[str, str]]()
+    for entry in read_entries(comparison.sides[0].path):
+        if isinstance(entry, Build) and any(_ATOMIC.search(unit.source) for unit in entry.units):
+            builds[entry.id] = entry
+        elif isinstance(entry, Launch) and entry.build in builds and (entry.build, entry.name) not in read:
+            read.add((entry.build, entry.name))
+            found = suspected(entry, builds[entry.build], across_drivers=False).findings.warnings
+            comparison.findings.warnings += [
+                replace(caution, message=f"{entry.name} may have agreed by luck: {caution.message}")
+                for caution in found
+                if caution.kind == "float-atomic"
+            ]
+            if len(read) >= _MOST_KERNELS_READ:
+                return
 
 
 def explain_from_the_source(comparison: Comparison, devices: dict[str, Device]) -> None:
@@ -77,14 +102,16 @@ def explain_from_the_source(comparison: Comparison, devices: dict[str, Device]) 
     if (build := cause.side.build(launch.build)) and build.units:
         explanation = suspected(launch, build, across_drivers=is_across_drivers(comparison.sides))
         merge(comparison.findings, devices, explanation)
-        explain(comparison, explanation, "")
+        explain(comparison, explanation)
 
 
 def explain_records(comparison: Comparison, devices: dict[str, Device], folder: Path | None) -> None:
     """Explains two saved records. They may come from anywhere, so their kernels are saved and never run."""
     explain_from_the_source(comparison, devices)
     findings, launch, cause = comparison.findings, launch_to_explain(comparison), comparison.cause
-    if not (launch and cause):
+    if not cause:
+        warn_of_luck(comparison)
+    if not (launch and cause and (folder or cause.diagnosis in _OF_THE_KERNEL)):
         return
     found = (
         capture_in(side.path, launch, cause.place) for side in dict.fromkeys((cause.side, *comparison.sides))

@@ -126,6 +126,8 @@ class TracePlan(Plan):
         with suppress(Interrupted):
             if comparisons and not interruption():
                 saved += self._explain(executor, comparisons[0], done, devices)
+                if not (self.request.check_all or comparisons[0].cause):
+                    explaining.warn_of_luck(comparisons[0])
                 if self.request.check_all:
                     saved += self._check_each_kernel(next(iter(done)), further, devices)
         findings = _joined([*(each.findings for each in comparisons), further])
@@ -163,9 +165,9 @@ class TracePlan(Plan):
         options = self.request.options
         if libraries := tuple(dict.fromkeys(filter(None, (done[side].library for side in comparison.sides)))):
             options = options if len(libraries) == len(options.icds) else replace(options, icds=libraries)
-        explanation = checked(captured, case, options, across_drivers=across)
+        explanation = checked(captured, case, options, across_drivers=across, is_kept=bool(self.request.save))
         explaining.merge(findings, devices, explanation)
-        explaining.explain(comparison, explanation, explanation.command if self.request.save else "")
+        explaining.explain(comparison, explanation)
         return [str(case)]
 
     def _check_each_kernel(self, side: Side, findings: Findings, devices: dict[str, Device]) -> list[str]:
@@ -183,7 +185,9 @@ class TracePlan(Plan):
                 findings.unchecked.append(f"{name} was not checked: {error}")
                 continue
             across = len(self.request.options.icds) > 1
-            explanation = checked(captured, case, self.request.options, across_drivers=across)
+            explanation = checked(
+                captured, case, self.request.options, across_drivers=across, is_kept=bool(self.request.save)
+            )
             explaining.merge(findings, devices, explanation)
             findings.unchecked += [f"{name}: {cause}" for cause in explanation.findings.unchecked]
         findings.unchecked += [f"{e.name} was not checked: {_why_not_captured(e)}" for e in left.values()]

@@ -14,6 +14,7 @@ class Recording:
     salt: str  # of the poison
     wanted: Wanted
     any_device: bool = False  # a program that asks for one type of device is given any
+    joined: set[int] = field(default_factory=set)  # the processes that have connected
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def wants(self, launch: Launch) -> bool:

@@ -48,10 +48,7 @@ class _Server:
                 thread.start()
         listener.close()  # so that no process waits for an answer
 
-    def _peer(self, link: socket.socket) -> _Peer:
-        pid, _, _ = _CREDENTIALS.unpack(
-            link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        )
+    def _peer(self, pid: int) -> _Peer:
         with self._lock:
             self._peers = {n: peer for n, peer in self._peers.items() if peer.identity.is_running()}
             if pid not in self._peers:
@@ -62,8 +59,10 @@ class _Server:
 
     def _serve(self, link: socket.socket) -> None:
         try:
+            credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            self._recording.joined.add(pid := _CREDENTIALS.unpack(credentials)[0])
             if (greeting := link.recv(1)) == b"C":
-                peer = self._peer(link)
+                peer = self._peer(pid)
                 thread = Thread(peer.opencl, f"{peer.number}.{next(peer.threads)}")
                 Remote(link, HANDLERS, partial(answer, thread)).serve()
             elif greeting:

@@ -88,7 +88,7 @@ class Side:
 
     @property
     def may_lack_steps(self) -> bool:
-        return bool(self.ending or self.unfinished or any("was not recorded" in c for c in self.causes))
+        return bool(self.ending or self.unfinished or self.causes)
 
     def shortfalls(self) -> Iterator[str]:
         """Says why this run cannot be part of a pass."""

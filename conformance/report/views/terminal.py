@@ -134,6 +134,8 @@ def _print_trace(console: Console, report: Report, verbose: bool) -> None:
     for line in tracing.agreement(report):
         say(console, one_line(line))
     _print_devices(console, report)
+    if offer := tracing.offer(report):
+        say(console, offer)
     saved = tracing.saved_files(report)
     for path in saved[: None if verbose else _LINES_OF_A_LISTING]:
         say(console, one_line(f"saved {path}"))

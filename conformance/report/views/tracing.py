@@ -64,6 +64,16 @@ def agreement(report: Report) -> Iterator[str]:
         yield f"{what} gave the same bytes in {first or 'the first run'} and {later}"
 
 
+def offer(report: Report) -> str:
+    """Says what a further `trace` of an OpenCL program would add."""
+    if report.command != "trace" or report.settings.get("torch"):
+        return ""
+    if report.verdict == "pass" and not report.settings.get("check_all"):
+        return "a kernel can agree by luck; --check-all runs `check` on each one, with its real inputs"
+    is_of_a_launch = any(cause.launch is not None for cause in causes_in(report))
+    return "--save DIR keeps the launch as a case for `check`" * (is_of_a_launch and not saved_files(report))
+
+
 def has_diverged(timeline: Timeline) -> bool:
     return bool(timeline.launches_differing or timeline.reads_differing)
 
