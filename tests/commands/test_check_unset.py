@@ -38,6 +38,8 @@ def files(tmp_path, monkeypatch):
         ("y[i + 4] = x[i] + y[i & 3]", "pass"),
         ("y[i + 8] = x[i + 1]", "reads bytes of 'x' that were never set"),
         ("y[i] = 1; y[8] = y[12]", "reads bytes of 'y' that were never set"),
+        ("y[i] = x[i + 8] ? 1 : 2", "reads bytes of 'x' that were never set"),
+        ("y[i + 8] = as_uint(1 + 0 * as_float(y[i + 8]))", "reads bytes of 'y' that were never set"),
         ("y[i] = y[i]", "no output changes"),
     ],
 )
@@ -51,6 +53,14 @@ def test_unset_bytes_may_stay_so_but_must_not_be_read(statement, outcome, opencl
         assert outcome in error.report.results[0].message
     else:
         assert outcome == "pass"
+
+
+def test_an_out_buffer_is_not_to_be_read_though_both_poisons_give_one_answer(opencl):
+    Path("k.cl").write_text(
+        "kernel void k(global uint *y) { uint i = get_global_id(0); y[i] = min(y[i], i); }"
+    )
+    with pytest.raises(AssertionError, match="reads 'y' before it is written"):
+        assert_reproducible("k.cl", ["out:u32[8]"], kernel="k", threads=8, backends=opencl, races=False)
 
 
 def test_the_mask_is_among_the_inputs_and_the_bytes_under_it_are_not():

@@ -1,14 +1,16 @@
 """Further launches that tell why an output holds poison, so that a finding names only its own cause."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import prod
 
 import numpy as np
 
 from conformance.backends.source import Extent, Grid
 from conformance.backends.worker.guards import is_poison
+from conformance.commands.check.arguments import Argument
 from conformance.commands.check.differences import differ
 from conformance.commands.check.launcher import Launcher
+from conformance.commands.check.layout import Laid
 from conformance.commands.check.seen import OTHER_POISON, POISON
 from conformance.ops.inputs.randomness import Stream
 from conformance.ops.ir.types import Array, bits_of
@@ -16,6 +18,7 @@ from conformance.support.errors import DeviceError
 
 _MARK = 0x3C  # neither poison, nor what local memory starts as
 _MOST_BYTES_OF_A_STRUCT = 256
+_EXTREMES = (0x00, 0xFF)  # zero, and then a NaN, -1 or the greatest
 
 
 def left_alone(launcher: Launcher, group: Extent, name: str) -> Array:
@@ -50,6 +53,50 @@ def with_unset_spared(
         ).view(other[name].dtype)
         for name, where in left.items()
     }
+
+
+def over_extremes(
+    launcher: Launcher, group: Extent, first: Mapping[str, Array], other: Mapping[str, Array]
+) -> Iterator[tuple[str, Array, str]]:
+    """Finds reads to which both poisons give one answer, as in `if (flag[i])`, `min(y[i], x)` or `0 * y[i]`.
+
+    Gives each output that changes, with its bytes, and with what the kernel reads unless that is chance.
+    """
+    laid = launcher.laid(group)
+    blank = _blank(launcher, laid)
+
+    def changes(names: list[str], byte: int) -> dict[str, Array]:
+        outputs = launcher.launch(laid, POISON, dict.fromkeys(names, byte))
+        # A byte that follows the poison was left alone, or has been reported.
+        kept = {
+            name: np.where(_bytes(first[name]) == _bytes(other[name]), _bytes(values), _bytes(first[name]))
+            for name, values in outputs.items()
+        }
+        return {n: kept[n].view(first[n].dtype) for n in kept if (kept[n] != _bytes(first[n])).any()}
+
+    for byte in _EXTREMES if blank else ():
+        for name, values in changes(list(blank), byte).items():
+            if name in changes([], byte) or name not in changes(list(blank), byte):
+                yield name, values, ""
+                continue
+            alone = next(([each] for each in blank if name in changes([each], byte)), list(blank))
+            yield name, values, _reading({each: blank[each] for each in alone})
+
+
+def _blank(launcher: Launcher, laid: Laid) -> dict[str, Argument]:
+    """Gives the buffers that start with poison, in whole or in part."""
+    given = {name: laid.arguments[n] for name, n in launcher.buffers.items()}
+    return {name: a for name, a in given.items() if a.values is None or a.unset is not None}
+
+
+def _reading(buffers: Mapping[str, Argument]) -> str:
+    names = " and ".join(map(repr, buffers))
+    if all(argument.unset is not None for argument in buffers.values()):
+        return f"the kernel reads bytes of {names} that were never set"
+    return (
+        f"the kernel reads {names} before it is written, or writes only "
+        "part of an element; for a buffer that starts as zeros, write inout:TYPE[N]=0"
+    )
 
 
 def _bytes(values: Array) -> Array:
@@ -93,7 +140,7 @@ def why_unset(launcher: Launcher, group: Extent, name: str, first: Array, other:
     """Says what the kernel reads, given what it wrote to an output over each of the two poisons."""
     laid = launcher.laid(group)
     given = {each: laid.arguments[n] for each, n in launcher.buffers.items()}
-    blank = [each for each, a in given.items() if a.values is None or a.unset is not None]
+    blank = list(_blank(launcher, laid))
     changed = _bytes(first) != _bytes(other)
     is_left = given[name].unset is None and (_bytes(first)[changed] == POISON).all()
     if is_left and (padding := as_padding(launcher, name, changed)):
@@ -102,13 +149,7 @@ def why_unset(launcher: Launcher, group: Extent, name: str, first: Array, other:
     for suspects in [*([each] for each in dict.fromkeys(own + blank)), *[blank] * (len(blank) > 1)]:
         again = launcher.launch(laid, OTHER_POISON, dict.fromkeys(suspects, POISON))[name]
         if not (differ(first, again) & differ(first, other)).any():
-            names = " and ".join(map(repr, suspects))
-            if all(given[each].unset is not None for each in suspects):
-                return f"the kernel reads bytes of {names} that were never set"
-            return (
-                f"the kernel reads {names} before it is written, or writes only "
-                "part of an element; for a buffer that starts as zeros, write inout:TYPE[N]=0"
-            )
+            return _reading({each: given[each] for each in suspects})
     return "the kernel reads local or shared memory before setting it, or reads beyond a buffer's end"
 
 

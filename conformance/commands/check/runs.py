@@ -21,6 +21,7 @@ from conformance.commands.check.poisons import (
     as_padding,
     has_one_for_each_group,
     left_alone,
+    over_extremes,
     why_unset,
     with_unset_spared,
 )
@@ -171,6 +172,13 @@ class KernelCheck(Seen):
                 sizes = f"{spell_extent(output.group)} and {spell_extent(group)}"
                 sentence = f"the bytes change with the group size: groups of {sizes} differ"
                 output.hold(output.values, first[name], "group-size", sentence)
+        if built.launcher and len(self.groups) == 1 and not any(o.findings for o in self.outputs.values()):
+            for name, values, why in over_extremes(built.launcher, group, first, over_other):
+                cause, sentence = by_poison if why else by_chance
+                if not self.outputs[name].findings:
+                    self.outputs[name].hold(first[name], values, cause, sentence)
+                    if why:
+                        self.outputs[name].advise(cause, why)
 
     def _shape_of(self, group: Extent, values: Array, given: Extent) -> Extent:
         """Gives the shape that the user gave, or that of the threads if each has one element."""
