@@ -225,6 +225,10 @@ def test_data_from_the_host_is_blamed_where_it_enters(blamed):
         ("x.t().clone()[:, 1:3].sum()", "aten.sum.default"),
         ("x.add_(1)", "aten.add_.Tensor"),
         ("torch.empty(3, dtype=torch.bool).any()", "aten.any.default"),
+        ("x[3].argmax()", "aten.argmax.default"),
+        ("torch.empty(3, dtype=torch.int64) == 0", "aten.eq.Scalar"),
+        ("x[3].lt_(0)", "aten.lt_.Scalar"),
+        ("x[3].bool().all()", "aten.all.default"),
         ("torch.ones(2).resize_(3)[2].item()", "aten._local_scalar_dense.default"),
     ],
 )
@@ -254,6 +258,15 @@ def test_empty_memory_that_is_only_moved_or_written_is_no_divergence(passes):
         x = torch.empty(2048, dtype=torch.uint8)
         ctypes.memmove(x.data_ptr(), bytes(n // 8 for n in range(2048)), 2048)  # some equal any poison
         x.sum()
+        x = torch.empty(3)
+        (ctypes.c_float * 3).from_address(x.data_ptr())[:] = 1, float("nan"), 2
+        x.nansum()
+        x = torch.empty(3, dtype=torch.bool)
+        ctypes.memset(x.data_ptr(), 0, 3)
+        x.any()
+        with torch.inference_mode():
+            x = torch.nn.functional.pad(torch.vstack([torch.ones(3), torch.empty(3)]), (1, 1)).tril()
+            x.masked_select(torch.ones(5, dtype=torch.bool))[:5].sum()
         torch.baddbmm(torch.empty(1, 2, 2), torch.ones(1, 2, 2), torch.ones(1, 2, 2), beta=0)
         torch.save(torch.ones(99), file := io.BytesIO())
         torch.load(io.BytesIO(file.getvalue())).sum()
@@ -272,6 +285,81 @@ def test_another_thread_is_recorded(blamed):
         thread.join()
     """
     blamed(text, "aten.rand.default")
+
+
+@needs_torch
+def test_threads_that_draw_in_another_order_are_blamed(blamed):
+    text = f"""
+        import os, threading, time, torch
+        {IS_LATER}
+        def work(delay):
+            time.sleep(delay)
+            print(torch.rand(3))  # here
+        torch.manual_seed(0)
+        for delay in (is_later, not is_later):
+            threading.Thread(target=work, args=(delay,)).start()
+    """
+    assert "no other thread" in blamed(text, "aten.rand.default")["next_step"]
+
+
+@needs_torch
+def test_a_pool_may_give_its_tasks_to_any_thread(passes):
+    passes(f"""
+        import concurrent.futures, os, threading, torch
+        {IS_LATER}
+        torch.manual_seed(0)
+        torch.rand(3)
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            done = threading.Event()
+            if is_later:
+                pool.submit(done.wait)
+            pool.submit(torch.rand, 3).result()
+            done.set()
+    """)
+
+
+@needs_torch
+def test_a_caught_error_and_a_lazy_module_pass(passes):
+    assert "aten._linalg_check_errors.default" in passes("""
+        import torch
+        torch.manual_seed(0)
+        try:
+            torch.linalg.cholesky(-torch.eye(2))
+        except RuntimeError:
+            torch.nn.LazyLinear(2)(torch.ones(3))
+    """)
+
+
+@needs_torch
+def test_an_error_that_only_one_run_catches_is_blamed(blamed):
+    text = f"""
+        import contextlib, os, torch
+        {IS_LATER}
+        library = torch.library.Library("aten", "IMPL")
+        library.impl("tanh", lambda x: x * (1 / is_later), "CPU")
+        with contextlib.suppress(ZeroDivisionError):
+            torch.ones(2).tanh()  # here
+    """
+    blamed(text, "aten.tanh.default")
+
+
+@needs_torch
+@pytest.mark.parametrize("loop", ["for batch in loader: break", "batches = iter(loader); next(batches)"])
+def test_batches_that_are_fetched_ahead_and_never_used_are_no_divergence(passes, loop):
+    passes(f"""
+        import os, time, torch
+        {IS_LATER}
+        class Data(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                for n in range(3 + 9 * torch.utils.data.get_worker_info().id):
+                    time.sleep(0.2 * n * is_later)
+                    yield torch.ones(3) * n
+        torch.manual_seed(0)
+        options = dict(num_workers=2, prefetch_factor=5, multiprocessing_context="fork")
+        loader = torch.utils.data.DataLoader(Data(), **options)
+        {loop}
+        time.sleep(0.3)
+    """)
 
 
 LOADER = """
@@ -402,6 +490,6 @@ def test_a_block_that_raises_or_leaves_a_child_running_says_so(with_both, tmp_pa
             torch.ones(2) + torch.ones(3)
     """)
     assert "RuntimeError: The size of tensor" in done.stderr
-    assert entries_of(tmp_path / "a", Launch)[-1].failure == "RuntimeError"
+    assert entries_of(tmp_path / "a", Launch)[-1].arguments[-1].value == "RuntimeError"
     assert entries_of(tmp_path / "a", End)[0].status == 1
     assert "still running" in entries_of(tmp_path / "a", Unseen)[0].cause

@@ -42,6 +42,7 @@ class Call:
         self._session, self._memory, self._func, self._operator = session, session.memory, func, operator
         self._given = {**dict(zip(operator.uses, args, strict=False)), **kwargs}
         self.arguments: list[Fields] = []
+        self._reads_poison = False
         self._tensors: list[tuple[Any, str, Fields]] = []
         for parameter, value in self._given.items():
             if parameter not in ("generator", "device"):
@@ -63,13 +64,16 @@ class Call:
             fields["is_const"] = use == READS
         if use in (READS, UPDATES) and not self._operator.is_view:
             fields["before"], fields["has_unset"] = self._digest(value)
+            if fields["has_unset"] and self._operator.reads_all:
+                self._reads_poison |= self._memory.holds_poison(value)
 
     def _described(self, role: str, name: str, tensor: Any) -> Fields:
         self._session.use_device(tensor.device)
         fields = {"role": role, "name": name, "type": str(tensor.dtype).removeprefix("torch.")}
         if not tensor.is_nested:
             size = min(tensor.numel() * tensor.element_size(), (1 << 63) - 1)
-            fields.update(shape=list(tensor.shape), size=size)  # type: ignore[call-overload]
+            # A lazy module's parameter refuses to give its `shape`.
+            fields.update(shape=list(tensor.size()), size=size)  # type: ignore[call-overload]
         self.arguments.append(fields)
         return fields
 
@@ -115,7 +119,15 @@ class Call:
         except (RuntimeError, IndexError):
             return None  # the operator itself is about to refuse these arguments
 
-    def finish(self, returned: Any) -> None:
+    def refusal(self, error: str) -> Fields:
+        """Describes an error as a result, since programs catch them, unless the poison may be its cause."""
+        if any(fields.get("has_unset") for fields in self.arguments):
+            return {"failure": error}
+        for fields in self.arguments:
+            fields.update({"after": fields["before"]} if "before" in fields else {})
+        return {"arguments": [*self.arguments, {"role": "result", "name": "error", "value": error}]}
+
+    def finish(self, returned: Any, thread: str) -> None:
         operator = self._operator
         outputs = returned if len(operator.results) > 1 else [returned]
         if self._given.get("non_blocking"):  # a copy to the host may still be under way
@@ -137,10 +149,16 @@ class Call:
             elif "before" in fields:
                 fields["after"] = fields["before"]
         # Attention without dropout, say, may draw and does not, so its generator is no input.
-        if self._state and self._state != self._generator_state():
-            self.arguments.append({"role": "value", "name": "generator", "value": self._state})
+        if self._state and self._state != (state := self._generator_state()):
+            drawn = self._session.drawn(thread, self._state, state)
+            self.arguments.append({"role": "value", "name": "generator", "value": drawn})
         pairs = zip(operator.results, outputs, strict=False)
         results = [self._result(*leaf) for name, output in pairs if name for leaf in _leaves(name, output)]
+        if self._reads_poison:
+            # Two poisons may well give one answer, as to `x == 0`, where other leftovers would not.
+            written = [fields for _, use, fields in self._tensors if use in (UPDATES, OVERWRITES)]
+            for fields in (*written, *(each for each in self.arguments if each["role"] == "result")):
+                fields["after"] = digest_of_text(fields.get("after", "") + self._memory.salt)
         if operator.is_view and self._tensors:
             # A view depends only on the elements that it shows, and its base may be a whole data set.
             fields = self._tensors[0][2]

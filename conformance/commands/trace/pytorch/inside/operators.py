@@ -35,13 +35,18 @@ _VIEWS = _names("_unsafe_view unsafe_split unsafe_split_with_sizes")
 _CONVERSIONS = _names("to")
 
 # These only move elements, so that unset ones stay unset. The arguments in DATA hold the elements.
-COPIES = _names("clone _to_copy to contiguous _pin_memory")
+COPIES = _names("clone _to_copy to type_as contiguous _pin_memory")
 _MOVES = COPIES | _names(
     "copy_ cat stack index index_select gather flip roll repeat constant_pad_nd where index_put index_put_ "
     "_index_put_impl_ index_copy index_copy_ index_fill index_fill_ masked_fill masked_fill_ masked_scatter "
-    "masked_scatter_ scatter scatter_ slice_scatter select_scatter reshape flatten"
+    "masked_scatter_ scatter scatter_ slice_scatter select_scatter reshape flatten "
+    "masked_select take embedding tril tril_ triu triu_ concat concatenate hstack vstack dstack tile pad"
 )
-DATA = frozenset({"self", "src", "source", "tensors", "values", "value", "other", "out"})
+DATA = frozenset({"self", "src", "source", "tensors", "values", "value", "other", "weight", "out"})
+
+# Like pointwise operators and reductions, these compute from every element that they are given.
+_READ_ALL = _names("nonzero argwhere sort argsort topk kthvalue median mode _unique2 unique_consecutive")
+_TAGS_THAT_READ_ALL = {"pointwise", "reduction"}
 
 # Batch normalisation updates these, though its schemas do not say so.
 _STATISTICS = ("running_mean", "running_var")
@@ -73,6 +78,7 @@ class Operator(NamedTuple):
     is_view: bool
     moves: bool
     updates_all: bool  # it writes every element of what it updates
+    reads_all: bool
     may_draw: bool
 
 
@@ -90,6 +96,13 @@ def _use_of(func: Any, family: str, parameter: Any) -> str:
     return UPDATES if is_written or parameter.name in _STATISTICS else READS
 
 
+def _reads_all(family: str) -> bool:
+    """Looks at the form that is not in place too, since only that one may have the tag."""
+    plain = getattr(torch.ops.aten, family.removeprefix("aten.").removesuffix("_"), None)
+    tags = {tag.name for name in plain.overloads() for tag in getattr(plain, name).tags} if plain else set()
+    return family in _READ_ALL or bool(tags & _TAGS_THAT_READ_ALL)
+
+
 @cache
 def operator_of(func: Any) -> Operator:
     schema, family = func._schema, str(func.overloadpacket)
@@ -102,6 +115,7 @@ def operator_of(func: Any) -> Operator:
         for n, r in enumerate(schema.returns)
     )
     is_seeded = torch.Tag.nondeterministic_seeded in func.tags or "generator" in uses
+    moves = family in _MOVES and "reduce" not in uses
     return Operator(
         name=str(func),
         family=family,
@@ -111,7 +125,8 @@ def operator_of(func: Any) -> Operator:
         allocates=family in _ALLOCATE and "out" not in uses,
         grows=family in _GROW,
         is_view=(bool(func.is_view) and family not in _CONVERSIONS) or family in _VIEWS,
-        moves=family in _MOVES and "reduce" not in uses,
+        moves=moves,
         updates_all=torch.Tag.pointwise in func.tags or family.startswith("aten._foreach_"),
+        reads_all=func.namespace == "aten" and not moves and _reads_all(family),
         may_draw=is_seeded or func.namespace != "aten",
     )

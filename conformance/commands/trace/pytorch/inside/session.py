@@ -19,10 +19,12 @@ from weakref import WeakSet
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from .calls import Call
 from .channel import Channel
 from .digests import is_dense
+from .loaders import Loaders
 from .operators import operator_of
 from .places import Places
 from .unset import Memory
@@ -32,6 +34,8 @@ _GRAPHED = "a CUDA graph was used, and its kernels are not operators"
 _SCRIPTED = "TorchScript ran, which may fuse operators into kernels of its own"
 _IGNORED = ("profiler", "prim")  # namespaces whose operators compute nothing
 _COLLECTIVE = ("c10d", "_c10d_functional", "c10d_functional")  # these write after they have returned
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # which give a task to any of their threads
+_MOST_THREADS = 1024  # whose last draws are remembered
 _KINDS = {"cpu": "cpu", "cuda": "gpu", "xpu": "gpu", "mps": "gpu"}
 
 
@@ -44,6 +48,7 @@ class Session:
         self.channel, self.memory, self.folder = channel, Memory(salt), Path.cwd()
         self._devices, self._threads = set[object](), count(2)
         self._workspaces: WeakSet[Any] = WeakSet()
+        self._states: dict[str, str] = {}  # in which each thread last left a generator
         self._undo = ExitStack()
 
     def start(self, *, is_alone: bool) -> None:
@@ -59,6 +64,9 @@ class Session:
         self._replace(torch.cuda.CUDAGraph, "replay", self._telling(_GRAPHED))
         self._replace(torch._C.ScriptFunction, "__call__", self._telling(_SCRIPTED))
         self._replace(torch._C.ScriptMethod, "__call__", self._telling(_SCRIPTED))
+        loaders = Loaders(self.channel)
+        self._replace(_MultiProcessingDataLoaderIter, "__init__", loaders.opening)
+        self._replace(_MultiProcessingDataLoaderIter, "_shutdown_workers", loaders.closing)
         os.register_at_fork(after_in_child=self._renumber)
         _push_mode(Recorder(self, 1))
         self._undo.callback(_pop_mode)
@@ -119,7 +127,7 @@ class Session:
             _pop_mode()
 
     def _renumber(self) -> None:
-        self._threads = count(2)
+        self._threads, self._states = count(2), {}
         for mode in torch.utils._python_dispatch._get_current_dispatch_mode_stack():
             if isinstance(mode, Recorder):
                 mode.thread = "1"
@@ -136,6 +144,16 @@ class Session:
         fields |= {"kind": _KINDS.get(device.type, "accelerator"), "max_group_size": 0}  # type: ignore[dict-item]
         self.channel.send({"kind": "device", "device": fields}, once=True)
         self._devices.add(device)
+
+    def drawn(self, thread: str, before: str, after: str) -> str:
+        """Spells a generator's state. Threads that take turns at one must take the same turns in each run."""
+        is_handed_over = before != self._states.get(thread) and before in list(self._states.values())
+        if len(self._states) >= _MOST_THREADS:
+            self._states = dict(list(self._states.items())[_MOST_THREADS // 2 :])
+        self._states[thread] = after
+        target = getattr(threading.current_thread(), "_target", None)
+        is_any_thread = getattr(target, "__module__", "") in _POOLS
+        return f"{before} on thread {thread}" if is_handed_over and not is_any_thread else before
 
     def add_workspace(self, tensor: Any) -> None:
         if tensor is not None and is_dense(tensor):
@@ -173,9 +191,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         try:
             returned = func(*args, **kwargs)
         except Exception as error:
-            self.session.channel.send({**launch, "failure": type(error).__name__})
+            self.session.channel.send({**launch, **call.refusal(type(error).__name__)})
             raise
-        self._aside(func, call.finish, returned)
+        self._aside(func, call.finish, returned, self.thread)
         self.session.channel.send(launch)
         return returned
 

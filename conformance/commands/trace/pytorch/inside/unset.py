@@ -11,6 +11,7 @@ import torch
 from .digests import is_dense
 
 _LAST_SALT = "f" * 16
+_PAYLOAD = 0x2B  # which tells the poison from a NaN in the data
 
 
 class _Shadow(NamedTuple):
@@ -38,7 +39,10 @@ def _poison_for(dtype: Any, salt: str) -> Any:
         return torch.zeros(1, dtype=torch.uint8)
     if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1:
         number = (-1) ** int(salt[-1], 16) * (1000 + int.from_bytes(noise[:6], "little") / 2**35)
-        return torch.tensor([float("nan") if salt == _LAST_SALT else number]).to(dtype).view(torch.uint8)
+        word = torch.tensor([float("nan") if salt == _LAST_SALT else number]).to(dtype.to_real())
+        word = word.view(torch.uint8)
+        word[0] |= _PAYLOAD * (salt == _LAST_SALT)
+        return word
     return torch.tensor([2 + byte % 253 for byte in noise[:8]], dtype=torch.uint8)
 
 
@@ -53,7 +57,7 @@ class Memory:
     """The unset bytes of a process's storages. A storage that is written throughout costs nothing."""
 
     def __init__(self, salt: str) -> None:
-        self._salt, self._poisons = salt, dict[object, Any]()
+        self.salt, self._poisons = salt, dict[object, Any]()
         self._shadows: WeakKeyDictionary[Any, _Shadow] = WeakKeyDictionary()
 
     def is_watched(self, tensor: Any) -> bool:
@@ -75,10 +79,10 @@ class Memory:
         if not is_dense(tensor) or (size := tensor.untyped_storage().nbytes()) <= start:
             return
         if (word := self._poisons.get(tensor.dtype)) is None:
-            word = self._poisons[tensor.dtype] = _poison_for(tensor.dtype, self._salt)
+            word = self._poisons[tensor.dtype] = _poison_for(tensor.dtype, self.salt)
         poison = word.repeat(size // len(word) + 1)[start:size]
         _bytes_of(tensor)[start:] = poison
-        if self._salt != "zero":
+        if self.salt != "zero":
             shadow = self._shadow_of(tensor)
             shadow.unset[start:], shadow.poison[start:] = True, poison
 
@@ -98,6 +102,11 @@ class Memory:
             if not unset.any():
                 return None
         return unset, contents.masked_fill(unset, 0)
+
+    def holds_poison(self, tensor: Any) -> bool:
+        """Says whether an element is surely unset. One that is False may have been written by NumPy."""
+        shadow = self._shadow_of(tensor)
+        return bool((_under(tensor, shadow.unset) & (_under(tensor, shadow.poison) != 0)).any())
 
     def unset_elements(self, tensor: Any) -> Any:
         found = self.look(tensor)
