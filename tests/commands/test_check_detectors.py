@@ -312,3 +312,10 @@ def test_tensor_cores_are_compared_unless_a_backend_is_named(tmp_path, backends,
     assert list(report.backends) == ran and [r.check for r in report.results].count("races") == 1
     assert list(faults(report)) == ["backend"] * (not backends)
     assert all("k.cu:2: mma" in message for message in faults(report).values())
+
+
+def test_no_driver_is_accused_over_a_kernel_that_races_to_store_one_value():
+    racing = [Caution("same-value", "threads race", place="k.cl:3")]
+    (result,) = with_causes([failure("miscompile", "parity")], racing)
+    assert result.diagnosis == "data-race" and "k.cl:3" in result.message
+    assert with_causes([failure("miscompile", "parity")], [])[0].diagnosis == "miscompile"

@@ -173,6 +173,14 @@ def test_an_extra_launch_is_placed_in_the_run_that_has_it(cli, tmp_path):
 
 
 @SLOW
+def test_a_seed_from_the_clock_differs_however_short_the_program(cli, tmp_path):
+    done = cli("trace", "--json", "--no-explain", "--runs", "5", "--", *PROGRAM, "clock")
+    assert [(r["diagnosis"], r["backend"]) for r in done.json["results"]] == [
+        ("host", f"run {n}") for n in "2345"
+    ]
+
+
+@SLOW
 def test_zero_fill_looks_past_an_unset_buffer_and_says_so(cli):
     done = cli("trace", "--json", "--zero-fill", "--", *PROGRAM, "steps", "unset")
     assert done.returncode == 0 and [each["kind"] for each in done.json["warnings"]] == ["zero-fill"]

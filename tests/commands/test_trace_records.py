@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from conformance.commands.trace import records
 from conformance.commands.trace.comparing import compare_runs
@@ -86,6 +87,15 @@ def test_the_first_cause_is_found(compared, first, other, blamed):
 def test_the_same_bytes_pass(compared, first, other, warned):
     report = compared(first, other)
     assert (report.verdict, [caution.kind for caution in report.warnings]) == ("pass", warned)
+
+
+def test_other_sizes_that_leave_the_same_bytes_pass_with_a_warning(tmp_path):
+    for name, threads in (("a", 64), ("b", 128)):
+        (writer := Writer(tmp_path / name, ["program"])).begin()
+        writer.add(replace(launch("f:0>1"), threads=(threads,)))
+        writer.end(0)
+    report = report_of(tmp_path / "a", tmp_path / "b")
+    assert report.verdict == "pass" and "the global size is 64 in A, and 128" in report.warnings[0].message
 
 
 STEPS = st.lists(st.from_regex(r"[fg]:[01]>[01](@2)?", fullmatch=True), min_size=1, max_size=6)

@@ -126,6 +126,11 @@ def atomic():
         sums.add(host.read(result).tobytes())
 
 
+def clock():
+    host = Host()
+    host.scale(host.holding(X), host.new(), int(time.time()) % 1000)
+
+
 def wave():
     host = Host()
     host.scale(host.holding(X), y := host.new())

@@ -51,6 +51,7 @@ def with_causes(results: Sequence[Result], cautions: Sequence[Caution]) -> list[
     found = {r.diagnosis for r in results if r.check == "races" and is_finding(r)}
     takes_turns = any(caution.kind == "order" and caution.place for caution in cautions)
     miscompiled = {(r.backend, r.op) for r in results if r.diagnosis == "miscompile"}
+    stores = [f"{c.place}: {c.message}" for c in cautions if c.kind == "same-value"]
     kept = []
     for result in results:
         cause = next((c for c in _CONSEQUENCES if c in found and result.diagnosis in _CONSEQUENCES[c]), None)
@@ -62,6 +63,10 @@ def with_causes(results: Sequence[Result], cautions: Sequence[Caution]) -> list[
             symptom = (result.message or "").partition("\n")[0].partition("; it looks like")[0]
             message = f"{symptom}; mend the {cause.replace('-', ' ')} first, since it may be the cause"
             result = replace(result, diagnosis=cause, message=message, next_step=None)
+        elif result.diagnosis == "miscompile" and stores:  # a race is undefined, so no driver is at fault
+            symptom = (result.message or "").partition("\n")[0]
+            message = f"{symptom}; mend the data race first, since it may be the cause\n{stores[0]}"
+            result = replace(result, diagnosis="data-race", message=message, next_step=None)
         elif result.diagnosis == "repeat" and takes_turns:
             result = replace(result, diagnosis="order")
         kept.append(result)

@@ -161,7 +161,7 @@ class Detector:
             harmful = {complaint.places for complaint in run.complaints}
             for places in dict.fromkeys(c.places for c in stores if c.places not in harmful):
                 others = "".join(f" and at {place}" for place in places[1:])
-                message = f"threads race to store the same value here{others}, which cannot change the bytes"
+                message = f"threads race to store the same value here{others}, which is usually harmless"
                 seen.cautions.append(Caution("same-value", message, place=next(iter(places), None)))
         if any("sub_group_barrier" in code.called for code in self._codes):
             # That barrier orders its own lanes alone, so races within a sub-group take a run with fences.

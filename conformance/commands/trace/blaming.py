@@ -31,7 +31,10 @@ _FOR_THE_HOST = (
     "Fix the host's seed, and look for a clock, an address, an unordered container, a thread, or memory that "
     "the host never set."
 )
-_FOR_UNSET_BYTES = "Fill that buffer before the launch, or have the kernel write it before reading it."
+_FOR_A_SHAPE = (
+    "If the host shapes the launch by the device's limits, give it fixed sizes. Otherwise look for a seed, a "
+    "clock or a search for the fastest."
+)
 _FOR_A_BRANCH = "Find the host's branch or loop that decides on it. Its condition is not reproducible."
 
 
@@ -96,8 +99,8 @@ def _of_the_kernel(sides: tuple[Side, Side], first: Launch, other: Launch) -> tu
         if is_torch:
             words += f". Nobody had written some of {', '.join(unset)}"
             return "uninitialised", words, advice_for(first, "unset")
-        words += f"\nit may read bytes of {', '.join(unset)} that nobody had written"
-    remedy = advice_for(first, "origin") if is_torch else _FOR_UNSET_BYTES * bool(unset and not across)
+        words += f"\nit started with unset bytes in {', '.join(unset)}, which matters if it reads them"
+    remedy = advice_for(first, "origin") if is_torch else ""
     return "backend" if across else "repeat", words, remedy
 
 
@@ -111,7 +114,13 @@ def _of_the_host(sides: tuple[Side, Side], row: Row, first: Launch, other: Launc
         lines.append(line)
         if len(lines) > _MOST_DIFFERENCES:
             break
-    return "host", "\n".join(lines), advice_for(first, "host") if first.api == "torch" else _FOR_THE_HOST
+    if first.api == "torch":
+        return "host", "\n".join(lines), advice_for(first, "host")
+    both = list(zip(first.arguments, other.arguments, strict=False))
+    if all(a.after == b.after or (a.after, b.after) == (a.before, b.before) for a, b in both):
+        lines.append("nothing that this launch wrote differs, so it may not read what does")
+    is_reshaped = (first.threads, first.group, first.build) != (other.threads, other.group, other.build)
+    return "host", "\n".join(lines), _FOR_A_SHAPE if is_reshaped else _FOR_THE_HOST
 
 
 def _spelled(argument: Argument, api: str) -> str:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from conformance.backends.interface import Device
@@ -11,8 +12,8 @@ from conformance.commands.trace.blaming import Blame, blame, input_differences
 from conformance.commands.trace.entries import Launch
 from conformance.commands.trace.sides import Side
 from conformance.commands.trace.spreading import timeline_of
-from conformance.report.outcomes import Errored, Failed, Outcome, Passed, result_of
-from conformance.report.results import Caution, Result
+from conformance.report.outcomes import Errored, Failed, Passed, result_of
+from conformance.report.results import Caution
 from conformance.report.verdict import Findings
 
 CHECK = "trace"
@@ -28,7 +29,11 @@ _NOTHING_LAUNCHED = (
 class Comparison:
     sides: tuple[Side, Side]
     findings: Findings
-    cause: Blame | None  # of the first result, if that did not pass
+    causes: list[Blame]  # of the first results
+
+    @property
+    def cause(self) -> Blame | None:
+        return next(iter(self.causes), None)
 
 
 def compare_runs(first: Side, other: Side) -> Comparison:
@@ -36,32 +41,29 @@ def compare_runs(first: Side, other: Side) -> Comparison:
     differences = [row for row in alignment.rows if row.state != "same"]
     counts = Counter(row.step.name for row in differences)
     causes = [blame(sides, row) for row in _causes(differences)]
-    outcomes: list[tuple[str, int | None, Outcome]] = []
+    causes += islice(filter(None, map(_crash, sides)), 1)
+    project = partial(result_of, check=CHECK, backend=other.name, oracle="first-run", subject=first.name)
+    results = []
     for cause in causes:
         name = cause.entry.name if isinstance(cause.entry, Launch) else cause.entry.call
-        counted = {"cases": counts[name] + alignment.agreed[name], "mismatches": counts[name]}
-        told = {"diagnosis": cause.diagnosis, "message": cause.message, "next_step": cause.remedy or None}
-        outcomes.append((name, cause.place, Failed(**counted, **told)))  # type: ignore[arg-type]
-    if crash := next(filter(None, map(_crash, sides)), None):
-        causes.append(crash)
-        assert isinstance(crash.entry, Launch)
-        error = Errored(reason="crash", message=crash.message, next_step=crash.remedy or None)
-        outcomes.append((crash.entry.name, crash.place, error))
-    outcomes += [
-        (name, None, Passed(cases=count, digest=other.digest_of(name)))
+        found = Failed(diagnosis=cause.diagnosis, message=cause.message, next_step=cause.remedy or None)
+        if cause.diagnosis == "crash":
+            found = Errored(reason="crash", message=found.message, next_step=found.next_step)
+            results.append(project(found, op=name, launch=cause.place, backend=cause.side.name))
+        else:
+            found = replace(found, cases=counts[name] + alignment.agreed[name], mismatches=counts[name])
+            results.append(project(found, op=name, launch=cause.place))
+    results += [
+        project(Passed(cases=count, digest=other.digest_of(name)), op=name)
         for name, count in alignment.agreed.items()
         if name not in counts and count == first.kernels[name] == other.kernels[name]
-    ]
-    results: list[Result] = [
-        result_of(outcome, CHECK, other.name, name, "first-run", subject=first.name, launch=place)
-        for name, place, outcome in outcomes
     ]
     unchecked = [*first.shortfalls(), *other.shortfalls()]
     is_idle = not (first.launches or other.launches or unchecked)
     unchecked += [_NOTHING_LAUNCHED] * is_idle
     warnings = list(dict.fromkeys([*first.cautions, *other.cautions, *_cautions(sides, alignment)]))
     findings = Findings(results, unchecked, warnings, timeline=timeline_of(first, other, alignment))
-    return Comparison(sides, findings, causes[0] if causes else None)
+    return Comparison(sides, findings, causes)
 
 
 def _causes(differences: list[Row]) -> list[Row]:
@@ -80,7 +82,7 @@ def _crash(side: Side) -> Blame | None:
     place, launch = side.unfinished
     if side.end.status >= 0 and launch.failure == "the process ended":
         return None
-    message, remedy = f"in {side.name} it did not finish: {launch.failure}", ""
+    message, remedy = f"it did not finish: {launch.failure}", ""
     if unset := [argument.name for argument in launch.arguments if argument.has_unset]:
         message += f"\nnobody had written some of {', '.join(unset)}, so that held poison"
         remedy = "If the program counts on new buffers being zero, fill them. --zero-fill looks past this."

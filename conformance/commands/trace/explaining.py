@@ -15,7 +15,7 @@ from conformance.commands.trace.entries import Build, Launch
 from conformance.commands.trace.records import read_entries
 from conformance.commands.trace.steps import inputs_of
 from conformance.engine.request import shell_word
-from conformance.report.results import Caution
+from conformance.report.results import Caution, Result
 from conformance.report.verdict import Findings
 
 _OF_THE_KERNEL = ("repeat", "backend", "crash")
@@ -59,21 +59,32 @@ def merge(findings: Findings, devices: dict[str, Device], explanation: Explanati
     devices |= explanation.backends
 
 
+def _reworded(result: Result, explanation: Explanation) -> Result:
+    told = str(result.message)
+    if not explanation.diagnosis:
+        return result
+    if result.diagnosis == "host":
+        also = "if the kernel does not read what differs, the cause may be its own"
+        return replace(result, message=f"{told}\n{also}:\n{explanation.cause}")
+    if result.reason == "crash":
+        remedy = result.next_step or explanation.remedy or None
+        return replace(result, message=f"{told}\n{explanation.cause}", next_step=remedy)
+    if result.diagnosis not in _OF_THE_KERNEL:
+        return result
+    message = f"{told.splitlines()[0]}\n{explanation.cause}"
+    return replace(
+        result, diagnosis=explanation.diagnosis, message=message, next_step=explanation.remedy or None
+    )
+
+
 def explain(comparison: Comparison, explanation: Explanation) -> None:
     """Rewords the first result. The verdict rests on the runs, so a `check` that fell short only warns."""
-    findings, first = comparison.findings, comparison.findings.results[0]
+    findings = comparison.findings
     findings.answers = explanation.findings.answers
     findings.warnings += [Caution("not-checked", cause) for cause in explanation.findings.unchecked]
-    first = replace(first, reproduce=explanation.command or None)
-    if (first.diagnosis or first.reason) in _OF_THE_KERNEL and explanation.diagnosis:
-        message = f"{str(first.message).splitlines()[0]}\n{explanation.cause}"
-        first = replace(
-            first, diagnosis=explanation.diagnosis, message=message, next_step=explanation.remedy or None
-        )
-    elif first.diagnosis == "host" and explanation.diagnosis:
-        also = "if the kernel does not read what differs, the cause may be its own"
-        first = replace(first, message=f"{first.message}\n{also}:\n{explanation.cause}")
-    findings.results[0] = first
+    findings.results[0] = replace(
+        _reworded(findings.results[0], explanation), reproduce=explanation.command or None
+    )
 
 
 def warn_of_luck(comparison: Comparison) -> None:
@@ -94,15 +105,16 @@ def warn_of_luck(comparison: Comparison) -> None:
                 return
 
 
-def explain_from_the_source(comparison: Comparison, devices: dict[str, Device]) -> None:
-    """Points at the lines that may be the cause, with no data and no device."""
-    launch, cause = launch_to_explain(comparison), comparison.cause
-    if not (launch and cause and cause.diagnosis in _OF_THE_KERNEL):
-        return
-    if (build := cause.side.build(launch.build)) and build.units:
-        explanation = suspected(launch, build, across_drivers=is_across_drivers(comparison.sides))
-        merge(comparison.findings, devices, explanation)
-        explain(comparison, explanation)
+def explain_from_the_source(comparison: Comparison, devices: dict[str, Device], first: int = 0) -> None:
+    """Points at the lines that may be behind each cause from this one on, with no data and no device."""
+    findings, across = comparison.findings, is_across_drivers(comparison.sides)
+    for place, cause in list(enumerate(comparison.causes))[first:]:
+        if not (isinstance(launch := cause.entry, Launch) and cause.diagnosis in _OF_THE_KERNEL):
+            continue
+        if (build := cause.side.build(launch.build)) and build.units:
+            merge(findings, devices, explanation := suspected(launch, build, across_drivers=across))
+            guess = explanation._replace(cause=f"not tried, but likely:\n{explanation.cause}")
+            findings.results[place] = _reworded(findings.results[place], guess)
 
 
 def explain_records(comparison: Comparison, devices: dict[str, Device], folder: Path | None) -> None:

@@ -2,10 +2,11 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -109,10 +110,13 @@ class TracePlan(Plan):
         self, executor: Runs, selection: Selection[Described], bundles: list[Bundle], progress: Progress
     ) -> Findings:
         done: dict[Side, Run] = {}
+        launches = 0
         for bundle in bundles:
             (task,) = bundle.tasks
-            if not interruption() and task in executor.run([bundle]):
-                done[Side(task.target, task.part.record)] = task.part
+            if launches:  # a seed from the clock must differ in this run, and C's time() may lag by a tick
+                time.sleep(1.02 - time.time() % 1)
+            if not interruption() and task in (answers := executor.run([bundle])):
+                done[Side(task.target, task.part.record)], launches = task.part, answers[task]
         groups = [list(own) for _, own in groupby(done, lambda side: done[side].library)]
         pairs = [(own[0], side) for own in groups for side in own[1:]]
         pairs += [(groups[0][0], own[0]) for own in groups[1:]]
@@ -168,6 +172,8 @@ class TracePlan(Plan):
         explanation = checked(captured, case, options, across_drivers=across, is_kept=bool(self.request.save))
         explaining.merge(findings, devices, explanation)
         explaining.explain(comparison, explanation)
+        with interruptible():
+            explaining.explain_from_the_source(comparison, devices, first=1)
         return [str(case)]
 
     def _check_each_kernel(self, side: Side, findings: Findings, devices: dict[str, Device]) -> list[str]:
@@ -189,7 +195,9 @@ class TracePlan(Plan):
                 captured, case, self.request.options, across_drivers=across, is_kept=bool(self.request.save)
             )
             explaining.merge(findings, devices, explanation)
-            findings.unchecked += [f"{name}: {cause}" for cause in explanation.findings.unchecked]
+            findings.unchecked += explanation.findings.unchecked
+            idle = (result for result in explanation.findings.results if result.status == "unsupported")
+            findings.unchecked += [f"{name} was not fully checked" for _ in islice(idle, 1)]
         findings.unchecked += [f"{e.name} was not checked: {_why_not_captured(e)}" for e in left.values()]
         return [str(folder)] if cases else []
 

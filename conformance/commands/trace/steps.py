@@ -15,7 +15,7 @@ class Step(NamedTuple):
     is_read: bool
     call: int  # a key of its sizes and scalars
     inputs: int  # a key of all that its outputs may depend on
-    outcome: int  # a key of all that must agree: the call, and every byte afterwards
+    outcome: int  # a key of all that must agree: its scalars, and every byte afterwards
 
 
 def _key(*parts: object) -> int:
@@ -35,12 +35,16 @@ def aliases_of(launch: Launch) -> list[tuple[int, int, int]]:
     return [(m, n, b.offset - a.offset) for m, a in given for n, b in given if m < n and overlap(a, b)]
 
 
-def _call_of(launch: Launch) -> int:
-    """Leaves out a struct, whose padding nobody sets, and what only says how the work is built and split."""
+def _task_of(launch: Launch) -> int:
+    """Leaves out a struct, whose padding nobody sets, and how the work is built and dealt to threads."""
     given = [
         (a.role, a.value, a.shape) for a in launch.arguments if a.role not in ("struct", "local", "result")
     ]
-    return _key(launch.api, launch.name, launch.threads, launch.offset, given)
+    return _key(launch.api, launch.name, given)
+
+
+def _call_of(launch: Launch) -> int:
+    return _key(_task_of(launch), launch.threads, launch.offset)
 
 
 def inputs_of(launch: Launch) -> int:
@@ -53,7 +57,5 @@ def step_of(entry: Launch | Transfer, place: int) -> Step:
         call = _key("read", entry.size)
         return Step(sys.intern(entry.call), place, True, call, *[_key(call, entry.digest)] * 2)
     after = [(a.after, a.shape, a.value) for a in entry.arguments if a.after or a.role == "result"]
-    call = _call_of(entry)
-    return Step(
-        sys.intern(entry.name), place, False, call, inputs_of(entry), _key(call, after, entry.failure)
-    )
+    outcome = _key(_task_of(entry), after)
+    return Step(sys.intern(entry.name), place, False, _call_of(entry), inputs_of(entry), outcome)
