@@ -274,6 +274,18 @@ def test_empty_memory_that_is_only_moved_or_written_is_no_divergence(passes):
 
 
 @needs_torch
+def test_no_everyday_float_that_is_written_from_outside_is_taken_for_poison(passes):
+    passes("""
+        import ctypes, torch
+        bits = torch.tensor([1000.0, 10000.0]).view(torch.int32).tolist()
+        every = torch.arange(*bits, dtype=torch.int32)
+        x = torch.empty(len(every))
+        ctypes.memmove(x.data_ptr(), every.data_ptr(), x.nbytes)
+        x.max()
+    """)
+
+
+@needs_torch
 def test_another_thread_is_recorded(blamed):
     text = """
         import threading, torch
@@ -437,6 +449,8 @@ def test_what_cannot_be_seen_is_said_and_the_program_runs_on(cli, tmp_path):
         torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,))
         torch.nested.nested_tensor([x, x[:2]], layout=torch.jagged).sin()
         torch.jit.trace(torch.nn.ReLU(), x)(x)
+        options = dict(num_workers=2, in_order=False, multiprocessing_context="fork")
+        list(torch.utils.data.DataLoader([0], generator=torch.manual_seed(0), **options))
         print("the end")
     """
     written(tmp_path, text)
@@ -444,6 +458,7 @@ def test_what_cannot_be_seen_is_said_and_the_program_runs_on(cli, tmp_path):
     assert (outcome.returncode, outcome.stderr.count("the end")) == (3, 2)
     for words in ("a thread was already", "torch.compile", "operator cond", "NestedTensor", "TorchScript"):
         assert words in str(outcome.json["unchecked"])
+    assert "in_order=False" in str(outcome.json["unchecked"])
 
 
 BLOCK = """

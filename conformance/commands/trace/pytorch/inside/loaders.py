@@ -17,6 +17,8 @@ from .channel import Channel
 
 MAX_SECONDS = 30  # for each batch
 
+_UNORDERED = "a DataLoader has in_order=False, so timing sets the order of its batches, which is not compared"
+
 
 class Loaders:
     """Its methods wrap those of PyTorch's iterator over workers."""
@@ -29,6 +31,8 @@ class Loaders:
         def opened(iterator: Any, *args: Any, **kwargs: Any) -> None:
             start(iterator, *args, **kwargs)
             self._open.add(iterator)
+            if iterator._num_workers > 1 and not getattr(iterator, "_in_order", True):
+                self._channel.unseen(_UNORDERED)
             iterator._conformance_owner = os.getpid()
             # The latest handler runs first, so this one runs before multiprocessing's ends the workers.
             atexit.unregister(self._finish_all)

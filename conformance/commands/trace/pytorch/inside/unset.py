@@ -39,6 +39,7 @@ def _poison_for(dtype: Any, salt: str) -> Any:
         return torch.zeros(1, dtype=torch.uint8)
     if (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1:
         number = (-1) ** int(salt[-1], 16) * (1000 + int.from_bytes(noise[:6], "little") / 2**35)
+        number *= 2**24 if dtype.to_real().itemsize > 2 else 1  # so that data seldom has this very value
         word = torch.tensor([float("nan") if salt == _LAST_SALT else number]).to(dtype.to_real())
         word = word.view(torch.uint8)
         word[0] |= _PAYLOAD * (salt == _LAST_SALT)
