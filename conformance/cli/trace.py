@@ -19,7 +19,7 @@ from conformance.cli.options import REPORT_OPTIONS, Shared, with_options
 from conformance.commands.trace.captures import Wanted
 from conformance.commands.trace.comparing import compare_runs, devices_of
 from conformance.commands.trace.explaining import explain_records
-from conformance.commands.trace.opencl.poison import ZERO_FILL
+from conformance.commands.trace.opencl.poison import OPPOSITE_SALTS, ZERO_FILL
 from conformance.commands.trace.plan import TracePlan, TraceRequest
 from conformance.commands.trace.records import is_record
 from conformance.commands.trace.replaying import SharedInput
@@ -154,6 +154,14 @@ def record(
             help="Also keep the buffers of launch N, or of each kernel's first launch. Repeatable.",
         ),
     ] = None,
+    poison: Annotated[
+        int | None,
+        Option(
+            "--poison",
+            metavar="1|2",
+            help="Give two records opposite poisons, as `trace` does. Default: random.",
+        ),
+    ] = None,
     torch: Torch = False,
     zero_fill: ZeroFill = False,
     any_device: AnyDevice = False,
@@ -166,7 +174,10 @@ def record(
         raise UsageError("--icd, --data and --any-device are for OpenCL, so they cannot go with --torch")
     library, wanted = "".join(icd.library for icd in icds), _wanted(data or [])
     run = Run(tuple(words), out, torch, library, any_device=any_device, wanted=wanted)
-    run = replace(run, timeout=_checked_timeout(run_timeout), salt=ZERO_FILL if zero_fill else run.salt)
+    if poison is not None and (zero_fill or poison not in (1, 2)):
+        raise UsageError("--poison takes 1 or 2, and cannot go with --zero-fill")
+    salt = ZERO_FILL if zero_fill else OPPOSITE_SALTS[poison - 1] if poison else run.salt
+    run = replace(run, timeout=_checked_timeout(run_timeout), salt=salt)
     check_destinations([*_named_in(words), *map(Path, shared.options.icds)], [out])
     writer, console = record_run(run), Console(stderr=True)
     held = "your command" + (

@@ -50,7 +50,7 @@ def blamed(report):
 
 def assert_everything_passes(report):
     assert report.verdict == "pass", (report.unchecked, report.results)
-    launches = {"scale": 15, "add_to": 3, "every_third": 1, "pairs": 1, "paint": 1}
+    launches = {"scale": 16, "add_to": 3, "every_third": 2, "move": 1, "pairs": 1, "paint": 1}
     assert {r.op: r.cases for r in report.results} == launches
     assert {caution.kind for caution in report.warnings} == {"inputs", "unwritten"}
 
@@ -72,7 +72,17 @@ def test_a_child_is_recorded_among_threads(recorded):
     assert (report.timeline.launches_differing, report.timeline.reads_differing) == (1, 1)
 
 
+def test_poison_never_lands_on_an_output(traced):
+    assert traced("unordered").verdict == "pass"
+
+
+def test_a_read_is_of_its_own_rows_alone(recorded):
+    report = report_of(recorded(0, *PROGRAM, "regions"), recorded(1, *PROGRAM, "regions", "moved"))
+    assert blamed(report) == [("clEnqueueReadImage", None, "host")] and report.timeline.reads_differing == 1
+
+
 def test_unset_bytes_are_blamed_however_they_reach_an_output(traced):
+    assert any("move is given x, in which nobody" in caution.message for caution in traced("leaks").warnings)
     assert blamed(traced("leaks")) == [("move", 0, "repeat"), ("scale", 1, "repeat"), ("add_to", 2, "repeat")]
 
 
@@ -219,6 +229,7 @@ def test_check_all_finds_a_kernel_that_agreed_by_luck(cli):
 def test_a_pass_warns_of_a_float_atomic(cli):
     done = cli("trace", "--", *PROGRAM, "lucky")
     assert done.returncode == 0 and "total may have agreed by luck" in done.stdout
+    assert "the driver refused a launch of scale" in done.stdout
 
 
 @SLOW

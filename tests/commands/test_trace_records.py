@@ -81,6 +81,7 @@ def test_the_first_cause_is_found(compared, first, other, blamed):
     [
         ("f:0>1 g:5>6@2", "g:5>6 f:0>1@2", []),
         ("f:0>1 g:5>6", "g:5>6 f:0>1", ["order"]),
+        ("h:3>4@2 f:0>1 g:5>6", "h:3>4@2 g:5>6 f:0>1", ["order"]),
         ("f:0>1", "f:7>1", ["inputs"]),
     ],
 )
@@ -141,7 +142,7 @@ def test_format_1_still_opens_with_its_data(cli, tmp_path):
     assert cli("check", tmp_path / "kept/launch-1-add_to.toml", "--no-races").returncode == 1
     assert "add_to" in (tmp_path / "page.html").read_text()
     kinds = {json.loads(line)["kind"] for path in SAMPLES for line in path.read_text().splitlines()}
-    assert kinds == {"trace", "device", "build", "launch", "transfer", "data", "unseen", "end"}
+    assert kinds == {"trace", "device", "build", "launch", "transfer", "data", "unseen", "remark", "end"}
 
 
 def test_the_poison_of_format_1_never_changes():

@@ -52,6 +52,7 @@ def test_record_passes_the_status_through(cli, script, status):
         ("trace --runs 1 -- true", "--runs takes a whole number from 2"),
         ("trace --backend cuda -- true", "no other API can be recorded"),
         ("record --out a --data first -- true", "--data takes"),
+        ("record --out a --poison 3 -- true", "--poison takes 1 or 2"),
     ],
 )
 def test_a_slip_is_refused_and_costs_no_file(cli, tmp_path, words, message):
@@ -89,7 +90,16 @@ def test_a_child_that_outlives_the_command_is_waited_for_or_said(tmp_path, monke
 def test_a_child_without_the_environment_is_said(tmp_path):
     child = (sys.executable, "-c", "import pyopencl, time; time.sleep(1)")
     writer = record_run(Run(("env", "-u", "OPENCL_LAYERS", *child), tmp_path / "a"))
-    assert "does not have the recorder's environment" in " ".join(writer.causes)
+    assert "left the recorder out" in " ".join(writer.causes)
+
+
+def test_a_child_that_drops_the_layer_itself_is_said(tmp_path):
+    script = (
+        "import os, time, pyopencl; del os.environ['OPENCL_LAYERS']; pyopencl.get_platforms(); time.sleep(1)"
+    )
+    assert "left the recorder out" in " ".join(
+        record_run(Run((sys.executable, "-c", script), tmp_path / "a")).causes
+    )
 
 
 def test_a_full_disk_is_an_error_and_no_record(cli):

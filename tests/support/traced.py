@@ -1,5 +1,6 @@
 """PyOpenCL programs to be traced. `python traced.py NAME [FAULT]` runs one, with a fault if one is named."""
 
+import contextlib
 import multiprocessing
 import os
 import random
@@ -143,6 +144,33 @@ def lucky():
     host = Host()
     host.run("racy", host.new(4), threads=(8,), group=(8,))
     host.run("total", host.holding(X), host.holding(X[:1].copy()), threads=(8,), group=(8,))
+    with contextlib.suppress(cl.Error):
+        host.scale(host.holding(X), host.new(), threads=(1 << 20,), group=(1 << 20,))
+
+
+def unordered():
+    """On an unordered queue, the poison must be in before the kernel starts."""
+    host = Host()
+    queue = cl.CommandQueue(
+        host.context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    )
+    x, outputs, move = host.holding(X), [host.new() for _ in range(100)], host.program.move
+    for y in outputs:
+        move(queue, (N,), None, x, y)
+    queue.finish()
+    assert all((host.read(y) == X).all() for y in outputs)
+
+
+def regions():
+    """Reads rows of a buffer whose other bytes are random, and then a texel of an image."""
+    host, values = Host(), noise(64)
+    values[:4] = values[16:20] = 1
+    rows = {"buffer_origin": (0, 0), "host_origin": (0, 0), "region": (4, 2), "buffer_pitches": (16,)}
+    cl.enqueue_copy(host.queue, np.empty(8, np.uint8), host.holding(values), **rows)
+    host.scale(host.holding(X), host.new())
+    texels = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
+    picture = cl.create_image(host.context, F.COPY_HOST_PTR, texels, (16, 16), hostbuf=X)
+    cl.enqueue_copy(host.queue, X[:4].copy(), picture, origin=(len(FAULT), 1), region=(1, 1))
 
 
 def arrays():
@@ -182,9 +210,13 @@ def everything():
     cl.enqueue_copy(queue, copied := host.new(whole.size), whole)
     seen = host.read(copied)
     assert (seen[:N] == 2).all() and seen[N + N // 4] == 2 * X[N // 4]
-    host.scale(host.holding(seen), host.new())  # its unset bytes come back through the host
+    host.read(host.new(whole.size))
+    host.scale(host.holding(seen[N // 2 :]), host.new(), threads=(N // 2,))  # unset bytes come back
 
     host.run("every_third", host.new(3 * N))
+    host.run("every_third", ragged := host.new(8), threads=(3,))
+    host.run("move", x, ragged, threads=(1,))
+    host.scale(x, host.new(4 * N + 2))
     pair = noise(8)  # whose padding nobody sets
     pair[0], pair[4:] = 1, 2
     host.run("pairs", padded := host.new(8 * N), pair.view(np.uint64)[0])

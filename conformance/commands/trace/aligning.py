@@ -76,13 +76,22 @@ def align(first: Side, other: Side) -> Alignment:
     is_threaded = first.is_threaded or other.is_threaded
     pairs = _paired(*rest, is_threaded)
     found.rows = list(_rows(*rest, pairs, len(found.early)))
-    found.is_reordered = not is_threaded and any(a > b for a, b in pairwise(pairs[n] for n in sorted(pairs)))
+    found.is_reordered = _is_reordered(found.rows)
     for place, side in enumerate((first, other)):
         if side.may_lack_steps:
             found.rows = _without_what_is_lacking(found.rows, place, is_threaded)
     for row in found.rows:
         found.tally(row)
     return found
+
+
+def _is_reordered(rows: list[Row]) -> bool:
+    """Says whether steps that one thread made in each run came in another order."""
+    shared: dict[tuple[str, str], list[tuple[int | None, int]]] = {}
+    for (first, other), (_, number) in rows:
+        if first and other:
+            shared.setdefault((first.thread, other.thread), []).append((number, other.outcome))
+    return any(a != b for own in shared.values() for (_, a), (_, b) in zip(own, sorted(own), strict=True))
 
 
 def _without_what_is_lacking(rows: list[Row], place: int, is_threaded: bool) -> list[Row]:
@@ -107,11 +116,12 @@ def _paired(lefts: list[Step], rights: list[Step], is_threaded: bool) -> dict[in
         return pairs
     if not is_threaded and list(map(_NAME, lefts)) == list(map(_NAME, rights)):
         return {n: n for n in range(len(lefts))}
-    gaps = [(range(a + 1, c), range(b + 1, d)) for (a, b), (c, d) in pairwise(anchors)]
-    for gap in [everywhere] if is_threaded else gaps:
-        pairs |= _nearest(lefts, rights, *free(*gap), [_CALL, _NAME])
-    taken = set(pairs.values())
-    return pairs | (_anywhere(lefts, rights, *free(*everywhere), _NAME) if is_threaded else {})
+    for key in (_CALL, _NAME) if is_threaded else ():
+        pairs |= _anywhere(lefts, rights, *free(*everywhere), key)
+        taken = set(pairs.values())
+    for (a, b), (c, d) in pairwise(anchors):
+        pairs |= _nearest(lefts, rights, *free(range(a + 1, c), range(b + 1, d)), [_CALL, _NAME])
+    return pairs
 
 
 def _nearest(

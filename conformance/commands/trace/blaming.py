@@ -97,7 +97,7 @@ def _of_the_kernel(sides: tuple[Side, Side], first: Launch, other: Launch) -> tu
     is_torch, across = first.api == "torch", is_across_drivers(sides)
     if unset := [_name(a, n) for n, a in enumerate(first.arguments) if a.has_unset]:
         if is_torch:
-            words += f". Nobody had written some of {', '.join(unset)}"
+            words = f"it computes from {', '.join(unset)}, some of which nobody had written{_at(first)}"
             return "uninitialised", words, advice_for(first, "unset")
         words += f"\nit started with unset bytes in {', '.join(unset)}, which matters if it reads them"
     remedy = advice_for(first, "origin") if is_torch else ""

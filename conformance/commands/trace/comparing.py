@@ -99,6 +99,10 @@ def _cautions(sides: tuple[Side, Side], alignment: Alignment) -> Iterator[Cautio
         yield Caution(
             "order", "the same launches gave the same bytes, but the host made them in another order"
         )
+    differing = {row.step.is_read for row in alignment.rows if row.state != "same"}
+    if sides[0].is_threaded and differing == {False} and all(row.state != "origin" for row in alignment.rows):
+        words = "no read by the host differs, so threads may only have taken other turns at a buffer"
+        yield Caution("threads", f"{words}; trace it with one thread")
     for name, row in islice(alignment.absorbed.items(), _MOST_ABSORBED):
         first, other = (
             side.entries({n})[n] for side, n in zip(sides, row.numbers, strict=True) if n is not None

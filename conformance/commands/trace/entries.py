@@ -113,6 +113,13 @@ class Unseen(_Entry, frozen=True, kw_only=True, tag="unseen"):
     cause: str
 
 
+class Remark(_Entry, frozen=True, kw_only=True, tag="remark"):
+    """Something for a report to warn of."""
+
+    topic: str
+    message: str
+
+
 class End(_Entry, frozen=True, kw_only=True, tag="end"):
     """The last line. A record that lacks it was cut short."""
 
@@ -121,4 +128,4 @@ class End(_Entry, frozen=True, kw_only=True, tag="end"):
     interruption: str = ""
 
 
-Entry = Header | DeviceUsed | Build | Launch | Transfer | Data | Unseen | End
+Entry = Header | DeviceUsed | Build | Launch | Transfer | Data | Unseen | Remark | End

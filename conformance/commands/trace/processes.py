@@ -1,9 +1,10 @@
 """Finds a recorded command's processes, notices those that escape the recorder, and stops them."""
 
+import os
 import re
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -13,6 +14,7 @@ import psutil
 SOCKET = "CONFORMANCE_TRACE"
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_TO_STOP = 2
+_LOOKS_FOR_NOBODY = 4
 _ISOLATING = re.compile(r"-[a-zA-Z]*[IES]")  # Python's options that leave out a sitecustomize
 
 
@@ -20,16 +22,17 @@ class Family:
     """A command, and all that it starts."""
 
     def __init__(
-        self, child: subprocess.Popen[bytes], environment: Mapping[str, str], *, torch: bool
+        self, child: subprocess.Popen[bytes], address: str, joined: set[int], drivers: Sequence[str] | None
     ) -> None:
-        self._child, self._address, self._torch = child, environment[SOCKET], torch
-        self._variable, self._library = (
-            ("PYTHONPATH", b"libtorch") if torch else ("OPENCL_LAYERS", b"libOpenCL")
-        )
-        self._known, self._next_look = set[psutil.Process](), 0.0
-        self.cut_off: dict[
-            int, str
-        ] = {}  # the name of each process that has the library and not the recorder
+        """`drivers` are the OpenCL libraries that it may load, or None if PyTorch is recorded."""
+        self._child, self._address, self._joined, self._torch = child, address, joined, drivers is None
+        stems = (os.fsencode(Path(name).name).partition(b".so")[0] for name in drivers or ())
+        self._drivers = [b"/%s.so" % stem for stem in stems]
+        self._known, self._next_look, self._suspects = set[psutil.Process](), 0.0, dict[int, str]()
+
+    def escaped(self) -> list[str]:
+        """Names the processes that were seen to use the API, and never came to the recorder."""
+        return [name for pid, name in self._suspects.items() if pid not in self._joined]
 
     def look(self) -> None:
         """Samples the processes, so one that is very brief can be missed."""
@@ -41,25 +44,35 @@ class Family:
         self._known = set(filter(_is_running, self._known))
         for process in self._known:
             with suppress(psutil.Error, OSError):
-                if (
-                    self._is_cut_off(process)
-                    and self._library in Path(f"/proc/{process.pid}/maps").read_bytes()
-                ):
-                    self.cut_off[process.pid] = process.name()
+                if process.pid not in self._joined and self._should_join(process):
+                    self._suspects[process.pid] = process.name()
         self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, 50 * (time.monotonic() - began))
 
-    def _is_cut_off(self, process: psutil.Process) -> bool:
-        variables = process.environ()
+    def _should_join(self, process: psutil.Process) -> bool:
+        """Says whether a process has loaded a driver, or has the API's library and not our environment."""
+        mapped, variables = Path(f"/proc/{process.pid}/maps").read_bytes(), process.environ()
+        variable, library = ("PYTHONPATH", b"libtorch") if self._torch else ("OPENCL_LAYERS", b"libOpenCL")
         options = takewhile(lambda word: word.startswith("-"), process.cmdline()[1:] if self._torch else ())
-        has_ours = variables.get(SOCKET) == self._address
-        has_ours &= str(Path(self._address).parent) in variables.get(self._variable, "")
-        return not has_ours or any(map(_ISOLATING.match, options))
+        has_ours = variables.get(SOCKET) == self._address and not any(map(_ISOLATING.match, options))
+        has_ours &= str(Path(self._address).parent) in variables.get(variable, "")
+        # The second reading rules out a process that showed no environment because it was ending.
+        is_cut_off = (
+            library in mapped and not has_ours and library in Path(f"/proc/{process.pid}/maps").read_bytes()
+        )
+        return is_cut_off or any(driver in mapped for driver in self._drivers)
 
     def running(self) -> list[psutil.Process]:
-        """Lists them by their environment too, since one may have outlived its parent."""
-        every = psutil.process_iter(["environ"], ad_value={})
-        marked = (each for each in every if (each.info["environ"] or {}).get(SOCKET) == self._address)
-        return [each for each in filter(_is_running, {*self._known, *marked}) if each.pid != self._child.pid]
+        """Finds them by their environment too, since one may have outlived its parent.
+
+        A process shows no environment while it changes its program, so an empty list takes several looks.
+        """
+        for _ in range(_LOOKS_FOR_NOBODY):
+            every = psutil.process_iter(["environ"], ad_value={})
+            self._known.update(p for p in every if (p.info["environ"] or {}).get(SOCKET) == self._address)
+            if left := [each for each in filter(_is_running, self._known) if each.pid != self._child.pid]:
+                return left
+            time.sleep(_SECONDS_BETWEEN_LOOKS / 10)
+        return []
 
     def stop(self) -> None:
         """Gives the program a moment to heed a signal that it may have been sent too, and then ends it."""

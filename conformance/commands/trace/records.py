@@ -22,6 +22,7 @@ from conformance.commands.trace.entries import (
     Entry,
     Header,
     Launch,
+    Remark,
     Transfer,
     Unseen,
 )
@@ -66,7 +67,7 @@ class Writer:
             self._early.replace(self._target)
 
     def add(self, entry: Entry) -> None:
-        """Adds a line. A device, a build or a cause is written only once."""
+        """Adds a line. A device, a build, a remark or a cause is written only once."""
         line = msgspec.json.encode(entry) + b"\n"
         with self._lock:
             if len(line) > MAX_LINE_BYTES:
@@ -90,7 +91,7 @@ class Writer:
             if entry.cause in self.causes or len(self.causes) >= MAX_CAUSES:
                 return False
             self.causes.append(entry.cause)
-        elif isinstance(entry, Build | DeviceUsed):
+        elif isinstance(entry, Build | DeviceUsed | Remark):
             if (key := entry.id if isinstance(entry, Build) else entry) in self._said:
                 return False
             self._said.add(key)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from conformance.backends.opencl.icds import installed_icds
 from conformance.commands.trace.captures import Wanted
 from conformance.commands.trace.opencl.injecting import environment_for_opencl
 from conformance.commands.trace.opencl.poison import ZERO_FILL
@@ -61,6 +62,9 @@ def record_run(run: Run, shared: SharedInput | None = None) -> Writer:
 
 def _run(run: Run, environment: dict[str, str], recording: Recording, shared: SharedInput) -> tuple[int, str]:
     """Gives the command's status, and why it was stopped if it was."""
+    drivers = (
+        None if run.torch else [*filter(None, [run.library]), *(icd.library for icd in installed_icds())]
+    )
     with shared.opened() as given:
         try:
             child = subprocess.Popen(
@@ -74,7 +78,7 @@ def _run(run: Run, environment: dict[str, str], recording: Recording, shared: Sh
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             raise UsageError(f"{quoted(run.command[0], 200)} cannot be run: {cause}") from None
-        family, writer = Family(child, environment, torch=run.torch), recording.writer
+        family, writer = Family(child, environment[SOCKET], recording.joined, drivers), recording.writer
         deadline, stop = time.monotonic() + (run.timeout or math.inf), ""
         try:
             writer.begin()
@@ -93,9 +97,9 @@ def _run(run: Run, environment: dict[str, str], recording: Recording, shared: Sh
         finally:
             if child.poll() is None or interruption():
                 family.stop()
-    for name in (name for pid, name in family.cut_off.items() if pid not in recording.joined):
+    for name in family.escaped():
         writer.unseen(
-            f"the process {quoted(name)} does not have the recorder's environment, and was not recorded"
+            f"the process {quoted(name)} was not recorded: its environment or loader left the recorder out"
         )
     return child.wait(), stop or interruption() or ""
 

@@ -10,7 +10,16 @@ import xxhash
 
 from conformance.backends.interface import Device
 from conformance.commands.trace.build_options import loose_options
-from conformance.commands.trace.entries import Build, DeviceUsed, End, Header, Launch, Transfer, Unseen
+from conformance.commands.trace.entries import (
+    Build,
+    DeviceUsed,
+    End,
+    Header,
+    Launch,
+    Remark,
+    Transfer,
+    Unseen,
+)
 from conformance.commands.trace.records import MAX_CAUSES, read_entries
 from conformance.commands.trace.steps import Step, step_of
 from conformance.report.results import Caution
@@ -50,7 +59,7 @@ class Side:
         if isinstance(entry, Launch):
             self.kernels[step.name] += 1
             self.digests[step.name] = (self.digests.get(step.name, 0) + step.outcome) % (1 << 128)
-        elif entry.has_unset and "Map" not in entry.call:
+        elif entry.has_unset:
             message = "the host read bytes that nobody had written, and those were not compared"
             self.cautions[Caution("unwritten", message)] = None
         return step
@@ -69,6 +78,8 @@ class Side:
                 self.devices[entry.device] = None
             case Build():
                 self.cautions |= dict.fromkeys(loose_options(entry))
+            case Remark() if len(self.cautions) < MAX_CAUSES:
+                self.cautions[Caution(entry.topic, entry.message)] = None
             case Unseen() if len(self.causes) < MAX_CAUSES:
                 self.causes.append(entry.cause)
 

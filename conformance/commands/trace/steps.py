@@ -13,6 +13,7 @@ class Step(NamedTuple):
     name: str
     launch: int  # its place among the launches; for a read, that of the next launch
     is_read: bool
+    thread: str
     call: int  # a key of its sizes and scalars
     inputs: int  # a key of all that its outputs may depend on
     outcome: int  # a key of all that must agree: its scalars, and every byte afterwards
@@ -55,7 +56,22 @@ def inputs_of(launch: Launch) -> int:
 def step_of(entry: Launch | Transfer, place: int) -> Step:
     if isinstance(entry, Transfer):
         call = _key("read", entry.size)
-        return Step(sys.intern(entry.call), place, True, call, *[_key(call, entry.digest)] * 2)
+        return Step(
+            sys.intern(entry.call),
+            place,
+            True,
+            sys.intern(entry.thread),
+            call,
+            *[_key(call, entry.digest)] * 2,
+        )
     after = [(a.after, a.shape, a.value) for a in entry.arguments if a.after or a.role == "result"]
     outcome = _key(_task_of(entry), after)
-    return Step(sys.intern(entry.name), place, False, _call_of(entry), inputs_of(entry), outcome)
+    return Step(
+        sys.intern(entry.name),
+        place,
+        False,
+        sys.intern(entry.thread),
+        _call_of(entry),
+        inputs_of(entry),
+        outcome,
+    )

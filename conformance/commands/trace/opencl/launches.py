@@ -5,13 +5,14 @@ import re
 from msgspec.structs import replace
 
 from conformance.commands.trace.captures import MAX_CAPTURED_BYTES
-from conformance.commands.trace.entries import Argument, Data, Launch
+from conformance.commands.trace.entries import UNSET, Argument, Data, Launch, Remark
 from conformance.commands.trace.opencl import api
-from conformance.commands.trace.opencl.memory import Memory, Seen
+from conformance.commands.trace.opencl.memory import Memory, Region, Seen
 from conformance.commands.trace.opencl.process import Blind, Command, Given, Kernel, Parameter, Process
 from conformance.commands.trace.opencl.remote import Gone, Refused, Remote
 
 _NUMBERS = re.compile(r"(u|unsigned )?(char|short|int|long|half|float|double)(2|4|8|16)?")
+_IMAGE = re.compile(r"\bimage[123]d\w*_t$")
 _WORDS = re.compile(r"(u|unsigned )?(int|long|float|double)\d*\s*\*")
 _SAMPLERS = {
     api.SAMPLER_FILTER: {0x1140: "nearest", 0x1141: "linear"},
@@ -59,10 +60,10 @@ def _argument(
         return replace(known, role="sampler", value=",".join(words)), None
     if parameter.space == api.ADDRESS_LOCAL or (given.value is None and not parameter.space):
         return replace(known, role="local", size=given.size), None
-    is_image = "image" in parameter.type and parameter.type.endswith("_t")
+    is_image = _IMAGE.search(parameter.type)
     is_pointer = parameter.space in (api.ADDRESS_GLOBAL, api.ADDRESS_CONSTANT)
     if not (is_image or is_pointer or (given.memory and not parameter.space)):
-        is_plain = _NUMBERS.fullmatch(parameter.type) or (given.size <= 4 and "struct" not in parameter.type)
+        is_plain = _NUMBERS.fullmatch(parameter.type) or (given.size <= 4 and not parameter.type)
         value = (given.value or b"").hex()
         return replace(known, role="value" if is_plain else "struct", size=given.size, value=value), None
     if not word:
@@ -102,15 +103,13 @@ def _described(command: Command) -> tuple[Launch, dict[int, Memory]] | None:
 
 def _looked_at(command: Command, launch: Launch, memories: dict[int, Memory]) -> dict[int, Seen]:
     seen: dict[Memory, Seen] = {}
-    is_of_words = dict.fromkeys((memory.allocation for memory in memories.values()), True)
+    are_words = {position: bool(_WORDS.fullmatch(launch.arguments[position].type)) for position in memories}
     for position, memory in memories.items():
-        is_of_words[memory.allocation] &= bool(_WORDS.fullmatch(launch.arguments[position].type))
+        memory.allocation.is_of_bytes |= not (are_words[position] or launch.arguments[position].is_const)
     for position, memory in memories.items():
         if memory not in seen:
-            span, user = (memory.offset, memory.offset + memory.size), f"{launch.name} {position}"
-            seen[memory] = command.contents.look(
-                memory, *span, user, is_of_words=is_of_words[memory.allocation]
-            )
+            region, user = Region(memory, memory.offset, memory.size), f"{launch.name} {position}"
+            seen[memory] = command.contents.look(region, user, is_of_words=are_words[position])
     return {position: seen[memory] for position, memory in memories.items()}
 
 
@@ -141,6 +140,8 @@ def launch_kernel(command: Command) -> None:
         writer.add(program.build)
     try:
         if not command.run():
+            refusal = f"the driver refused a launch of {launch.name}, with the error {command.call.status}"
+            writer.add(Remark(topic="refused", message=refusal))
             return
         after = _looked_at(command, launch, memories)
     except (Gone, Refused) as error:
@@ -151,6 +152,9 @@ def launch_kernel(command: Command) -> None:
         span = memory.offset, memory.offset + memory.size
         command.touches(memory, *span, launch.name, is_write=argument.after != argument.before)
     writer.add(replace(launch, arguments=tuple(arguments)))
+    for name in (argument.name for argument in arguments if argument.after == UNSET):
+        given = f"{launch.name} is given {name or 'a buffer'}, in which nobody has written"
+        writer.add(Remark(topic="uninitialised", message=f"{given}; --check-all tells whether it reads that"))
     if not program.build.units:
         writer.unseen(
             f"the kernel {launch.name} comes from a binary, so its source and its build are not known"

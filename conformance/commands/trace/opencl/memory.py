@@ -26,6 +26,7 @@ class Allocation:
     number: int
     patches: Patches
     accesses: list[Access] = field(default_factory=list)
+    is_of_bytes: bool = False  # a kernel may have written parts of its words
 
 
 class Image(NamedTuple):
@@ -49,7 +50,45 @@ class Memory:
     size: int
     image: Image | None = None
     behind: "Memory | None" = None  # the buffer or image whose bytes an image shows
-    maps: dict[int, list[tuple[int, int, int]]] = field(default_factory=dict)  # flags, start and stop
+    maps: dict[int, list[tuple[int, "Region"]]] = field(default_factory=dict)  # with their flags, by address
+
+
+class Region(NamedTuple):
+    """Rows of bytes in an allocation."""
+
+    memory: Memory
+    start: int
+    width: int
+    counts: tuple[int, int] = (1, 1)  # of rows, and of slices
+    pitches: tuple[int, int] = (0, 0)
+
+    @property
+    def stop(self) -> int:
+        return (
+            self.start + self.width + sum((n - 1) * p for n, p in zip(self.counts, self.pitches, strict=True))
+        )
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.stop - self.start != self.width * self.counts[0] * self.counts[1]
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The range that is fetched for it. That of an image is all of it."""
+        return (0, self.memory.size) if self.memory.image else (self.start, self.stop)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.has_gaps and self.bounds == (self.start, self.stop)
+
+    def rows(self) -> Iterator[int]:
+        for z in range(self.counts[1]):
+            for y in range(self.counts[0]):
+                yield self.start + y * self.pitches[0] + z * self.pitches[1]
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        rows = ((row, row + self.width) for row in self.rows())
+        return rows if self.has_gaps else iter([(self.start, self.stop)])
 
 
 class Seen(NamedTuple):
@@ -107,7 +146,7 @@ class Contents(NamedTuple):
             self.remote.call(name, *words)
             values = self.remote.bulk[: piece.stop - piece.start]
             patches = memory.allocation.patches.between(piece.start, piece.stop)
-            parts = (part for patch in patches for part in patch.split())
+            parts = (part for patch in patches for words in patch.by_words() for part in words.split())
             yield values, [(values[p.start - piece.start : p.stop - piece.start], p) for p in parts]
 
     def poison(self, memory: Memory, start: int, stop: int, user: str) -> bool:
@@ -118,25 +157,32 @@ class Contents(NamedTuple):
             for piece, words, name in self._moves(memory, "Write", patch.start, patch.stop):
                 poison.fill(self.remote.bulk, piece._replace(phase=phase), self.salt)
                 self.remote.call(name, *words)
+                self.remote.call("clFinish", self.queue)  # on Intel's runtime, a blocking write may end later
             kept = [] if self.salt == poison.ZERO_FILL else [patch._replace(phase=phase)]
             patches.replace(patch.start, patch.stop, kept)
         return fresh == [Patch(start, stop)] and self.salt != poison.ZERO_FILL
 
-    def look(self, memory: Memory, start: int, stop: int, user: str, *, is_of_words: bool = False) -> Seen:
-        """Digests a range, and forgets the patches in it that have been written over."""
-        if self.poison(memory, start, stop, user):
+    def look(self, region: Region, user: str, *, is_of_words: bool = False) -> Seen:
+        """Digests a region. If it is given as words, patches that have been written over are forgotten."""
+        memory, (at, stop), spans = region.memory, region.bounds, region.spans()
+        if self.poison(memory, at, stop, user):
             return Seen(UNSET, True)
-        digest, unset, has_unset = xxhash.xxh3_128(), 0, False
-        for values, parts in self._pieces(memory, start, stop):
+        digest, span, written, has_unset = xxhash.xxh3_128(), next(spans, None), stop - at, False
+        for values, parts in self._pieces(memory, at, stop):
             for part, patch in parts:
-                left = poison.hide(part, patch, is_of_words=is_of_words)
-                unset, has_unset = unset + left.size, has_unset or left.has_word
-                if not left.size:
+                is_forgettable = is_of_words and not memory.allocation.is_of_bytes and part.size >= 4
+                left = poison.hide(part, patch, is_of_words=is_forgettable)
+                written, has_unset = written - left.size, has_unset or left.has_word
+                if is_forgettable and not left.size:
                     memory.allocation.patches.replace(patch.start, patch.stop)
-            digest.update(values.data)
+            while span and span[0] < at + values.size:
+                digest.update(values[max(0, span[0] - at) : span[1] - at].data)
+                if span[1] > at + values.size:
+                    break
+                span = next(spans, None)
+            at += values.size
         # A few written bytes may all look like poison.
-        is_untouched = unset == stop - start >= 4
-        return Seen(UNSET if is_untouched else digest.hexdigest(), has_unset)
+        return Seen(UNSET if has_unset and not written else digest.hexdigest(), has_unset)
 
     def captured(self, memory: Memory) -> Iterator[tuple[bytes, bytes]]:
         """Gives the pieces of a buffer or an image, each with the bits that mark its unset bytes."""

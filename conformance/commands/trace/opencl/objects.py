@@ -15,7 +15,6 @@ from conformance.commands.trace.opencl.memory import Allocation, Memory, image_o
 from conformance.commands.trace.opencl.poison import Patches, hide
 from conformance.commands.trace.opencl.process import Given, Kernel, Process, Program, Thread
 from conformance.commands.trace.opencl.remote import Call
-from conformance.commands.trace.opencl.transfers import leaked_into
 from conformance.commands.trace.records import as_text
 
 _ARG_INFO = b" -cl-kernel-arg-info"
@@ -52,7 +51,7 @@ def create_buffer(call: Call, thread: Thread) -> None:
     thread.process.memories.add(call.result, memory := _allocated(call, thread, call["size"]))
     if call["host"]:
         digest, at, patches = xxhash.xxh3_128(), 0, memory.allocation.patches
-        patches.replace(0, memory.size, leaked_into(thread, 0, memory.size))
+        patches.replace(0, memory.size, thread.leaks.within(call.remote, call["host"], memory.size))
         for values in call.remote.pieces(call["host"], memory.size):
             for part in (part for patch in patches.between(at, at + values.size) for part in patch.split()):
                 hide(values[part.start - at : part.stop - at], part, is_of_words=False)
@@ -100,7 +99,7 @@ def create_program(call: Call, thread: Thread) -> None:
             remote.read(at, n) if n else remote.string(at) for at, n in zip(strings, lengths, strict=True)
         )
         units = (Unit(as_text(b"".join(part.partition(b"\0")[0] for part in parts))),)
-    thread.process.programs.add(call.result, Program(_build_of(thread.process, units)))
+    thread.process.programs.add(call.result, Program(call.result, _build_of(thread.process, units)))
 
 
 def build_program(call: Call, thread: Thread) -> None:
@@ -127,13 +126,15 @@ def link_program(call: Call, thread: Thread) -> None:
         parts = [process.programs[each].build.units for each in remote.words(call["programs"], call["count"])]
         units = tuple(unit for part in parts for unit in part) if all(parts) else ()
         process.programs.add(
-            call.result, Program(_build_of(process, units, as_text(remote.string(call["options"]))))
+            call.result,
+            Program(call.result, _build_of(process, units, as_text(remote.string(call["options"])))),
         )
 
 
 def _note_kernel(call: Call, process: Process, handle: int) -> None:
     name = call.remote.text("clGetKernelInfo", handle, api.KERNEL_NAME)
     process.kernels.add(handle, Kernel(process.programs[call["program"]], name))
+    process.programs.count(call["program"], 1)  # a program lives as long as its kernels
 
 
 def create_kernel(call: Call, thread: Thread) -> None:
@@ -153,6 +154,7 @@ def clone_kernel(call: Call, thread: Thread) -> None:
     if call.make():
         original = thread.process.kernels[call["kernel"]]
         thread.process.kernels.add(call.result, replace(original, given=dict(original.given)))
+        thread.process.programs.count(original.program.handle, 1)
 
 
 def set_argument(call: Call, thread: Thread) -> None:
@@ -172,4 +174,5 @@ def count_reference(call: Call, thread: Thread) -> None:
     handles = (
         process.kernels if kind == "Kernel" else process.programs if kind == "Program" else process.memories
     )
-    handles.count(call["handle"], 1 if call.name.startswith("clRetain") else -1)
+    if isinstance(gone := handles.count(call["handle"], 1 if "Retain" in call.name else -1), Kernel):
+        process.programs.count(gone.program.handle, -1)

@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache
 from hashlib import shake_128
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,12 @@ class Patch(NamedTuple):
     def within(self, table: Array) -> Array:
         """Gives this patch's part of a table. It is no longer than the period."""
         return table[(self.start + (self.phase or 0)) % PERIOD :][: self.stop - self.start]
+
+    def by_words(self) -> list["Patch"]:
+        """Cuts it into the bytes before its first whole word, its whole words, and the bytes after them."""
+        first = min(self.stop, self.start + -(self.start + (self.phase or 0)) % 4)
+        edges = self.start, first, first + (self.stop - first) // 4 * 4, self.stop
+        return [Patch(start, stop, self.phase) for start, stop in pairwise(edges) if start < stop]
 
     def split(self) -> Iterator["Patch"]:
         for start in range(self.start, self.stop, PERIOD):
@@ -114,8 +121,8 @@ def hide(values: Array, patch: Patch, *, is_of_words: bool) -> Left:
     is_left = is_second | (changed == 0)
     if not (count := int(np.count_nonzero(is_left))):
         return Left(0, False)
-    has_word = count == values.size or bool(_whole_words(is_left, patch).any())
-    if is_of_words and not has_word and count * 8 < values.size:
+    has_word = bool(_whole_words(is_left, patch).any())
+    if is_of_words and not has_word and count < values.size and count <= 3 + values.size // 8:
         return Left(0, False)
     values ^= is_second * _FLIP
     return Left(count, has_word)

@@ -1,14 +1,13 @@
 """What the recorder knows of one process's OpenCL objects."""
 
 import threading
-from collections import deque
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from conformance.commands.trace.entries import Build, DeviceUsed
+from conformance.commands.trace.opencl.leaks import Leaks
 from conformance.commands.trace.opencl.memory import Contents, Memory
 from conformance.commands.trace.opencl.ordering import Ordering, Queue, Stamp, rival_of
-from conformance.commands.trace.opencl.poison import Patch
 from conformance.commands.trace.opencl.remote import Call
 from conformance.commands.trace.recording import Recording
 
@@ -41,12 +40,15 @@ class Handles(Generic[T]):
         if handle:
             self._held[handle] = thing, 1
 
-    def count(self, handle: int, change: int) -> None:
+    def count(self, handle: int, change: int) -> T | None:
+        """Counts a reference. Gives the object if that was its last."""
         with self._lock:
-            if (held := self._held.get(handle)) and held[1] + change:
+            if not (held := self._held.get(handle)):
+                return None
+            if held[1] + change:
                 self._held[handle] = held[0], held[1] + change
-            elif held:
-                del self._held[handle]
+                return None
+            return self._held.pop(handle)[0]
 
 
 class Parameter(NamedTuple):
@@ -58,6 +60,7 @@ class Parameter(NamedTuple):
 
 @dataclass(eq=False)
 class Program:
+    handle: int
     build: Build
     is_written: bool = False
     parameters: dict[str, list[Parameter]] = field(default_factory=dict)  # of each kernel so far
@@ -97,8 +100,7 @@ class Process:
 class Thread:
     process: Process
     name: str
-    # The patches in its last few reads, by their size. A write of that size may bring them back.
-    leaks: deque[tuple[int, list[Patch]]] = field(default_factory=lambda: deque(maxlen=8))
+    leaks: Leaks = field(default_factory=Leaks)
 
 
 class Command(NamedTuple):

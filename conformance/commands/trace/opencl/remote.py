@@ -27,6 +27,10 @@ class Refused(Exception):
     """The driver refused a call of the recorder's own."""
 
 
+def _signed(word: int) -> int:
+    return (word + (1 << 31)) % (1 << 32) - (1 << 31)
+
+
 class Call:
     """A call by the program. Its arguments go by the names of api.py."""
 
@@ -56,7 +60,11 @@ class Call:
 
     def succeeds(self) -> bool:
         """Passes on a call whose result is a status."""
-        return not self.make() & 0xFFFFFFFF
+        return not _signed(self.make())
+
+    @property
+    def status(self) -> int:
+        return _signed(self.result)
 
 
 class Remote:
@@ -101,11 +109,8 @@ class Remote:
         self._tell(*words)
         return self._result()
 
-    def status_of(self, name: str, *words: int) -> int:
-        return (self.ask(_CALL, ENTRIES[name], *words) + (1 << 31)) % (1 << 32) - (1 << 31)
-
     def call(self, name: str, *words: int) -> None:
-        if status := self.status_of(name, *words):
+        if status := _signed(self.ask(_CALL, ENTRIES[name], *words)):
             raise Refused(f"{name} gave the error {status}")
 
     def put(self, data: bytes) -> int:

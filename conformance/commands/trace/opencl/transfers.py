@@ -1,49 +1,15 @@
 """Records the host's reads, writes, fills, copies and maps, and follows unset bytes through them."""
 
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from math import prod
+from typing import Literal
 
 from conformance.commands.trace.entries import Transfer
 from conformance.commands.trace.opencl import api
-from conformance.commands.trace.opencl.memory import Memory, Seen
-from conformance.commands.trace.opencl.poison import Patch
-from conformance.commands.trace.opencl.process import Blind, Command, Thread
+from conformance.commands.trace.opencl.memory import Region, Seen
+from conformance.commands.trace.opencl.process import Blind, Command
 
 MAX_PATCHES = 1 << 16
-
-
-class Region(NamedTuple):
-    """Rows of bytes in an allocation."""
-
-    memory: Memory
-    start: int
-    width: int
-    counts: tuple[int, int] = (1, 1)  # of rows, and of slices
-    pitches: tuple[int, int] = (0, 0)
-
-    @property
-    def stop(self) -> int:
-        return (
-            self.start + self.width + sum((n - 1) * p for n, p in zip(self.counts, self.pitches, strict=True))
-        )
-
-    @property
-    def has_gaps(self) -> bool:
-        return self.stop - self.start != self.width * self.counts[0] * self.counts[1]
-
-    @property
-    def bounds(self) -> tuple[int, int]:
-        """The range that is digested. An image is fetched whole."""
-        return (0, self.memory.size) if self.memory.image else (self.start, self.stop)
-
-    @property
-    def is_whole(self) -> bool:
-        return not self.has_gaps and self.bounds == (self.start, self.stop)
-
-    def rows(self) -> Iterator[int]:
-        for z in range(self.counts[1]):
-            for y in range(self.counts[0]):
-                yield self.start + y * self.pitches[0] + z * self.pitches[1]
+_MOST_ROWS = 16  # of a region, that are ordered one by one
 
 
 def _region(command: Command, side: str = "") -> Region | None:
@@ -51,8 +17,9 @@ def _region(command: Command, side: str = "") -> Region | None:
     call, memories = command.call, command.thread.process.memories
     if not (handle := call[side.rstrip("_") or "mem"]):
         return None
-    if (memory := memories[handle]).behind:
-        raise Blind(f"{call.name} is given an image that shows another object's bytes")
+    behind = (memory := memories[handle]).behind
+    if behind and memory.image and (behind.image or len(memory.image.shape) > 2):
+        raise Blind(f"{call.name} is given an image of several rows that shows another object's bytes")
     if "region" not in call:
         region = Region(memory, memory.offset + call[f"{side}offset"], call["size"])
     elif not (call["region"] and (f"{side}offset" in call or call[f"{side}origin"])):
@@ -69,11 +36,13 @@ def _region(command: Command, side: str = "") -> Region | None:
         start = memory.offset + call.get(f"{side}offset") + x * texel + y * pitches[0] + z * pitches[1]
         region = Region(memory, start, width * texel, (rows, slices), pitches)
     is_inside = region.width and all(region.counts) and region.stop <= memory.offset + memory.size
+    if is_inside and behind:
+        return region._replace(memory=behind, start=behind.offset + region.start)
     return region if is_inside else None
 
 
 def _looked_at(command: Command, region: Region) -> Seen:
-    return command.contents.look(region.memory, *region.bounds, "host")
+    return command.contents.look(region, "host")
 
 
 def _note(
@@ -83,20 +52,19 @@ def _note(
     seen: Seen,
     source: Region | None = None,
 ) -> None:
-    memory, (start, stop), name = region.memory, region.bounds, command.call.name
+    memory, name = region.memory, command.call.name
     if len(memory.allocation.patches) > MAX_PATCHES:
         raise Blind(f"a buffer's unset bytes lie in more than the limit of {MAX_PATCHES:,} ranges")
     # Commands may well work side by side on rows that lie between each other's.
-    for row in region.rows() if region.has_gaps and region.counts[0] * region.counts[1] <= 16 else [None]:
-        span = (region.start, region.stop) if row is None else (row, row + region.width)
+    for span in region.spans() if prod(region.counts) <= _MOST_ROWS else [(region.start, region.stop)]:
         command.touches(memory, *span, name, is_write=direction != "read")
     entry = Transfer(
         call=name,
         direction=direction,
         thread=command.thread.name,
         memory=memory.allocation.number,
-        offset=start,
-        size=stop - start,
+        offset=region.start,
+        size=region.stop - region.start,
         digest=seen.digest,
         has_unset=seen.has_unset,
         source=source and (source.memory.allocation.number, source.start),
@@ -104,17 +72,12 @@ def _note(
     command.thread.process.recording.writer.add(entry)
 
 
-def _leak(command: Command, region: Region) -> None:
-    if region.is_whole and (patches := region.memory.allocation.patches.between(*region.bounds)):
-        command.thread.leaks.appendleft(
-            (region.stop - region.start, [p.moved(-region.start) for p in patches])
-        )
-
-
-def leaked_into(thread: Thread, start: int, stop: int) -> list[Patch]:
-    """Gives the patches that a write may bring back, as when a buffer is read and uploaded again."""
-    patches = next((patches for size, patches in thread.leaks if size == stop - start), [])
-    return [patch.moved(start) for patch in patches]
+def _leak(command: Command, region: Region, address: int) -> None:
+    if region.is_whole:
+        patches = [
+            patch.moved(-region.start) for patch in region.memory.allocation.patches.between(*region.bounds)
+        ]
+        command.thread.leaks.add(address, region.stop - region.start, patches)
 
 
 def read(command: Command) -> None:
@@ -122,7 +85,7 @@ def read(command: Command) -> None:
         seen = _looked_at(command, region)
     if command.run() and region:
         _note(command, region, "read", seen)
-        _leak(command, region)
+        _leak(command, region, command.call["host"])
 
 
 def _prepare(command: Command, region: Region) -> None:
@@ -137,12 +100,12 @@ def write(command: Command) -> None:
     if not (command.run() and region):
         return
     patches = region.memory.allocation.patches
-    if not region.has_gaps:
-        leaked = leaked_into(command.thread, region.start, region.stop) if "host" in command.call else []
-        patches.replace(region.start, region.stop, leaked)
-    elif patches:
-        for row in region.rows():
-            patches.replace(row, row + region.width)
+    for span in region.spans() if patches else ():
+        patches.replace(*span)
+    # Only a plain write is sure to have its bytes side by side in the host's memory.
+    if (call := command.call).name == "clEnqueueWriteBuffer":
+        leaked = command.thread.leaks.within(call.remote, call["host"], region.width)
+        patches.replace(region.start, region.stop, [patch.moved(region.start) for patch in leaked])
     _note(command, region, "write", _looked_at(command, region))
 
 
@@ -154,6 +117,7 @@ def copy(command: Command) -> None:
     if not (command.run() and source and target):
         return
     old, new = source.memory.allocation.patches, target.memory.allocation.patches
+    target.memory.allocation.is_of_bytes |= source.memory.allocation.is_of_bytes
     if old or new:
         is_flat = not (source.has_gaps or target.has_gaps)
         width = source.stop - source.start if is_flat else source.width
@@ -171,20 +135,18 @@ def map_memory(command: Command) -> None:
         seen = _looked_at(command, region)
     if command.run() and region:
         flags = command.call["map_flags"] or api.MAP_READ | api.MAP_WRITES
-        region.memory.maps.setdefault(command.call.result, []).append((flags, *region.bounds))
-        if flags & api.MAP_READ:
-            _note(command, region, "read", seen)
-        _leak(command, region)
+        region.memory.maps.setdefault(command.call.result, []).append((flags, region))
+        if flags & api.MAP_READ:  # a map that may be written need not be read at all
+            _note(command, region, "read", seen._replace(has_unset=False) if flags & api.MAP_WRITES else seen)
+        _leak(command, region, command.call.result)
 
 
 def unmap_memory(command: Command) -> None:
-    call = command.call
-    if command.run() and (
-        maps := (memory := command.thread.process.memories[call["mem"]]).maps.get(call["host"])
-    ):
-        flags, start, stop = maps.pop()
-        if not maps:
-            del memory.maps[call["host"]]
+    if not command.run():
+        return
+    maps, address = command.thread.process.memories[command.call["mem"]].maps, command.call["host"]
+    if own := maps.pop(address, None):
+        flags, region = own.pop()
+        maps |= {address: own} if own else {}
         if flags & api.MAP_WRITES:
-            region = Region(memory, start, stop - start)
             _note(command, region, "write", _looked_at(command, region))
