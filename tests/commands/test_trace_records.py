@@ -237,3 +237,13 @@ def test_what_orders_the_commands_of_an_unordered_queue(between, is_race):
         ordering.host_waits(queue.whole)
     last = enqueue(*{"event": [1], "marked": [2]}.get(between, []))
     assert rival_of(accesses, last, 4, 8, False, "last") == "first" * is_race
+
+
+@pytest.mark.parametrize("salt", [*poison.OPPOSITE_SALTS, "12" * 8])
+def test_the_short_cut_for_untouched_memory_changes_no_digest(salt):
+    poison.fill(values := np.empty(8192, np.uint8), patch := poison.Patch(0, 8192, 8), salt)
+    quick, slow = values.copy(), values.copy()
+    assert poison.hide_if_untouched(quick, patch, salt) == poison.hide(slow, patch, is_of_words=True)
+    assert (quick == slow).all()
+    values[100] ^= 1
+    assert poison.hide_if_untouched(values, patch, salt) is None

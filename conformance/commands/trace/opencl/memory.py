@@ -171,7 +171,9 @@ class Contents(NamedTuple):
         for values, parts in self._pieces(memory, at, stop):
             for part, patch in parts:
                 is_forgettable = is_of_words and not memory.allocation.is_of_bytes and part.size >= 4
-                left = poison.hide(part, patch, is_of_words=is_forgettable)
+                left = poison.hide_if_untouched(part, patch, self.salt) or poison.hide(
+                    part, patch, is_of_words=is_forgettable
+                )
                 written, has_unset = written - left.size, has_unset or left.has_word
                 if is_forgettable and not left.size:
                     memory.allocation.patches.replace(patch.start, patch.stop)

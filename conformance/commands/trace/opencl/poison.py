@@ -21,6 +21,7 @@ PERIOD = 1 << 18
 OPPOSITE_SALTS = ("0" * 16, "f" * 16)  # which differ in every byte; any other two differ in half
 ZERO_FILL = "zero"  # in place of a salt
 _FLIP = np.uint8(0xD5)
+_BYTES_OF_A_LONG_PATCH = 1 << 12
 _WHOLE_WORD = 0x01010101
 
 
@@ -126,6 +127,19 @@ def hide(values: Array, patch: Patch, *, is_of_words: bool) -> Left:
         return Left(0, False)
     values ^= is_second * _FLIP
     return Left(count, has_word)
+
+
+def hide_if_untouched(values: Array, patch: Patch, salt: str) -> Left | None:
+    """Does as `hide` does, and faster, for a long patch that still has all of this run's poison."""
+    own = patch.within(_salted(salt))
+    if (
+        values.size < _BYTES_OF_A_LONG_PATCH
+        or values[-8:].tobytes() != own[-8:].tobytes()
+        or (values != own).any()
+    ):
+        return None
+    values[:] = patch.within(_first_values())
+    return Left(values.size, True)
 
 
 def _whole_words(flags: Array, patch: Patch) -> Array:
