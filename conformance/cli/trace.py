@@ -20,7 +20,7 @@ from conformance.commands.trace.captures import Wanted
 from conformance.commands.trace.comparing import compare_runs, devices_of
 from conformance.commands.trace.explaining import explain_records
 from conformance.commands.trace.opencl.poison import OPPOSITE_SALTS, ZERO_FILL
-from conformance.commands.trace.plan import TracePlan, TraceRequest
+from conformance.commands.trace.plan import EACH_KERNEL, TracePlan, TraceRequest
 from conformance.commands.trace.records import is_record
 from conformance.commands.trace.replaying import SharedInput
 from conformance.commands.trace.running import Run, record_run
@@ -120,7 +120,7 @@ def trace(
         run_timeout=_checked_timeout(run_timeout),
         is_quiet=shared.as_json,
     )
-    _make_folder(save)
+    _make_folder(save / EACH_KERNEL if save and check_all else save)
     check_destinations(_named_in(words), [*shared.destinations, *filter(None, [html])])
 
     def before_delivery(report: Report) -> None:

@@ -220,7 +220,10 @@ def test_a_program_that_picks_its_own_driver_has_not_run_on_intel_and_pocl(cli, 
 @SLOW
 def test_check_all_finds_a_kernel_that_agreed_by_luck(cli):
     assert cli("trace", "--check-all", "--", *PROGRAM, "steps").returncode == 0
-    done = cli("trace", "--json", "--check-all", "--", *PROGRAM, "lucky")
+    done = cli(
+        "trace", "--json", "--check-all", "--save", "kept", "--backend", "opencl:0", "--", *PROGRAM, "lucky"
+    )
+    assert cli("check", "kept/kernels/launch-0-racy.toml").returncode == 1
     statuses = {(r["check"] == "trace", r["status"]) for r in done.json["results"]}
     assert done.returncode == 1 and (True, "fail") not in statuses and (False, "fail") in statuses
 

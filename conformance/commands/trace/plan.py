@@ -14,9 +14,9 @@ from conformance.backends.interface import Backend, Described, Device
 from conformance.backends.selection import Defaults, Selection
 from conformance.commands.trace import explaining
 from conformance.commands.trace.blaming import is_across_drivers
-from conformance.commands.trace.captures import MAX_CAPTURED_BYTES, Wanted, read_captures
+from conformance.commands.trace.captures import MAX_CAPTURED_BYTES, Captured, Wanted, read_captures
 from conformance.commands.trace.cases import NotSavable, save_case
-from conformance.commands.trace.checking import checked
+from conformance.commands.trace.checking import Explanation, checked
 from conformance.commands.trace.comparing import CHECK, Comparison, compare_runs, devices_of
 from conformance.commands.trace.entries import Launch
 from conformance.commands.trace.opencl.poison import OPPOSITE_SALTS, ZERO_FILL
@@ -28,12 +28,13 @@ from conformance.commands.trace.steps import inputs_of
 from conformance.engine.plan import Plan, Progress, Runs
 from conformance.engine.request import Request, check_count
 from conformance.engine.task import HOST, Bundle, Task
-from conformance.report.results import is_finding
+from conformance.report.results import Caution, is_finding
 from conformance.report.verdict import Findings
 from conformance.support.errors import UsageError
 from conformance.support.interruption import Interrupted, interruptible, interruption
 
 MAX_RUNS = 1000
+EACH_KERNEL = "kernels"  # the folder for the cases of --check-all
 
 
 @dataclass(frozen=True)
@@ -121,10 +122,8 @@ class TracePlan(Plan):
         pairs = [(own[0], side) for own in groups for side in own[1:]]
         pairs += [(groups[0][0], own[0]) for own in groups[1:]]
         comparisons = sorted((compare_runs(*pair) for pair in pairs), key=lambda each: each.cause is None)
-        devices, saved = (
-            devices_of(list(done)),
-            [str(run.record) for run in done.values() if self.request.save],
-        )
+        devices = devices_of(list(done))
+        saved = [str(run.record) for run in done.values()]
         further = Findings(unchecked=list(_other_drivers(done, selection.backends)))
         further.unchecked += ["there was only one run, so nothing was compared"] * (len(done) == 1)
         with suppress(Interrupted):
@@ -133,7 +132,7 @@ class TracePlan(Plan):
                 if not (self.request.check_all or comparisons[0].cause):
                     explaining.warn_of_luck(comparisons[0])
                 if self.request.check_all:
-                    saved += self._check_each_kernel(next(iter(done)), further, devices)
+                    saved += self._check_each_kernel(list(done.values()), further, devices)
         findings = _joined([*(each.findings for each in comparisons), further])
         findings.devices = devices
         findings.measures |= {"saved": saved} if self.request.save and saved else {}
@@ -143,18 +142,14 @@ class TracePlan(Plan):
         self, executor: Runs, comparison: Comparison, done: dict[Side, Run], devices: dict[str, Device]
     ) -> list[str]:
         """Runs the program once more for the launch's data, and gives `check` that. Lists what it saved."""
-        launch, cause, findings = (
-            explaining.launch_to_explain(comparison),
-            comparison.cause,
-            comparison.findings,
-        )
+        launch, cause = explaining.launch_to_explain(comparison), comparison.cause
         if not (launch and cause):
             return []
-        case = captured = None
+        case, captured, findings = None, None, comparison.findings
         if self.request.explain:
             wanted = Wanted(frozenset({cause.place or 0}), inputs_of(launch))
-            hidden = {"output": subprocess.DEVNULL, "errors": subprocess.DEVNULL}
-            run = replace(done[cause.side], record=self._scratch / "again.trace", wanted=wanted, **hidden)  # type: ignore[arg-type]
+            run = replace(done[cause.side], record=self._scratch / "again.trace", wanted=wanted)
+            run = replace(run, output=subprocess.DEVNULL, errors=subprocess.DEVNULL)
             executor.run([Bundle((Task(CHECK, "capture", HOST, run),))])
             with interruptible():
                 if captured := explaining.capture_in(run.record, launch, cause.place):
@@ -165,23 +160,37 @@ class TracePlan(Plan):
             with interruptible():
                 explaining.explain_from_the_source(comparison, devices)
             return []
-        across = is_across_drivers(comparison.sides)
-        options = self.request.options
-        if libraries := tuple(dict.fromkeys(filter(None, (done[side].library for side in comparison.sides)))):
-            options = options if len(libraries) == len(options.icds) else replace(options, icds=libraries)
-        explanation = checked(captured, case, options, across_drivers=across, is_kept=bool(self.request.save))
+        if inputs_of(captured.launch) != inputs_of(launch):
+            words = (
+                "the launch had other inputs again in the run that captured it, and `check` was given those"
+            )
+            findings.warnings.append(Caution("inputs", words))
+        runs = [done[side] for side in comparison.sides]
+        explanation = self._checked(captured, case, runs, across=is_across_drivers(comparison.sides))
         explaining.merge(findings, devices, explanation)
         explaining.explain(comparison, explanation)
         with interruptible():
             explaining.explain_from_the_source(comparison, devices, first=1)
         return [str(case)]
 
-    def _check_each_kernel(self, side: Side, findings: Findings, devices: dict[str, Device]) -> list[str]:
+    def _checked(self, captured: Captured, case: Path, runs: Sequence[Run], *, across: bool) -> Explanation:
+        """Checks a case on the drivers that these runs were given, in the user's words if that is all."""
+        options, libraries = (
+            self.request.options,
+            tuple(dict.fromkeys(run.library for run in runs if run.library)),
+        )
+        if len(libraries) != len(options.icds):
+            options = replace(options, icds=libraries)
+        return checked(captured, case, options, across_drivers=across, is_kept=bool(self.request.save))
+
+    def _check_each_kernel(
+        self, runs: Sequence[Run], findings: Findings, devices: dict[str, Device]
+    ) -> list[str]:
         """Checks the first launch of each kernel. If one cannot be checked, the verdict is incomplete."""
-        (folder := (self.request.save or self._scratch) / "kernels").mkdir(exist_ok=True)
-        left = {(e.build, e.name): e for e in read_entries(side.path) if isinstance(e, Launch)}
+        (folder := (self.request.save or self._scratch) / EACH_KERNEL).mkdir(exist_ok=True)
+        left = {(e.build, e.name): e for e in read_entries(runs[0].record) if isinstance(e, Launch)}
         cases = []
-        for captured in read_captures(side.path):
+        for captured in read_captures(runs[0].record):
             if interruption():
                 break
             left.pop((captured.launch.build, name := captured.launch.name), None)
@@ -190,10 +199,7 @@ class TracePlan(Plan):
             except NotSavable as error:
                 findings.unchecked.append(f"{name} was not checked: {error}")
                 continue
-            across = len(self.request.options.icds) > 1
-            explanation = checked(
-                captured, case, self.request.options, across_drivers=across, is_kept=bool(self.request.save)
-            )
+            explanation = self._checked(captured, case, runs, across=runs[0].library != runs[-1].library)
             explaining.merge(findings, devices, explanation)
             findings.unchecked += explanation.findings.unchecked
             idle = (result for result in explanation.findings.results if result.status == "unsupported")
