@@ -179,7 +179,7 @@ class _PyCuda:
         if any(len(argument) not in (1, 2, 4, 8) for argument in arguments):
             raise Unsupported("missing-capability", "PyCUDA passes values of 1, 2, 4 or 8 bytes; use `cuda`")
         values = [np.frombuffer(argument, f"u{len(argument)}")[0] for argument in arguments]
-        groups, group = map(in_three_dimensions, grid)
+        groups, group = map(in_three_dimensions, (grid.groups, grid.group))
         function(*values, grid=groups, block=group, shared=shared)
         self._cu.Context.synchronize()
 
