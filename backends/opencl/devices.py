@@ -11,16 +11,12 @@ from typing import Any
 import pyopencl as cl
 
 from conformance.backends.includes import LINK
-from conformance.backends.interface import Device, DeviceClass
+from conformance.backends.interface import Device
+from conformance.backends.opencl.names import class_of
 from conformance.backends.receipts import Provenance
 from conformance.backends.worker.service import source_hash
 
 _LOOSE_FLAGS = {"ftz": "-cl-denorms-are-zero", "fast-math": "-cl-fast-relaxed-math"}
-_CLASSES: dict[int, DeviceClass] = {
-    cl.device_type.CPU: "cpu",
-    cl.device_type.GPU: "gpu",
-    cl.device_type.ACCELERATOR: "accelerator",
-}
 _FEATURES = {
     "f64": {"cl_khr_fp64"},
     "atomics64": {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"},
@@ -87,12 +83,10 @@ def describe(device: cl.Device, loosen: Sequence[str], optimise: bool = True) ->
         flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
     if not optimise:
         flags.append("-cl-opt-disable")
-    classes = [name for bit, name in _CLASSES.items() if device.type & bit]
     return Device(
         name=device.name.strip(),
         driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
-        # A simulator claims every class at once, and must not pass for a GPU.
-        kind=classes[0] if len(classes) == 1 else "emulated" if classes else "unknown",
+        kind=class_of(device.type),
         features=tuple(name for name, needed in _FEATURES.items() if needed <= extensions),
         max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         flags=tuple(flags),

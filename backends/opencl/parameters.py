@@ -9,13 +9,10 @@ import numpy as np
 import pyopencl as cl
 
 from conformance.backends.opencl.images import IMAGE_TYPES
+from conformance.backends.opencl.names import ELEMENTS
 from conformance.backends.opencl.variants import SubGroups
 from conformance.backends.source import Parameter
 from conformance.support.errors import DeviceError, UsageError
-
-_ELEMENTS = {"char": "i8", "short": "i16", "int": "i32", "long": "i64"}
-_ELEMENTS |= {f"u{name}": f"u{element[1:]}" for name, element in _ELEMENTS.items()}
-_ELEMENTS |= {"half": "f16", "float": "f32", "double": "f64"}
 
 
 def seen_through(
@@ -26,7 +23,7 @@ def seen_through(
     unknown = [n for n, p in plain if not p.element and p.spelled.rstrip("* ") != "void"]
     if not unknown:
         return parameters
-    names = [name for name in _ELEMENTS if name != "half"]
+    names = [name for name in ELEMENTS if name != "half"]
     names = [name for name in names if name != "double" or has_f64]
     lines = ["kernel void conformance_probe(global uint *conformance_out) {"]
     for n in unknown:
@@ -49,7 +46,7 @@ def seen_through(
     cl.enqueue_copy(queue, answers, buffer)
     for n in unknown:
         number, size = answers[n].tolist()
-        element = _ELEMENTS[names[number - 1]] if number else None
+        element = ELEMENTS[names[number - 1]] if number else None
         parameters[n] = parameters[n]._replace(element=element, size=size or None)
     return parameters
 
@@ -76,7 +73,7 @@ def parameter_of(kernel: Any, position: int) -> Parameter:
     if re.fullmatch(r"image\w+_t|queue_t", image):
         return Parameter(name, "other", spelled)
     scalar, lanes = re.findall(r"(?s)(.*?)(\d*)$", base.replace("unsigned ", "u"))[0]
-    element = _ELEMENTS.get(scalar)
+    element = ELEMENTS.get(scalar)
     if spelled.endswith("*"):
         if (space := kernel.get_arg_info(position, info.ADDRESS_QUALIFIER)) == spaces.LOCAL:
             return Parameter(name, "local", spelled, element)

@@ -1,13 +1,16 @@
 """Says why a step differs between two runs, as far as their records tell."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import zip_longest
-from typing import Literal, NamedTuple
+from itertools import islice, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
+from conformance.backends.opencl.names import ELEMENTS
 from conformance.backends.source import spell_extent
+from conformance.commands.check.arguments import TYPES_BY_NAME
 from conformance.commands.trace.aligning import Row
 from conformance.commands.trace.entries import Argument, Launch, Transfer
 from conformance.commands.trace.provenance import Bytes, guilty_write
@@ -16,16 +19,6 @@ from conformance.commands.trace.sides import Side
 from conformance.commands.trace.steps import aliases_of
 from conformance.support.errors import quoted
 
-_DTYPES = {
-    "char": "i1",
-    "short": "i2",
-    "int": "i4",
-    "long": "i8",
-    "half": "f2",
-    "float": "f4",
-    "double": "f8",
-}
-_DTYPES |= {f"u{name}": f"u{code[1]}" for name, code in _DTYPES.items() if code[0] == "i"}
 _MOST_DIFFERENCES = 4
 _FOR_THE_HOST = (
     "Fix the host's seed, and look for a clock, an address, an unordered container, a thread, or memory that "
@@ -51,14 +44,15 @@ def _name(argument: Argument, position: int) -> str:
     return argument.name or f"argument {position + 1}"
 
 
-def differing(first: Launch, other: Launch, when: Literal["before", "after"]) -> dict[int, str]:
-    """Names the arguments whose bytes differ, by their positions."""
+def differing_outputs(first: Launch, other: Launch) -> tuple[str, ...]:
+    """Names the arguments and the results that differ after a launch."""
     pairs = enumerate(zip(first.arguments, other.arguments, strict=False))
-    return {
-        n: _name(a, n)
-        for n, (a, b) in pairs
-        if getattr(a, when) != getattr(b, when) or (when == "after" and a.role == "result" and a != b)
-    }
+    return tuple(_name(a, n) for n, (a, b) in pairs if a.after != b.after or (a.role == "result" and a != b))
+
+
+def entries_of(sides: tuple[Side, Side], row: Row) -> list[Launch | Transfer]:
+    """Reads a row's step in full, from each run that has it."""
+    return [side.entries({n})[n] for side, n in zip(sides, row.numbers, strict=True) if n is not None]
 
 
 def is_across_drivers(sides: tuple[Side, Side]) -> bool:
@@ -66,7 +60,7 @@ def is_across_drivers(sides: tuple[Side, Side]) -> bool:
 
 
 def blame(sides: tuple[Side, Side], row: Row) -> Blame:
-    entries = [side.entries({n})[n] for side, n in zip(sides, row.numbers, strict=True) if n is not None]
+    entries = entries_of(sides, row)
     side, first, other = sides[row.steps[0] is None], entries[0], entries[-1]
     if row.state == "unpaired":
         what = (
@@ -92,7 +86,7 @@ def _at(launch: Launch) -> str:
 
 
 def _of_the_kernel(sides: tuple[Side, Side], first: Launch, other: Launch) -> tuple[str, str, str]:
-    outputs = ", ".join(differing(first, other, "after").values()) or "its results"
+    outputs = ", ".join(differing_outputs(first, other)) or "its results"
     words = f"its inputs agree, and afterwards the bytes of {outputs} differ{_at(first)}"
     is_torch, across = first.api == "torch", is_across_drivers(sides)
     if unset := [_name(a, n) for n, a in enumerate(first.arguments) if a.has_unset]:
@@ -105,31 +99,26 @@ def _of_the_kernel(sides: tuple[Side, Side], first: Launch, other: Launch) -> tu
 
 
 def _of_the_host(sides: tuple[Side, Side], row: Row, first: Launch, other: Launch) -> tuple[str, str, str]:
-    pairs = zip(first.arguments, other.arguments, strict=False)
+    pairs = list(zip(first.arguments, other.arguments, strict=False))
     if first.api == "torch" and any(a.name == "generator" and a != b for a, b in pairs):
         words = f"it draws random numbers from a generator whose state differs between the runs{_at(first)}"
         return "unseeded", words, advice_for(first, "generator")
     lines = [f"the host is the cause, since the inputs differ first{_at(first)}"]
-    for line in input_differences(sides, row, first, other):
-        lines.append(line)
-        if len(lines) > _MOST_DIFFERENCES:
-            break
+    lines += islice(input_differences(sides, row, first, other), _MOST_DIFFERENCES)
     if first.api == "torch":
         return "host", "\n".join(lines), advice_for(first, "host")
-    both = list(zip(first.arguments, other.arguments, strict=False))
-    if all(a.after == b.after or (a.after, b.after) == (a.before, b.before) for a, b in both):
+    if all(a.after == b.after or (a.after, b.after) == (a.before, b.before) for a, b in pairs):
         lines.append("nothing that this launch wrote differs, so it may not read what does")
     is_reshaped = (first.threads, first.group, first.build) != (other.threads, other.group, other.build)
     return "host", "\n".join(lines), _FOR_A_SHAPE if is_reshaped else _FOR_THE_HOST
 
 
 def _spelled(argument: Argument, api: str) -> str:
-    code = _DTYPES.get(argument.type.rstrip("0123456789").replace("unsigned ", "u"))
-    if api == "opencl" and code and argument.role == "value":
-        try:
-            return ", ".join(map(str, np.frombuffer(bytes.fromhex(argument.value), f"<{code}")[:16]))
-        except ValueError:
-            pass
+    element = ELEMENTS.get(argument.type.rstrip("0123456789").replace("unsigned ", "u"))
+    if api == "opencl" and element and argument.role == "value":
+        with suppress(ValueError):
+            values = np.frombuffer(bytes.fromhex(argument.value), TYPES_BY_NAME[element].dtype)
+            return ", ".join(map(str, values[:16]))
     return quoted(argument.value or argument.role).strip("'")
 
 

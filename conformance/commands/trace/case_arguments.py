@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from conformance.backends.opencl.names import ELEMENTS
 from conformance.commands.check.arguments import TYPES_BY_NAME
 from conformance.commands.check.signature import TEXELS
 from conformance.commands.trace.captures import Captured
@@ -17,9 +18,6 @@ from conformance.ops.ir.numbers import parse_bits
 from conformance.ops.ir.types import I32, U8, U32, Array, Type, bits_of
 from conformance.support.errors import quoted
 
-_ELEMENTS = {"char": "i8", "short": "i16", "int": "i32", "long": "i64"}
-_ELEMENTS |= {f"u{name}": f"u{element[1:]}" for name, element in _ELEMENTS.items()}
-_ELEMENTS |= {"half": "f16", "float": "f32", "double": "f64"}
 _QUALIFIER = re.compile(
     r"\b(?:__\w+|global|local|constant|const|volatile|restrict|signed|_Atomic)\b|\batomic_"
 )
@@ -29,7 +27,7 @@ def element_of(spelled: str) -> Type | None:
     """Gives the type of a scalar or of a vector's lanes, or of those behind a pointer."""
     plain = re.sub(r"unsigned\s+", "u", _QUALIFIER.sub("", spelled))
     found = re.match(r"[\s(]*([a-z]+)(?:2|3|4|8|16)?\b", plain)
-    return TYPES_BY_NAME[_ELEMENTS[found[1]]] if found and found[1] in _ELEMENTS else None
+    return TYPES_BY_NAME[ELEMENTS[found[1]]] if found and found[1] in ELEMENTS else None
 
 
 class CaseArguments:

@@ -8,15 +8,15 @@ from itertools import islice
 
 from conformance.backends.interface import Device
 from conformance.commands.trace.aligning import Alignment, Row, align
-from conformance.commands.trace.blaming import Blame, blame, input_differences
-from conformance.commands.trace.entries import Launch
+from conformance.commands.trace.blaming import Blame, blame, entries_of, input_differences
+from conformance.commands.trace.entries import ENDED, Launch
 from conformance.commands.trace.sides import Side
 from conformance.commands.trace.spreading import timeline_of
 from conformance.report.outcomes import Errored, Failed, Passed, result_of
 from conformance.report.results import Caution
 from conformance.report.verdict import Findings
+from conformance.report.views.tracing import CHECK
 
-CHECK = "trace"
 _MOST_CAUSES = 8
 _MOST_ABSORBED = 4
 _NOTHING_LAUNCHED = (
@@ -80,7 +80,7 @@ def _crash(side: Side) -> Blame | None:
     if not (side.unfinished and side.end) or side.end.interruption:
         return None
     place, launch = side.unfinished
-    if side.end.status >= 0 and launch.failure == "the process ended":
+    if side.end.status >= 0 and launch.failure == ENDED:
         return None
     message, remedy = f"it did not finish: {launch.failure}", ""
     if unset := [argument.name for argument in launch.arguments if argument.has_unset]:
@@ -104,9 +104,7 @@ def _cautions(sides: tuple[Side, Side], alignment: Alignment) -> Iterator[Cautio
         words = "no read by the host differs, so threads may only have taken other turns at a buffer"
         yield Caution("threads", f"{words}; trace it with one thread")
     for name, row in islice(alignment.absorbed.items(), _MOST_ABSORBED):
-        first, other = (
-            side.entries({n})[n] for side, n in zip(sides, row.numbers, strict=True) if n is not None
-        )
+        first, other = entries_of(sides, row)
         if isinstance(first, Launch) and isinstance(other, Launch):
             why = next(input_differences(sides, row, first, other), "its inputs differ")
             words = f"launch {row.step.launch}, of {name}, left the same bytes in both runs, although {why}"

@@ -8,6 +8,7 @@ from conformance.backends.interface import Device
 
 FORMAT = 1
 UNSET = "unset"  # in place of the digest of memory in which nobody has written a byte
+ENDED = "the process ended"  # the failure of a launch during which it did
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 _Extent = Annotated[tuple[_Count, ...], msgspec.Meta(max_length=3)]

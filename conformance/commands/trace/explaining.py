@@ -17,6 +17,7 @@ from conformance.commands.trace.steps import inputs_of
 from conformance.engine.request import shell_word
 from conformance.report.results import Caution, Result
 from conformance.report.verdict import Findings
+from conformance.report.views.tracing import SAVED
 
 _OF_THE_KERNEL = ("repeat", "backend", "crash")
 _ATOMIC = re.compile(r"cmpxchg|compare_exchange|atomic_fetch_(add|sub)")
@@ -134,6 +135,6 @@ def explain_records(comparison: Comparison, devices: dict[str, Device], folder: 
     elif not folder:
         not_explained(findings, "`compare` runs no kernel; --save DIR writes it as a case")
     elif case := saved(captured, folder, findings):
-        findings.measures["saved"] = [str(case)]
+        findings.measures[SAVED] = [str(case)]
         command = f"python -m conformance check {shell_word(str(case))}"
         findings.results[0] = replace(findings.results[0], reproduce=command)

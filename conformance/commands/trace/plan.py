@@ -17,7 +17,7 @@ from conformance.commands.trace.blaming import is_across_drivers
 from conformance.commands.trace.captures import MAX_CAPTURED_BYTES, Captured, Wanted, read_captures
 from conformance.commands.trace.cases import NotSavable, save_case
 from conformance.commands.trace.checking import Explanation, checked
-from conformance.commands.trace.comparing import CHECK, Comparison, compare_runs, devices_of
+from conformance.commands.trace.comparing import Comparison, compare_runs, devices_of
 from conformance.commands.trace.entries import Launch
 from conformance.commands.trace.opencl.poison import OPPOSITE_SALTS, ZERO_FILL
 from conformance.commands.trace.records import as_text, read_entries
@@ -30,6 +30,7 @@ from conformance.engine.request import Request, check_count
 from conformance.engine.task import HOST, Bundle, Task
 from conformance.report.results import Caution, is_finding
 from conformance.report.verdict import Findings
+from conformance.report.views.tracing import CHECK, SAVED
 from conformance.support.errors import UsageError
 from conformance.support.interruption import Interrupted, interruptible, interruption
 
@@ -135,7 +136,7 @@ class TracePlan(Plan):
                     saved += self._check_each_kernel(list(done.values()), further, devices)
         findings = _joined([*(each.findings for each in comparisons), further])
         findings.devices = devices
-        findings.measures |= {"saved": saved} if self.request.save and saved else {}
+        findings.measures |= {SAVED: saved} if self.request.save and saved else {}
         return findings
 
     def _explain(

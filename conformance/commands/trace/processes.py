@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psutil
 
-SOCKET = "CONFORMANCE_TRACE"
+from conformance.commands.trace.pytorch.inside.channel import ADDRESS
+
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_TO_STOP = 2
 _LOOKS_FOR_NOBODY = 4
@@ -53,7 +54,7 @@ class Family:
         mapped, variables = Path(f"/proc/{process.pid}/maps").read_bytes(), process.environ()
         variable, library = ("PYTHONPATH", b"libtorch") if self._torch else ("OPENCL_LAYERS", b"libOpenCL")
         options = takewhile(lambda word: word.startswith("-"), process.cmdline()[1:] if self._torch else ())
-        has_ours = variables.get(SOCKET) == self._address and not any(map(_ISOLATING.match, options))
+        has_ours = variables.get(ADDRESS) == self._address and not any(map(_ISOLATING.match, options))
         has_ours &= str(Path(self._address).parent) in variables.get(variable, "")
         # The second reading rules out a process that showed no environment because it was ending.
         is_cut_off = (
@@ -68,7 +69,7 @@ class Family:
         """
         for _ in range(_LOOKS_FOR_NOBODY):
             every = psutil.process_iter(["environ"], ad_value={})
-            self._known.update(p for p in every if (p.info["environ"] or {}).get(SOCKET) == self._address)
+            self._known.update(p for p in every if (p.info["environ"] or {}).get(ADDRESS) == self._address)
             if left := [each for each in filter(_is_running, self._known) if each.pid != self._child.pid]:
                 return left
             time.sleep(_SECONDS_BETWEEN_LOOKS / 10)

@@ -15,8 +15,9 @@ from conformance.backends.opencl.icds import installed_icds
 from conformance.commands.trace.captures import Wanted
 from conformance.commands.trace.opencl.injecting import environment_for_opencl
 from conformance.commands.trace.opencl.poison import ZERO_FILL
-from conformance.commands.trace.processes import SOCKET, Family
+from conformance.commands.trace.processes import Family
 from conformance.commands.trace.pytorch.injecting import environment_for_torch
+from conformance.commands.trace.pytorch.inside.channel import ADDRESS, FILL
 from conformance.commands.trace.recording import Recording
 from conformance.commands.trace.records import Writer
 from conformance.commands.trace.replaying import SharedInput
@@ -48,7 +49,7 @@ def record_run(run: Run, shared: SharedInput | None = None) -> Writer:
         raise BackendUnavailable("no-recorder", "a program can be recorded on Linux only")
     with TemporaryDirectory(prefix="conformance-") as name:
         scratch, address = Path(name), Path(name, "socket")
-        environment = os.environ | {SOCKET: str(address), "CONFORMANCE_TRACE_FILL": run.salt}
+        environment = os.environ | {ADDRESS: str(address), FILL: run.salt}
         if run.torch:
             environment = environment_for_torch(environment, scratch)
         else:
@@ -78,7 +79,7 @@ def _run(run: Run, environment: dict[str, str], recording: Recording, shared: Sh
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             raise UsageError(f"{quoted(run.command[0], 200)} cannot be run: {cause}") from None
-        family, writer = Family(child, environment[SOCKET], recording.joined, drivers), recording.writer
+        family, writer = Family(child, environment[ADDRESS], recording.joined, drivers), recording.writer
         deadline, stop = time.monotonic() + (run.timeout or math.inf), ""
         try:
             writer.begin()

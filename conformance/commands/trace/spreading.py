@@ -3,7 +3,7 @@
 from collections import Counter
 
 from conformance.commands.trace.aligning import ROWS_OF_CONTEXT, Alignment, Row
-from conformance.commands.trace.blaming import differing
+from conformance.commands.trace.blaming import differing_outputs
 from conformance.commands.trace.entries import Launch, Transfer
 from conformance.commands.trace.sides import Side
 from conformance.report.timeline import MAX_MOMENTS, MAX_STRETCHES, Moment, Stretch, Timeline
@@ -53,6 +53,6 @@ def _moments(first: Side, other: Side, alignment: Alignment) -> tuple[Moment, ..
 
 def _moment(row: Row, entries: list[Launch | Transfer]) -> Moment:
     (left, right), launches = row.steps, [entry for entry in entries if isinstance(entry, Launch)]
-    outputs = tuple(differing(launches[0], launches[1], "after").values()) if len(launches) == 2 else ()
+    outputs = differing_outputs(*launches) if len(launches) == 2 else ()
     places = left.launch if left else None, right.launch if right else None
     return Moment(row.step.name, row.state, places, row.step.is_read, outputs, entries[0].place)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
-from conformance.backends.interface import Device, DeviceClass
+from conformance.backends.interface import Device
+from conformance.backends.opencl.names import class_of
 from conformance.commands.trace.entries import DeviceUsed
 from conformance.commands.trace.opencl import api, objects, transfers
 from conformance.commands.trace.opencl.launches import launch_kernel
@@ -16,19 +17,17 @@ from conformance.commands.trace.opencl.remote import Call, Gone, Refused, Remote
 
 Handler = Callable[[Call, Thread], None]
 
-_CLASSES: dict[int, DeviceClass] = {2: "cpu", 4: "gpu", 8: "accelerator"}
 # An extension's function is called directly, and not through the loader.
 _UNSEEN_EXTENSIONS = re.compile(r"cl(Command|SetKernelArg|EnqueueCommandBuffer|EnqueueMem|EnqueueSVM)\w*")
 
 
 def _device_of(remote: Remote, queue: int) -> Device:
     device = remote.number("clGetCommandQueueInfo", queue, api.QUEUE_DEVICE)
-    number, text = (partial(ask, "clGetDeviceInfo", device) for ask in (remote.number, remote.text))
-    platform = remote.text("clGetPlatformInfo", int(number(api.DEVICE_PLATFORM)), api.PLATFORM_NAME)
-    classes = [name for bit, name in _CLASSES.items() if int(number(api.DEVICE_TYPE)) & bit]
-    kind = classes[0] if len(classes) == 1 else "emulated" if classes else "unknown"
-    driver = f"{platform} {text(api.DRIVER_VERSION)}"
-    return Device(str(text(api.DEVICE_NAME)), driver, kind, (), int(number(api.DEVICE_MAX_WORK_GROUP_SIZE)))
+    number = partial(remote.number, "clGetDeviceInfo", device)
+    text = partial(remote.text, "clGetDeviceInfo", device)
+    platform = remote.text("clGetPlatformInfo", number(api.DEVICE_PLATFORM), api.PLATFORM_NAME)
+    driver, kind = f"{platform} {text(api.DRIVER_VERSION)}", class_of(number(api.DEVICE_TYPE))
+    return Device(text(api.DEVICE_NAME), driver, kind, (), number(api.DEVICE_MAX_WORK_GROUP_SIZE))
 
 
 def _create_queue(call: Call, thread: Thread) -> None:

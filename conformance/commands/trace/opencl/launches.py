@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from conformance.commands.trace.captures import MAX_CAPTURED_BYTES
-from conformance.commands.trace.entries import UNSET, Argument, Data, Launch, Remark
+from conformance.commands.trace.entries import ENDED, UNSET, Argument, Data, Launch, Remark
 from conformance.commands.trace.opencl import api
 from conformance.commands.trace.opencl.memory import Memory, Region, Seen
 from conformance.commands.trace.opencl.process import Blind, Command, Given, Kernel, Parameter, Process
@@ -145,7 +145,7 @@ def launch_kernel(command: Command) -> None:
             return
         after = _looked_at(command, launch, memories)
     except (Gone, Refused) as error:
-        writer.add(replace(launch, failure=str(error) or "the process ended"))
+        writer.add(replace(launch, failure=str(error) or ENDED))
         raise
     for position, memory in memories.items():
         arguments[position] = argument = replace(arguments[position], after=after[position].digest)
