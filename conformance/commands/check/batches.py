@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from conformance.backends.interface import Device
 from conformance.backends.source import Extent
 from conformance.commands.batch_sizes import ROWS_AT_A_SIZE, batch_sizes
+from conformance.commands.check.chance import Side, lapses
 from conformance.commands.check.differences import compared, differ
 from conformance.commands.check.launcher import Launcher
 from conformance.commands.check.outputs import Typed
@@ -27,17 +30,19 @@ def _windows(size: int, whole: int) -> Iterator[Array]:
 class BatchCheck:
     """Goes up through the sizes, and holds each row to the bytes that it had when it first ran."""
 
-    def __init__(self, launcher: Launcher, outputs: dict[str, Output], is_real: bool) -> None:
-        layout = launcher.layout
+    def __init__(self, launcher: Launcher, outputs: dict[str, Output], device: Device) -> None:
+        layout, self._device = launcher.layout, device
         self._launcher, self._whole = launcher, layout.request.max_batch or 0
         self._outputs = outputs  # those that have rows
         self._group: Extent = next(iter(outputs.values())).group
         self._rows = {name: self._by_row(output).copy() for name, output in self._outputs.items()}
         self._first_size = np.zeros(self._whole, np.int64)  # of the batch in which each row first ran
+        self._first_start = np.zeros(self._whole, np.int64)  # the row with which that batch starts
         self._cases = dict.fromkeys(self._outputs, 0)
         self._failures: dict[str, Failed] = {}
         row_bytes = sum(layout.arguments[n].size for n in layout.batched) // self._whole
-        self._sizes = [1, *batch_sizes(self._whole, row_bytes * (1 if is_real else _COST_OF_EMULATION))]
+        cost = 1 if device.is_real else _COST_OF_EMULATION
+        self._sizes = [1, *batch_sizes(self._whole, row_bytes * cost)]
 
     def _by_row(self, output: Output) -> Array:
         return output.values.reshape(self._whole, -1)
@@ -55,7 +60,9 @@ class BatchCheck:
             stopped = replace(no_answer(error), message=f"in a batch of {size} rows, {error}")
             return [("batch", "", stopped), *(("batch", *failure) for failure in self._failures.items())]
         return [
-            ("batch", name, self._failures.get(name) or self._summary(name, tried)) for name in self._outputs
+            ("batch", name, self._failures.get(name) or self._summary(name, tried))
+            for name, output in self._outputs.items()
+            if "repeat" not in output.findings
         ]
 
     def _can_launch(self, size: int) -> bool:
@@ -65,11 +72,26 @@ class BatchCheck:
             return False
         return True
 
+    def _launch(self, rows: Array) -> dict[str, Array]:
+        return self._launcher.launch(self._launcher.with_rows(self._group, rows), POISON)
+
     def _run(self, rows: Array) -> dict[str, Array]:
-        outputs = self._launcher.launch(self._launcher.with_rows(self._group, rows), POISON)
+        outputs = self._launch(rows)
         return {
             name: outputs[name].reshape(len(rows), -1) for name in self._outputs if name not in self._failures
         }
+
+    def _rule_out_chance(self, name: str, row: int, *batches: tuple[Array, Array]) -> None:
+        """Launches again the batches that differ in a row. Each is given with that row's bytes."""
+
+        def own(rows: Array) -> dict[str, Array]:
+            return {name: self._launch(rows)[name].reshape(len(rows), -1)[rows == row].ravel()}
+
+        sides = [Side.of({name: values}, partial(own, rows)) for rows, values in batches]
+        if any(lapses(self._device, *sides)):
+            sentence = f"the bytes of row {row} change from one run to the next"
+            (_, first), (_, other) = batches
+            self._outputs[name].hold(first, other, "repeat", sentence)
 
     def _fail(self, name: str, expected: Array, actual: Array, cause: str, sentence: str) -> Failed:
         outcome = compared(Typed(self._outputs[name].type, expected), actual.ravel(), cause, sentence)
@@ -80,17 +102,23 @@ class BatchCheck:
         """Runs the whole batch in another order, so that a row's place is not blamed on the size."""
         rows = np.roll(np.arange(self._whole), 1)
         for name, actual in self._run(rows).items():
-            if differ(expected := self._rows[name][rows], actual).any():
+            if (changed := differ(expected := self._rows[name][rows], actual)).any():
+                at = int(changed.any(axis=1).argmax())
+                whole = np.arange(self._whole)
+                self._rule_out_chance(name, rows[at], (whole, expected[at]), (rows, actual[at]))
                 sentence = f"a row's bytes change when a batch of {self._whole} is moved by one place"
                 self._failures[name] = self._fail(name, expected, actual, "batch-place", sentence)
 
     def _hold(self, rows: Array, tried: list[int]) -> None:
         size, is_new = len(rows), self._first_size[rows] == 0
-        self._first_size[rows[is_new]] = size
+        self._first_size[rows[is_new]], self._first_start[rows[is_new]] = size, rows[0]
         for name, actual in self._run(rows).items():
             self._rows[name][rows[is_new]] = actual[is_new]
             self._cases[name] += actual[~is_new].size
             if (changed := differ(expected := self._rows[name][rows], actual)).any():
+                row = rows[at := int(changed.any(axis=1).argmax())]
+                earlier = self._first_start[row] + np.arange(self._first_size[row])
+                self._rule_out_chance(name, row, (earlier, expected[at]), (rows, actual[at]))
                 before = int(self._first_size[rows[changed.any(axis=1)]].max())
                 before = (
                     tried[-1] if tried and rows[-1] < ROWS_AT_A_SIZE else before

@@ -1,6 +1,7 @@
 """Further launches that tell why an output holds poison, so that a finding names only its own cause."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from conformance.backends.source import Extent, Grid
 from conformance.backends.worker.guards import is_poison
 from conformance.commands.check.arguments import Argument
+from conformance.commands.check.chance import Outputs, Side
 from conformance.commands.check.differences import differ
 from conformance.commands.check.launcher import Launcher
 from conformance.commands.check.layout import Laid
@@ -56,31 +58,32 @@ def with_unset_spared(
 
 
 def over_extremes(
-    launcher: Launcher, group: Extent, first: Mapping[str, Array], other: Mapping[str, Array]
-) -> Iterator[tuple[str, Array, str]]:
+    launcher: Launcher, group: Extent, first: Outputs, other: Outputs
+) -> Iterator[tuple[Side, Callable[[str], str]]]:
     """Finds reads to which both poisons give one answer, as in `if (flag[i])`, `min(y[i], x)` or `0 * y[i]`.
 
-    Gives each output that changes, with its bytes, and with what the kernel reads unless that is chance.
+    Gives each launch that changes an output, with a way to say what the kernel reads for that output.
     """
     laid = launcher.laid(group)
     blank = _blank(launcher, laid)
 
-    def changes(names: list[str], byte: int) -> dict[str, Array]:
+    def launch(byte: int, names: Iterable[str]) -> Outputs:
         outputs = launcher.launch(laid, POISON, dict.fromkeys(names, byte))
         # A byte that follows the poison was left alone, or has been reported.
         kept = {
             name: np.where(_bytes(first[name]) == _bytes(other[name]), _bytes(values), _bytes(first[name]))
             for name, values in outputs.items()
         }
-        return {n: kept[n].view(first[n].dtype) for n in kept if (kept[n] != _bytes(first[n])).any()}
+        return {name: values.view(first[name].dtype) for name, values in kept.items()}
+
+    def why(byte: int, name: str) -> str:
+        alone = ([each] for each in blank if differ(first[name], launch(byte, [each])[name]).any())
+        return _reading({each: blank[each] for each in next(alone, list(blank))})
 
     for byte in _EXTREMES if blank else ():
-        for name, values in changes(list(blank), byte).items():
-            if name in changes([], byte) or name not in changes(list(blank), byte):
-                yield name, values, ""
-                continue
-            alone = next(([each] for each in blank if name in changes([each], byte)), list(blank))
-            yield name, values, _reading({each: blank[each] for each in alone})
+        outputs = launch(byte, blank)
+        if any(differ(first[name], outputs[name]).any() for name in first):
+            yield Side.of(outputs, partial(launch, byte, blank)), partial(why, byte)
 
 
 def _blank(launcher: Launcher, laid: Laid) -> dict[str, Argument]:

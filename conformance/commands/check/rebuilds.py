@@ -1,6 +1,6 @@
 """Other builds of a kernel, which differ in what should not matter or in how strict they are."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -8,6 +8,7 @@ from conformance.backends.codegen.languages import LANGUAGES
 from conformance.backends.interface import Backend
 from conformance.backends.opencl.variants import UNOPTIMISED
 from conformance.backends.source import Source
+from conformance.commands.check.chance import Launch, Outputs, Side, lapses, rule_out_chance
 from conformance.commands.check.differences import differ, spell_distance
 from conformance.commands.check.reading import code_of
 from conformance.commands.check.rewrites import (
@@ -17,8 +18,7 @@ from conformance.commands.check.rewrites import (
     with_variables_set,
 )
 from conformance.commands.check.seen import OTHER_POISON, POISON, Output, Seen
-from conformance.commands.check.subjects import SourceSubject, Subject
-from conformance.ops.ir.types import Array
+from conformance.commands.check.subjects import Built, SourceSubject, Subject
 from conformance.report.outcomes import Errored
 from conformance.report.results import Caution
 from conformance.support.errors import DeviceError, Unsupported
@@ -26,14 +26,12 @@ from conformance.support.errors import DeviceError, Unsupported
 CONVERSION = "conversion"
 
 _MOST_SUSPECTS = 8  # that are tried one by one, to name the line
-_RUNS_TO_TELL_CHANCE = 5
 _UNSET = "with what its variables held before they were set"
 _MARKS = (85, 42)  # that stand in for a conversion's result where the language gives none
 _OUT_OF_RANGE = "to {0}, and each device gives what it likes for that; use convert_{0}_sat, or clamp it first"
 _LOOSENINGS = {"fma": "contraction", "ftz": "flushing of subnormals", "fast-math": "fast-math"}
 
 
-_Outputs = Mapping[str, Array]
 _Vary = Callable[[Source], Source]
 
 
@@ -51,7 +49,7 @@ def is_steady(seen: Seen, *, but_for: str = "") -> bool:
     return bool(seen.outputs) and not unsteady and not errors
 
 
-def _differ(first: _Outputs, other: _Outputs) -> bool:
+def _differ(first: Outputs, other: Outputs) -> bool:
     return any(differ(first[name], other[name]).any() for name in first)
 
 
@@ -85,13 +83,19 @@ class Rebuilds:
             self._seen.cautions += [*self._loosened(), *self._pragmas(), *self._conversions()]
 
     @property
-    def _plain(self) -> _Outputs:
+    def _plain(self) -> Outputs:
         return {name: output.values for name, output in self._outputs.items()}
 
-    def _run(self, vary: _Vary) -> _Outputs:
-        """Gives each output from the first group size at which it is not that of the plain build."""
+    def _run(self, vary: _Vary) -> Outputs:
+        return self._build(vary)()
+
+    def _build(self, vary: _Vary) -> Launch:
         assert isinstance(self._subject, SourceSubject)
-        built, (first, *others) = self._subject.build(self._backend, vary), self._seen.groups
+        return partial(self._launch, self._subject.build(self._backend, vary))
+
+    def _launch(self, built: Built) -> Outputs:
+        """Gives each output from the first group size at which it is not that of the plain build."""
+        first, *others = self._seen.groups
         found = {name: values for name, values in built.run(first, POISON).items() if name in self._outputs}
         for group in others:
             alike = [
@@ -104,7 +108,7 @@ class Rebuilds:
                 found |= {name: later[name] for name in alike}
         return found
 
-    def _disturbed(self, vary: _Vary, cause: str, how: str) -> _Outputs | None:
+    def _disturbed(self, vary: _Vary, cause: str, how: str) -> Outputs | None:
         """Runs another build, which differs in what should not matter. If it gives nothing, says why."""
         try:
             return self._run(vary)
@@ -122,28 +126,39 @@ class Rebuilds:
     def _run_with_variables_set(self) -> None:
         """Holds such builds to each other, since a driver may pick another `sin` than for the plain one."""
 
-        def run(byte: int) -> _Outputs | None:
+        def run(byte: int) -> Outputs | None:
             return self._disturbed(partial(with_variables_set, byte=byte), "uninitialised", _UNSET)
 
         byte, first = OTHER_POISON, run(POISON)
         other = first and run(byte)
         if first and other and not _differ(first, other) and _differ(first, self._plain):
             other = run(byte := 0)  # as a flag, each poison is true
-        if first and other and _differ(first, other) and self._shows_unoptimised(byte):
+        if not (first and other and _differ(first, other)):
+            return
+        sides = [
+            Side(outputs, partial(self._build, partial(with_variables_set, byte=own)))
+            for outputs, own in ((first, POISON), (other, byte))
+        ]
+        with suppress(DeviceError):  # the difference stands, and only its cause is sought
+            rule_out_chance(self._outputs, self._backend.device, *sides)
+        self._outputs = steady_outputs(self._seen)
+        first = {name: first[name] for name in self._outputs}
+        if _differ(first, other) and self._shows_unoptimised(byte):
             self._report_unset(first, other, byte)
 
     def _blame_unset_variables(self) -> None:
         """An unset variable may change from run to run, or make a compiler drop the store of it."""
-        assert isinstance(self._subject, SourceSubject)
-        found = []
-        for byte in (POISON, OTHER_POISON):
+
+        def build(byte: int) -> Launch:
+            assert isinstance(self._subject, SourceSubject)
             built = self._subject.build(self._backend, partial(with_variables_set, byte=byte))
-            runs = [built.run(self._seen.groups[0], POISON) for _ in range(_RUNS_TO_TELL_CHANCE)]
-            if any(_differ(runs[0], run) for run in runs):
-                return
-            found.append(runs[0])
-        first, other = found
-        if not (_differ(first, other) and self._shows_unoptimised(OTHER_POISON)):
+            return partial(built.run, self._seen.groups[0], POISON)
+
+        sides = [Side(build(byte)(), partial(build, byte)) for byte in (POISON, OTHER_POISON)]
+        first, other = (side.outputs for side in sides)
+        if not _differ(first, other) or any(lapses(self._backend.device, *sides)):
+            return
+        if not self._shows_unoptimised(OTHER_POISON):
             return
         for name, output in self._seen.outputs.items():
             if (changed := differ(first[name], other[name])).any():
@@ -155,7 +170,7 @@ class Rebuilds:
     def _shows_unoptimised(self, byte: int) -> bool:
         """Says whether unset variables matter with no optimiser too. If not, it is the optimiser's doing."""
 
-        def run(own: int) -> _Outputs:
+        def run(own: int) -> Outputs:
             return self._run(lambda source: with_variables_set(source, own)._replace(loosen=(UNOPTIMISED,)))
 
         try:
@@ -163,14 +178,14 @@ class Rebuilds:
         except DeviceError:
             return True
 
-    def _report_unset(self, first: _Outputs, other: _Outputs, byte: int) -> None:
+    def _report_unset(self, first: Outputs, other: Outputs, byte: int) -> None:
         lines = "\n".join(self._unset_variables(first, byte))
         for name, output in self._outputs.items():
             output.hold(first[name], other[name], "uninitialised", f"the bytes change {_UNSET}")
             if lines and differ(first[name], other[name]).any():
                 output.advise("uninitialised", lines)
 
-    def _unset_variables(self, first: _Outputs, byte: int) -> Iterator[str]:
+    def _unset_variables(self, first: Outputs, byte: int) -> Iterator[str]:
         variables = dict.fromkeys(each for source in self._sources for each in code_of(source).variables)
         for variable in list(variables)[:_MOST_SUSPECTS]:
             vary = partial(with_variables_set, byte=POISON, others={variable: byte})
@@ -200,7 +215,7 @@ class Rebuilds:
         )
         return list(lines)[:_MOST_SUSPECTS]
 
-    def _changes(self, outputs: _Outputs) -> str:
+    def _changes(self, outputs: Outputs) -> str:
         return "; ".join(
             f"{name!r} changes {spell_distance(output.values, outputs[name], output.type)}"
             for name, output in self._seen.outputs.items()
@@ -226,7 +241,7 @@ class Rebuilds:
         sure, unsure = [], [each for each in every if each.is_in_macro]
         suspects = [each for each in every if not each.is_in_macro]
 
-        def run(mark: int, chosen: object = None) -> _Outputs:
+        def run(mark: int, chosen: object = None) -> Outputs:
             marks = {each: mark if chosen in (None, each) else _MARKS[0] for each in suspects}
             return self._run(partial(with_conversions_marked, marks=marks))
 

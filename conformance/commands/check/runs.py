@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -13,6 +14,7 @@ from conformance.backends.worker.guards import is_poison
 from conformance.commands.check.arguments import Argument
 from conformance.commands.check.auditing import audit
 from conformance.commands.check.batches import BatchCheck
+from conformance.commands.check.chance import Outputs, Side, rule_out_chance
 from conformance.commands.check.differences import differ, spell_positions
 from conformance.commands.check.expected import by_output, held_to
 from conformance.commands.check.launcher import Launcher
@@ -119,7 +121,7 @@ class KernelCheck(Seen):
         steady = steady_outputs(self)
         rows = {name: steady[name] for name in steady if launcher.outputs[name] in launcher.layout.batched}
         if rows and self._warns and self._has_effect:
-            self.outcomes += BatchCheck(launcher, rows, self.backend.device.is_real).outcomes()
+            self.outcomes += BatchCheck(launcher, rows, self.backend.device).outcomes()
 
     def _add_failure(self, error: DeviceError, group: Extent) -> None:
         hint = "; if the kernel means to write it, give it as inout" * str(error).startswith("the input")
@@ -146,18 +148,16 @@ class KernelCheck(Seen):
             self.outputs.setdefault(name, Output(t, group, first[name], written[name], shape, built.inputs))
         self.groups.append(group)
 
-        def repeat(poison: int, before: dict[str, Array]) -> None:
-            sentence = f"the bytes change from one run to the next, in groups of {spell_extent(group)}"
-            for name, values in built.run(group, poison).items():
-                self.outputs[name].hold(before[name], values, "repeat", sentence)
-
+        sentence = f"the bytes change from one run to the next, in groups of {spell_extent(group)}"
         for _ in range(self._request.repeats - 1):
-            repeat(POISON, first)
+            for name, values in built.run(group, POISON).items():
+                self.outputs[name].hold(first[name], values, "repeat", sentence)
+        plain = Side.of(first, partial(built.run, group, POISON))
         masked = {name: np.where(written[name], over_other[name], first[name]) for name in first}
         if built.launcher:
             masked = with_unset_spared(built.launcher, group, first, masked)
-        if any(differ(first[name], masked[name]).any() for name in first):
-            repeat(OTHER_POISON, over_other)  # to tell chance from the poison's doing
+        poisoned = Side.of(over_other, partial(built.run, group, OTHER_POISON))
+        self._rule_out_chance(first, masked, poisoned, plain)
         # Only a source's runs differ in their poison; a program's driver has refused unwritten outputs.
         by_poison = ("uninitialised", "the bytes change with what was in memory beforehand")
         by_chance = ("repeat", "the bytes change from one run to the next")
@@ -172,13 +172,19 @@ class KernelCheck(Seen):
                 sizes = f"{spell_extent(output.group)} and {spell_extent(group)}"
                 sentence = f"the bytes change with the group size: groups of {sizes} differ"
                 output.hold(output.values, first[name], "group-size", sentence)
-        if built.launcher and len(self.groups) == 1 and not any(o.findings for o in self.outputs.values()):
-            for name, values, why in over_extremes(built.launcher, group, first, over_other):
-                cause, sentence = by_poison if why else by_chance
-                if not self.outputs[name].findings:
-                    self.outputs[name].hold(first[name], values, cause, sentence)
-                    if why:
-                        self.outputs[name].advise(cause, why)
+        if built.launcher and len(self.groups) == 1 and not all(o.findings for o in self.outputs.values()):
+            for extreme, why in over_extremes(built.launcher, group, first, over_other):
+                self._rule_out_chance(first, extreme.outputs, extreme, plain)
+                for name, output in self.outputs.items():
+                    if not output.findings and differ(first[name], extreme.outputs[name]).any():
+                        output.hold(first[name], extreme.outputs[name], *by_poison)
+                        output.advise("uninitialised", why(name))
+
+    def _rule_out_chance(self, first: Outputs, other: Outputs, *sides: Side) -> None:
+        """Repeats the sides if an output differs that is not yet known to change from run to run."""
+        steady = (name for name, output in self.outputs.items() if "repeat" not in output.findings)
+        if any(differ(first[name], other[name]).any() for name in steady):
+            rule_out_chance(self.outputs, self.backend.device, *sides)
 
     def _shape_of(self, group: Extent, values: Array, given: Extent) -> Extent:
         """Gives the shape that the user gave, or that of the threads if each has one element."""
