@@ -99,6 +99,18 @@ def test_other_sizes_that_leave_the_same_bytes_pass_with_a_warning(tmp_path):
     assert report.verdict == "pass" and "the global size is 64 in A, and 128" in report.warnings[0].message
 
 
+@pytest.mark.parametrize(("more", "verdict"), [("", "incomplete"), ("read:1", "pass"), ("g:0>1", "pass")])
+def test_kernels_that_only_print_are_no_pass(tmp_path, more, verdict):
+    for name in "ab":
+        (writer := Writer(tmp_path / name, ["program"])).begin()
+        writer.add(replace(launch("f"), arguments=(Argument(role="value", size=1, value="07"),)))
+        for word in more.split():
+            writer.add(launch(word))
+        writer.end(0)
+    report = report_of(tmp_path / "a", tmp_path / "b")
+    assert (report.verdict, "no bytes were compared" in str(report.unchecked)) == (verdict, not more)
+
+
 STEPS = st.lists(st.from_regex(r"[fg]:[01]>[01](@2)?", fullmatch=True), min_size=1, max_size=6)
 
 

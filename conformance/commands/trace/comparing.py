@@ -59,8 +59,10 @@ def compare_runs(first: Side, other: Side) -> Comparison:
         if name not in counts and count == first.kernels[name] == other.kernels[name]
     ]
     unchecked = [*first.shortfalls(), *other.shortfalls()]
-    is_idle = not (first.launches or other.launches or unchecked)
-    unchecked += [_NOTHING_LAUNCHED] * is_idle
+    if not (unchecked or first.launches or other.launches):
+        unchecked.append(_NOTHING_LAUNCHED)
+    elif not (unchecked or first.has_bytes or other.has_bytes):
+        unchecked.append("no kernel was given a buffer, and the host read none, so no bytes were compared")
     warnings = list(dict.fromkeys([*first.cautions, *other.cautions, *_cautions(sides, alignment)]))
     findings = Findings(results, unchecked, warnings, timeline=timeline_of(first, other, alignment))
     return Comparison(sides, findings, causes)

@@ -39,6 +39,7 @@ class Side:
         self.causes: list[str] = []
         self.cautions: dict[Caution, None] = {}
         self.launches, self.is_threaded = 0, False
+        self.has_bytes = False  # to compare: of a launch's buffer or result, or of a read
         self.kernels = Counter[str]()  # the launches of each
         self.digests: dict[str, int] = {}  # of each kernel's outcomes, in any order
         self.unfinished: tuple[int, Launch] | None = None
@@ -59,7 +60,10 @@ class Side:
         if isinstance(entry, Launch):
             self.kernels[step.name] += 1
             self.digests[step.name] = (self.digests.get(step.name, 0) + step.outcome) % (1 << 128)
-        elif entry.has_unset:
+            self.has_bytes |= any(a.after or a.role == "result" for a in entry.arguments)
+            return step
+        self.has_bytes = True
+        if entry.has_unset:
             message = "the host read bytes that nobody had written, and those were not compared"
             self.cautions[Caution("unwritten", message)] = None
         return step
