@@ -14,8 +14,8 @@ from conformance.cli.delivery import check_destinations, deliver, reporting_inte
 from conformance.cli.options import BACKEND_OPTIONS, REPORT_OPTIONS, TASK_OPTIONS, Shared, with_options
 from conformance.commands.certify.document import LevelName
 from conformance.engine.request import Request, paths_of
+from conformance.report.views.printing import say
 from conformance.report.views.progress import progress_bars
-from conformance.report.views.terminal import say
 from conformance.support.errors import UsageError
 from conformance.support.files import write_atomically
 from conformance.support.interruption import Interrupted, interruptible, interruption

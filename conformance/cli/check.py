@@ -25,7 +25,7 @@ from conformance.commands.check.scanning import files_of
 from conformance.commands.check.starter import write_starter
 from conformance.commands.check.subjects import SourceSubject
 from conformance.report.results import Report
-from conformance.report.views.terminal import say
+from conformance.report.views.printing import say
 from conformance.support.errors import UsageError, quoted
 from conformance.support.files import write_atomically
 

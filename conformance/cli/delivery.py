@@ -21,8 +21,9 @@ from conformance.report.known.gating import gated
 from conformance.report.results import Report, is_finding
 from conformance.report.verdict import Findings, build_report
 from conformance.report.views.junit import to_junit
+from conformance.report.views.printing import say
 from conformance.report.views.progress import progress_bars
-from conformance.report.views.terminal import print_report, say
+from conformance.report.views.terminal import print_report
 from conformance.support.errors import BackendUnavailable, UsageError
 from conformance.support.files import check_writable, decode_text, write_atomically
 from conformance.support.interruption import Interrupted, interruptible

@@ -12,7 +12,7 @@ from conformance.report.known.scope import cut_short_by
 from conformance.report.known.updating import updated
 from conformance.report.results import Report
 from conformance.report.views.known import differences
-from conformance.report.views.terminal import say
+from conformance.report.views.printing import say
 from conformance.support.errors import UsageError
 from conformance.support.files import is_stream, read_text, write_atomically
 

@@ -15,7 +15,7 @@ from conformance.cli.options import Shared, with_options
 from conformance.commands.lower import HEADER, lowered
 from conformance.corpus.stored import parse_program
 from conformance.report.views.laws import laws_by_kind
-from conformance.report.views.terminal import print_table, say
+from conformance.report.views.printing import print_table, say
 from conformance.support.errors import UsageError
 from conformance.support.files import read_text
 

@@ -17,7 +17,7 @@ from conformance.report.pictures.capture import Fit, heatmap, picture_of_output
 from conformance.report.pictures.scales import Scale, ScaleName
 from conformance.report.pictures.stored import MAX_SIDE, PaletteName
 from conformance.report.results import load_report
-from conformance.report.views.terminal import say
+from conformance.report.views.printing import say
 from conformance.report.views.text import details, headline
 from conformance.support.errors import UsageError, quoted
 from conformance.support.files import write_atomically

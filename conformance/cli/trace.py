@@ -27,7 +27,7 @@ from conformance.commands.trace.running import Run, record_run
 from conformance.commands.trace.sides import Side
 from conformance.report.results import Report
 from conformance.report.verdict import build_report
-from conformance.report.views.terminal import say
+from conformance.report.views.printing import say
 from conformance.support.errors import UsageError, quoted
 from conformance.support.files import check_writable, write_atomically
 

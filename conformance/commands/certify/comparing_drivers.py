@@ -16,7 +16,7 @@ from conformance.report.results import Report, Result
 from conformance.report.safety import GAPS, MEASURE, STANDINGS, Matrix, Row
 from conformance.report.verdict import Findings, build_report
 from conformance.report.views.builtins import TONES, ids_by_standing, listed, phrase, safety_lines
-from conformance.report.views.terminal import say
+from conformance.report.views.printing import say
 from conformance.support.errors import UsageError, quoted
 
 MAX_FILES = len(ascii_uppercase)

@@ -11,7 +11,8 @@ from conformance.commands.certify.summary import driver_lines, standing
 from conformance.commands.certify.tracks import Grades, graded_tracks
 from conformance.commands.certify.verifying import Verification
 from conformance.report.results import GatedVerdict, Result
-from conformance.report.views.terminal import Cell, print_findings, print_table, say
+from conformance.report.views.printing import Cell, print_table, say
+from conformance.report.views.sections import print_findings
 
 _STYLES = {"certified": "green", "failed": "red", "held": ""}
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold yellow"}

@@ -21,8 +21,8 @@ from conformance.commands.soak.gauges import Stopwatch
 from conformance.commands.soak.loop import Controls, Cycle, Soak, Watcher
 from conformance.commands.soak.saving import Saver
 from conformance.report.soak_summary import SoakSummary
+from conformance.report.views.printing import say
 from conformance.report.views.soak import failure_words, memory_words, timing_words
-from conformance.report.views.terminal import say
 from conformance.report.views.text import printable
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
