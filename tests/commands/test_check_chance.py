@@ -60,3 +60,15 @@ def test_one_stray_launch_is_chance_wherever_it_falls(causes):
 def test_a_cause_is_named_though_another_output_varies(causes, value, cause):
     faults, _ = causes(f"uint a; if (n > 9) a = 1; y[i] = x[i]; z[i] = {value};", [0])
     assert faults == {("y", "repeat"), ("z", cause)}
+
+
+@pytest.mark.parametrize(
+    ("values", "strays", "faults"),
+    [
+        ("y[i] += 1; z[i] = 1;", [5], {("y", "uninitialised")}),
+        ("y[i] += 1; z[i] = 1;", [5, 12], {("y", "repeat")}),
+        ("y[i] = 1; z[i] += 1;", [5], {("y", "repeat"), ("z", "uninitialised")}),
+    ],
+)
+def test_one_lapse_is_overlooked_only_in_an_output_that_follows_the_poison(causes, values, strays, faults):
+    assert causes(values, strays)[0] == faults

@@ -4,7 +4,7 @@ A kernel that varies only now and then may agree over its repeats, and differ in
 another poison, build or batch. So a condition is blamed only if both sides give their own bytes again.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from conformance.backends.interface import Device
@@ -15,7 +15,7 @@ from conformance.ops.ir.types import Array
 Outputs = Mapping[str, Array]
 Launch = Callable[[], Outputs]
 
-# The sides take turns, since a machine's load changes. A coin passes for a cause once in 2^16 times.
+# The sides take turns, since a machine's load changes. Chance hardly ever sorts 16 launches by side.
 _TURNS, _LAUNCHES_IN_A_TURN = 2, 4
 
 
@@ -42,9 +42,19 @@ def lapses(device: Device, *sides: Side) -> Iterator[tuple[str, Array, Array]]:
                     yield name, side.outputs[name], values
 
 
-def rule_out_chance(outputs: Mapping[str, Output], device: Device, *sides: Side) -> None:
-    """Launches each side again. An output that does not repeat gets that finding, which outranks others."""
+def rule_out_chance(
+    outputs: Mapping[str, Output], device: Device, *sides: Side, failing: Iterable[str] = ()
+) -> None:
+    """Launches each side again. An output that does not repeat gets that finding, which outranks others.
+
+    An output that is `failing` either way keeps its cause through one lapse of sixteen, since a driver's
+    thread may now and then get local memory that the poison has not reached.
+    """
+    spared = set(failing if device.is_real else ())
     for name, first, later in lapses(device, *sides):
+        if name in spared:
+            spared.remove(name)
+            continue
         outputs[name].hold(first, later, "repeat", "the bytes change from one run to the next")
         if all("repeat" in output.findings for output in outputs.values()):
             return

@@ -183,8 +183,8 @@ class KernelCheck(Seen):
     def _rule_out_chance(self, first: Outputs, other: Outputs, *sides: Side) -> None:
         """Repeats the sides if an output differs that is not yet known to change from run to run."""
         steady = (name for name, output in self.outputs.items() if "repeat" not in output.findings)
-        if any(differ(first[name], other[name]).any() for name in steady):
-            rule_out_chance(self.outputs, self.backend.device, *sides)
+        if failing := [name for name in steady if differ(first[name], other[name]).any()]:
+            rule_out_chance(self.outputs, self.backend.device, *sides, failing=failing)
 
     def _shape_of(self, group: Extent, values: Array, given: Extent) -> Extent:
         """Gives the shape that the user gave, or that of the threads if each has one element."""
