@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from conformance.backends.interface import Device
-from conformance.commands.check.differences import differ
+from conformance.commands.check.differences import Outputs, differ
 from conformance.commands.check.seen import Output
 from conformance.ops.ir.types import Array
 
-Outputs = Mapping[str, Array]
 Launch = Callable[[], Outputs]
 
 # The sides take turns, since a machine's load changes. Chance hardly ever sorts 16 launches by side.

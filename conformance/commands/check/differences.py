@@ -1,5 +1,6 @@
 """Says where two outputs differ, and by how much."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,8 @@ from conformance.ops.ir.types import Array, Type, bits_of
 from conformance.report.outcomes import Failed, Passed, with_cause
 from conformance.report.pictures.scales import numbers_of, ulps_between
 
+Outputs = Mapping[str, Array]
+
 _RUNS_SHOWN = 4
 _VAGUE = ("unknown", "rounding")  # these say less than a distance does
 _ONE_ORDER = ("backend", "expected", "uninitialised")  # nothing in these says that a sum changed its order
@@ -18,6 +21,11 @@ _ONE_ORDER = ("backend", "expected", "uninitialised")  # nothing in these says t
 def differ(first: Array, other: Array) -> Array:
     different: Array = bits_of(first) != bits_of(other)
     return different
+
+
+def names_differing(first: Outputs, other: Outputs) -> list[str]:
+    """Names those of the first outputs whose bytes are not the other's."""
+    return [name for name in first if differ(first[name], other[name]).any()]
 
 
 def spell_positions(where: Array) -> str:

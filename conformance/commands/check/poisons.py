@@ -9,8 +9,8 @@ import numpy as np
 from conformance.backends.source import Extent, Grid
 from conformance.backends.worker.guards import is_poison
 from conformance.commands.check.arguments import Argument
-from conformance.commands.check.chance import Outputs, Side
-from conformance.commands.check.differences import differ
+from conformance.commands.check.chance import Side
+from conformance.commands.check.differences import Outputs, differ
 from conformance.commands.check.launcher import Launcher
 from conformance.commands.check.layout import Laid
 from conformance.commands.check.seen import OTHER_POISON, POISON
@@ -62,7 +62,7 @@ def over_extremes(
 ) -> Iterator[tuple[Side, Callable[[str], str]]]:
     """Finds reads to which both poisons give one answer, as in `if (flag[i])`, `min(y[i], x)` or `0 * y[i]`.
 
-    Gives each launch that changes an output, with a way to say what the kernel reads for that output.
+    Gives a launch over each extreme, with a way to say what the kernel reads for an output that it changes.
     """
     laid = launcher.laid(group)
     blank = _blank(launcher, laid)
@@ -81,9 +81,7 @@ def over_extremes(
         return _reading({each: blank[each] for each in next(alone, list(blank))})
 
     for byte in _EXTREMES if blank else ():
-        outputs = launch(byte, blank)
-        if any(differ(first[name], outputs[name]).any() for name in first):
-            yield Side.of(outputs, partial(launch, byte, blank)), partial(why, byte)
+        yield Side.of(launch(byte, blank), partial(launch, byte, blank)), partial(why, byte)
 
 
 def _blank(launcher: Launcher, laid: Laid) -> dict[str, Argument]:

@@ -8,8 +8,8 @@ from conformance.backends.codegen.languages import LANGUAGES
 from conformance.backends.interface import Backend
 from conformance.backends.opencl.variants import UNOPTIMISED
 from conformance.backends.source import Source
-from conformance.commands.check.chance import Launch, Outputs, Side, lapses, rule_out_chance
-from conformance.commands.check.differences import differ, spell_distance
+from conformance.commands.check.chance import Launch, Side, lapses, rule_out_chance
+from conformance.commands.check.differences import Outputs, differ, names_differing, spell_distance
 from conformance.commands.check.reading import code_of
 from conformance.commands.check.rewrites import (
     mirrored,
@@ -47,10 +47,6 @@ def is_steady(seen: Seen, *, but_for: str = "") -> bool:
         check for check, _, outcome in seen.outcomes if isinstance(outcome, Errored) and check != but_for
     ]
     return bool(seen.outputs) and not unsteady and not errors
-
-
-def _differ(first: Outputs, other: Outputs) -> bool:
-    return any(differ(first[name], other[name]).any() for name in first)
 
 
 class Rebuilds:
@@ -131,9 +127,9 @@ class Rebuilds:
 
         byte, first = OTHER_POISON, run(POISON)
         other = first and run(byte)
-        if first and other and not _differ(first, other) and _differ(first, self._plain):
+        if first and other and not names_differing(first, other) and names_differing(first, self._plain):
             other = run(byte := 0)  # as a flag, each poison is true
-        if not (first and other and _differ(first, other)):
+        if not (first and other and names_differing(first, other)):
             return
         sides = [
             Side(outputs, partial(self._build, partial(with_variables_set, byte=own)))
@@ -143,7 +139,7 @@ class Rebuilds:
             rule_out_chance(self._outputs, self._backend.device, *sides)
         self._outputs = steady_outputs(self._seen)
         first = {name: first[name] for name in self._outputs}
-        if _differ(first, other) and self._shows_unoptimised(byte):
+        if names_differing(first, other) and self._shows_unoptimised(byte):
             self._report_unset(first, other, byte)
 
     def _blame_unset_variables(self) -> None:
@@ -156,7 +152,7 @@ class Rebuilds:
 
         sides = [Side(build(byte)(), partial(build, byte)) for byte in (POISON, OTHER_POISON)]
         first, other = (side.outputs for side in sides)
-        if not _differ(first, other) or any(lapses(self._backend.device, *sides)):
+        if not names_differing(first, other) or any(lapses(self._backend.device, *sides)):
             return
         if not self._shows_unoptimised(OTHER_POISON):
             return
@@ -174,7 +170,7 @@ class Rebuilds:
             return self._run(lambda source: with_variables_set(source, own)._replace(loosen=(UNOPTIMISED,)))
 
         try:
-            return _differ(run(POISON), run(byte))
+            return bool(names_differing(run(POISON), run(byte)))
         except DeviceError:
             return True
 
@@ -190,7 +186,7 @@ class Rebuilds:
         for variable in list(variables)[:_MOST_SUSPECTS]:
             vary = partial(with_variables_set, byte=POISON, others={variable: byte})
             with suppress(DeviceError):  # the fault is known, and only its line is sought
-                if len(variables) == 1 or _differ(first, self._run(vary)):
+                if len(variables) == 1 or names_differing(first, self._run(vary)):
                     fault = "ends without a return" if variable.result_type else "is read before it is set"
                     yield f"{variable.declaration.place}: {variable.name} {fault}"
 
@@ -247,9 +243,13 @@ class Rebuilds:
 
         try:
             first = run(_MARKS[0]) if suspects else self._plain
-            if _differ(first, self._plain) and _differ(first, run(_MARKS[1])):
+            if names_differing(first, self._plain) and names_differing(first, run(_MARKS[1])):
                 tried = suspects[:_MOST_SUSPECTS]
-                sure = [each for each in tried if len(suspects) == 1 or _differ(first, run(_MARKS[1], each))]
+                sure = [
+                    each
+                    for each in tried
+                    if len(suspects) == 1 or names_differing(first, run(_MARKS[1], each))
+                ]
                 unsure += suspects[_MOST_SUSPECTS:]
         except DeviceError:  # as when the result is an index
             unsure += suspects

@@ -14,8 +14,8 @@ from conformance.backends.worker.guards import is_poison
 from conformance.commands.check.arguments import Argument
 from conformance.commands.check.auditing import audit
 from conformance.commands.check.batches import BatchCheck
-from conformance.commands.check.chance import Outputs, Side, rule_out_chance
-from conformance.commands.check.differences import differ, spell_positions
+from conformance.commands.check.chance import Side, rule_out_chance
+from conformance.commands.check.differences import Outputs, differ, names_differing, spell_positions
 from conformance.commands.check.expected import by_output, held_to
 from conformance.commands.check.launcher import Launcher
 from conformance.commands.check.outputs import kept
@@ -175,15 +175,14 @@ class KernelCheck(Seen):
         if built.launcher and len(self.groups) == 1 and not all(o.findings for o in self.outputs.values()):
             for extreme, why in over_extremes(built.launcher, group, first, over_other):
                 self._rule_out_chance(first, extreme.outputs, extreme, plain)
-                for name, output in self.outputs.items():
-                    if not output.findings and differ(first[name], extreme.outputs[name]).any():
+                for name in names_differing(first, extreme.outputs):
+                    if not (output := self.outputs[name]).findings:
                         output.hold(first[name], extreme.outputs[name], *by_poison)
                         output.advise("uninitialised", why(name))
 
     def _rule_out_chance(self, first: Outputs, other: Outputs, *sides: Side) -> None:
         """Repeats the sides if an output differs that is not yet known to change from run to run."""
-        steady = (name for name, output in self.outputs.items() if "repeat" not in output.findings)
-        if failing := [name for name in steady if differ(first[name], other[name]).any()]:
+        if failing := [n for n in names_differing(first, other) if "repeat" not in self.outputs[n].findings]:
             rule_out_chance(self.outputs, self.backend.device, *sides, failing=failing)
 
     def _shape_of(self, group: Extent, values: Array, given: Extent) -> Extent:

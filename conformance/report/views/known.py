@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from conformance.report.results import Gate, Mention, Report
+from conformance.report.results import Gate, Mention, Report, Result
 
 
 def differences(gate: Gate) -> dict[str, tuple[Mention, ...]]:
@@ -20,6 +20,12 @@ def listings(report: Report, *, with_expected: bool) -> dict[str, tuple[Mention,
 
 def expected_places(report: Report) -> set[int | None]:
     return {mention.result for mention in report.known.expected} if report.known else set()
+
+
+def unexpected_results(report: Report) -> list[Result]:
+    """Gives the results that no file of known failures excuses."""
+    expected = expected_places(report)
+    return [result for at, result in enumerate(report.results) if at not in expected]
 
 
 def explanation(gate: Gate, mention: Mention) -> str:

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from conformance.report.views.text import (
-    one_line,
-    printable,
-)
+from conformance.report.views.text import one_line, printable
 
 Cell = str | tuple[str, str]  # text, or text and its style
 

@@ -7,7 +7,7 @@ from conformance.report.views import tracing
 from conformance.report.views.builtins import builtin_notes
 from conformance.report.views.checking import told_once
 from conformance.report.views.fuzzing import fuzz_notes
-from conformance.report.views.known import expected_places
+from conformance.report.views.known import unexpected_results
 from conformance.report.views.laws import law_notes
 from conformance.report.views.printing import Cell, print_table, say
 from conformance.report.views.sections import (
@@ -24,9 +24,7 @@ from conformance.report.views.sections import (
 from conformance.report.views.soak import soak_notes
 from conformance.report.views.sweeps import sweep_rows
 from conformance.report.views.terminal_trace import print_trace
-from conformance.report.views.text import (
-    grouped,
-)
+from conformance.report.views.text import grouped
 
 _OPS_ALWAYS_LISTED = 12
 
@@ -43,9 +41,7 @@ def print_report(console: Console, report: Report, *, verbose: bool = False) -> 
         say(console)
     elif by_op and report.command != "fuzz" and (verbose or len(by_op) <= _OPS_ALWAYS_LISTED):
         _print_ops(console, report, by_op)
-    expected = expected_places(report)
-    unexpected = [r for at, r in enumerate(report.results) if at not in expected]
-    told = print_findings(console, told_once(unexpected), verbose)
+    told = print_findings(console, told_once(unexpected_results(report)), verbose)
     print_known(console, report, verbose)
     print_warnings(console, report, told)
     for note in (

@@ -8,7 +8,7 @@ from conformance.report.results import Report, is_finding
 from conformance.report.timeline import State, Timeline
 from conformance.report.views import tracing
 from conformance.report.views.checking import told_once
-from conformance.report.views.known import expected_places
+from conformance.report.views.known import unexpected_results
 from conformance.report.views.printing import Cell, print_table, say
 from conformance.report.views.sections import (
     FINDINGS_IN_FULL,
@@ -23,14 +23,7 @@ from conformance.report.views.sections import (
     print_verdict,
     print_warnings,
 )
-from conformance.report.views.text import (
-    details,
-    grouped,
-    is_in,
-    kind_of_finding,
-    one_line,
-    title,
-)
+from conformance.report.views.text import details, grouped, is_in, kind_of_finding, one_line, title
 
 _MOMENTS_BEFORE, _MOMENTS_IN_ALL = 2, 8
 _WIDTH_OF_A_STRIP = 70
@@ -44,8 +37,7 @@ _MARKS: dict[State, tuple[str, str]] = {
 
 def print_trace(console: Console, report: Report, verbose: bool) -> None:
     """Tells the first cause, what `check` adds to it, any other causes, and how far the difference went."""
-    expected = expected_places(report)
-    results = told_once([r for at, r in enumerate(report.results) if at not in expected])
+    results = told_once(unexpected_results(report))
     causes = [r for r in results if r.check == tracing.CHECK and is_finding(r)]
     checked = grouped((r for r in results if r.check != tracing.CHECK), lambda result: result.launch)
     shown, told = causes[: None if verbose else FINDINGS_IN_FULL], ""
