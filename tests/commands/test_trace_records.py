@@ -99,7 +99,10 @@ def test_other_sizes_that_leave_the_same_bytes_pass_with_a_warning(tmp_path):
     assert report.verdict == "pass" and "the global size is 64 in A, and 128" in report.warnings[0].message
 
 
-@pytest.mark.parametrize(("more", "verdict"), [("", "incomplete"), ("read:1", "pass"), ("g:0>1", "pass")])
+@pytest.mark.parametrize(
+    ("more", "verdict"),
+    [("", "incomplete"), ("read:1", "pass"), ("g:0>1", "pass"), ("g:unset>unset read:unset", "incomplete")],
+)
 def test_kernels_that_only_print_are_no_pass(tmp_path, more, verdict):
     for name in "ab":
         (writer := Writer(tmp_path / name, ["program"])).begin()
@@ -108,7 +111,7 @@ def test_kernels_that_only_print_are_no_pass(tmp_path, more, verdict):
             writer.add(launch(word))
         writer.end(0)
     report = report_of(tmp_path / "a", tmp_path / "b")
-    assert (report.verdict, "no bytes were compared" in str(report.unchecked)) == (verdict, not more)
+    assert (report.verdict, "no bytes were compared" in str(report.unchecked)) == (verdict, verdict != "pass")
 
 
 STEPS = st.lists(st.from_regex(r"[fg]:[01]>[01](@2)?", fullmatch=True), min_size=1, max_size=6)

@@ -62,7 +62,7 @@ def compare_runs(first: Side, other: Side) -> Comparison:
     if not (unchecked or first.launches or other.launches):
         unchecked.append(_NOTHING_LAUNCHED)
     elif not (unchecked or first.has_bytes or other.has_bytes):
-        unchecked.append("no kernel was given a buffer, and the host read none, so no bytes were compared")
+        unchecked.append("no launch and no read has memory that was written, so no bytes were compared")
     warnings = list(dict.fromkeys([*first.cautions, *other.cautions, *_cautions(sides, alignment)]))
     findings = Findings(results, unchecked, warnings, timeline=timeline_of(first, other, alignment))
     return Comparison(sides, findings, causes)

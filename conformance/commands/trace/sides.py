@@ -11,6 +11,7 @@ import xxhash
 from conformance.backends.interface import Device
 from conformance.commands.trace.build_options import loose_options
 from conformance.commands.trace.entries import (
+    UNSET,
     Build,
     DeviceUsed,
     End,
@@ -60,9 +61,11 @@ class Side:
         if isinstance(entry, Launch):
             self.kernels[step.name] += 1
             self.digests[step.name] = (self.digests.get(step.name, 0) + step.outcome) % (1 << 128)
-            self.has_bytes |= any(a.after or a.role == "result" for a in entry.arguments)
+            self.has_bytes |= any(
+                a.after not in ("", UNSET) or (a.value and a.role == "result") for a in entry.arguments
+            )
             return step
-        self.has_bytes = True
+        self.has_bytes |= entry.digest != UNSET
         if entry.has_unset:
             message = "the host read bytes that nobody had written, and those were not compared"
             self.cautions[Caution("unwritten", message)] = None
