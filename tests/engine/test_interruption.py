@@ -151,8 +151,9 @@ def test_a_check_keeps_what_it_had_found(interrupt, tmp_path):
         "--local",
         8,
     )
-    # The trivial kernel, four runs at each of two sizes, and the one that spins.
-    assert [r.diagnosis for r in interrupt("check", "k.cl", *launch, launches=10).results] == ["group-size"]
+    # The trivial kernel, four runs at each of two sizes, two over the extremes, and the one that spins.
+    assert [r.diagnosis for r in interrupt("check", "k.cl", *launch, launches=12).results] == ["group-size"]
+    assert len((tmp_path / "launches").read_text().split()) == 12  # so the signal came during that one
 
 
 def test_a_command_that_is_blocked_ends_all_the_same(tmp_path):
